@@ -1,0 +1,31 @@
+"""Stated limits on one request. They lie well above real use; docs/operating.md lists them."""
+
+from .errors import InvalidRequest
+
+JSON_DEPTH = 64
+FILE_BYTES = 256 * 2**20
+PROMPT_CHARACTERS = 2_000_000
+MESSAGES = 10_000
+STOPS = 256
+STOP_LENGTH = 256
+PHRASES = 100_000
+PHRASE_LENGTH = 1_000
+LIST_CHARACTERS = 1_500_000
+REGEXES = 128
+REGEX_LENGTH = 2_000
+REGEX_CHARACTERS = 32_000
+REGEX_REPEATS = 10_000
+REGEX_WINDOW = 4_096
+# A request's regexes may run this long at a stretch, and earn the second figure back with each token.
+REGEX_SECONDS = 0.25
+REGEX_SECONDS_PER_TOKEN = 0.005
+GRAMMAR_CHARACTERS = 200_000
+REWINDS_AT_ONE_POSITION = 64
+REGIONS = 5_000
+REGION_LENGTH = 20_000
+
+
+def check(what: str, size: int, limit: int) -> None:
+    """Refuse a size past its limit. `what` completes "too many ..."."""
+    if size > limit:
+        raise InvalidRequest(f"too many {what}: {size:,}, and the limit is {limit:,}")

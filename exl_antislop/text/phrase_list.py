@@ -1,0 +1,98 @@
+"""A weighted phrase list that is checked and compiled once, however often it is sent."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+
+from .. import limits
+from ..errors import InvalidRequest, shown
+from .phrases import Mode, PhraseMatcher
+
+Entries = tuple[tuple[str, float], ...]
+
+
+class PhraseList(Mapping[str, float]):
+    """A read-only mapping of phrase to weight, which keeps its compiled matchers."""
+
+    def __init__(self, entries: Entries) -> None:
+        limits.check("characters in a list", sum(len(phrase) for phrase, _ in entries), limits.LIST_CHARACTERS)
+        self._weights: dict[str, float] = {}
+        for phrase, weight in entries:
+            if len(phrase) > limits.PHRASE_LENGTH:
+                limits.check(f"characters in the phrase {shown(phrase)}", len(phrase), limits.PHRASE_LENGTH)
+            if not 0 <= weight <= 1:
+                raise InvalidRequest(f"the weight of {shown(phrase)} must be between 0 and 1, got {shown(weight)}")
+            if phrase:
+                self._weights[phrase] = min(float(weight), self._weights.get(phrase, 1.0))
+        self._matchers: dict[tuple[Mode, bool], PhraseMatcher] = {}
+        self._compiling = threading.Lock()
+
+    def __getitem__(self, phrase: str) -> float:
+        return self._weights[phrase]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights)
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def __repr__(self) -> str:
+        return f"PhraseList({shown(self._weights)})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return phrase_list, (self._weights,)
+
+    def matcher(self, mode: Mode, hard_only: bool = False) -> PhraseMatcher:
+        """The phrases that can change an output, compiled. A weight of 1 cannot."""
+        with self._compiling:
+            if (mode, hard_only) not in self._matchers:
+                active = (entry for entry in self._weights.items() if (entry[1] == 0 if hard_only else entry[1] < 1))
+                self._matchers[mode, hard_only] = PhraseMatcher(active, mode)
+            return self._matchers[mode, hard_only]
+
+
+def phrase_list(value: object) -> PhraseList:
+    """Make a list from a phrase, a mapping, or a list of phrases and [phrase, weight] pairs.
+
+    A phrase alone is a hard ban. If every number is a whole count and one is above 1, they are
+    occurrence counts, not weights, and every phrase is banned.
+    """
+    if isinstance(value, PhraseList):
+        return value
+    entries = entries_of(value)
+    # Short lists compile at once, and must not push a long one out of the cache.
+    return _remembered(entries) if len(entries) > 100 else _build(entries)
+
+
+def entries_of(value: object) -> Entries:
+    """The (phrase, number) pairs in any accepted shape of list."""
+    items = [value] if isinstance(value, str) else value.items() if isinstance(value, Mapping) else value
+    if not isinstance(items, Iterable) or isinstance(items, bytes):
+        raise InvalidRequest(f"expected a list of phrases or of [phrase, weight] pairs, got {shown(value)}")
+    items = list(items)
+    limits.check("phrases", len(items), limits.PHRASES)
+    return tuple(map(_entry, items))
+
+
+def are_counts(entries: Entries) -> bool:
+    """Whether the numbers say how often each phrase occurred, and are not weights."""
+    return all(number >= 1 and number % 1 == 0 for _, number in entries) and any(n > 1 for _, n in entries)
+
+
+def _entry(item: object) -> tuple[str, float]:
+    if isinstance(item, (list, tuple)):
+        if len(item) == 2 and isinstance(item[0], str) and type(item[1]) is not bool:
+            if isinstance(item[1], (int, float)):
+                return item[0], item[1]
+        elif len(item) == 1 and isinstance(item[0], str):
+            return item[0], 0.0
+    elif isinstance(item, str):
+        return item, 0.0
+    raise InvalidRequest(f"expected a phrase or a [phrase, weight] pair, got {shown(item)}")
+
+
+def _build(entries: Entries) -> PhraseList:
+    return PhraseList(tuple((phrase, 0.0) for phrase, _ in entries) if are_counts(entries) else entries)
+
+
+_remembered = lru_cache(maxsize=8)(_build)
