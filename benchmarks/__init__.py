@@ -1,0 +1,1 @@
+"""Benchmarks and the GPU check. Run them from the repository root, as `python -m benchmarks`."""

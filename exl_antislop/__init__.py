@@ -1,0 +1,27 @@
+"""Stream text from a local language model, with stops that never leak and bans enforced by rewinding.
+
+The names below are the public interface, with `exl_antislop.client`, `exl_antislop.translate` and
+`exl_antislop.compat`. Every other module is internal.
+"""
+
+from .engine.engine import Engine
+from .engine.events import Done, Held, Released, Rewound, Usage
+from .errors import AntislopError
+from .slop.lists import load_regex_list, load_slop_list
+from .text.stops import StopBuffer, StopStatus
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AntislopError",
+    "Done",
+    "Engine",
+    "Held",
+    "Released",
+    "Rewound",
+    "StopBuffer",
+    "StopStatus",
+    "Usage",
+    "load_regex_list",
+    "load_slop_list",
+]

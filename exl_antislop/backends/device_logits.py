@@ -1,0 +1,56 @@
+"""Logits that stay on the card, so that only the candidates cross the bus."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .logits import HostLogits, Logits, Tokens, Values
+
+
+def rows_of(logits: torch.Tensor, vocabulary: int) -> list[Logits]:
+    """Split a (positions, padded vocabulary) tensor into rows, without the padding."""
+    rows = logits[:, :vocabulary].float()
+    if rows.device.type == "cuda":
+        return [DeviceLogits(row) for row in rows]
+    # Copies, so that a held row does not keep the whole batch alive.
+    return [HostLogits(row.copy() if len(rows) > 1 else row) for row in rows.cpu().numpy()]
+
+
+class DeviceLogits(Logits):
+    """Logits in a torch tensor."""
+
+    def __init__(self, values: torch.Tensor) -> None:
+        self._values = values
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def best(self) -> tuple[int, float]:
+        value, token = self._values.max(0)
+        return int(token), float(value)
+
+    def at_least(self, threshold: float) -> tuple[Tokens, Values]:
+        return self._fetch((self._values >= threshold).nonzero()[:, 0])
+
+    def top(self, count: int) -> tuple[Tokens, Values]:
+        return self._fetch(self._values.topk(count, sorted=False).indices.sort().values)
+
+    def mass(self, peak: float, temperature: float) -> float:
+        return float(((self._values - peak) / temperature).exp().sum())
+
+    def take(self, tokens: Tokens) -> Values:
+        return self._values[self._send(tokens)].cpu().numpy()
+
+    def replace(self, tokens: Tokens, values: NDArray[Any]) -> Logits:
+        return DeviceLogits(self._values.index_put((self._send(tokens),), self._send(values.astype(np.float32))))
+
+    def only(self, allowed: NDArray[np.bool_]) -> Logits:
+        return DeviceLogits(self._values.masked_fill(~self._send(allowed), float("-inf")))
+
+    def _fetch(self, tokens: torch.Tensor) -> tuple[Tokens, Values]:
+        return tokens.cpu().numpy(), self._values[tokens].cpu().numpy()
+
+    def _send(self, array: NDArray[Any]) -> torch.Tensor:
+        return torch.from_numpy(array).to(self._values.device)

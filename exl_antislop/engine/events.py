@@ -1,0 +1,63 @@
+"""What a generation reports. Each protocol only formats these."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FinishReason = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Logprob:
+    """A token's log-probability under the model alone, and the likeliest (token, logprob) at its position."""
+
+    token: int
+    logprob: float
+    top: tuple[tuple[int, float], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Released:
+    """Final text. `tokens` are those that are now wholly released, with their `logprobs` if asked for."""
+
+    text: str
+    tokens: tuple[int, ...] = ()
+    logprobs: tuple[Logprob, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    """The whole provisional tail. It replaces the last one, and every other event empties it."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rewound:
+    """Text that was taken back before its release, and the phrase or pattern that caught it."""
+
+    text: str
+    match: str
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Token counts. `cached_tokens` is the part of the prompt that was not evaluated again."""
+
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    discarded_tokens: int
+    rewinds: int
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    """The last event. `text` is every released piece, joined."""
+
+    text: str
+    finish_reason: FinishReason
+    usage: Usage
+    prompt_logprobs: tuple[Logprob, ...] = field(default=(), repr=False)
+
+
+Event = Released | Held | Rewound | Done

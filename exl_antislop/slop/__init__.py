@@ -1,0 +1,1 @@
+"""Reading slop lists, scoring text against them, and building new ones."""

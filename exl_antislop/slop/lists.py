@@ -1,0 +1,122 @@
+"""Reads slop lists and regex lists in the forms that people have them."""
+
+import json
+import logging
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..errors import InvalidFile, InvalidRequest, shown
+from ..files import PathLike, blaming, numbered_lines, parse_json, parse_table, read_text
+from ..text.patterns import compile_pattern
+from ..text.phrase_list import are_counts, entries_of, phrase_list
+
+logger = logging.getLogger("exl_antislop")
+
+_BUILTIN = Path(__file__).with_name("builtin.txt")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|\d{1,3}([, '\u00a0\u202f]\d{3})+|[\d.,]+ ?%")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f]\d{3})+")
+_QUOTED = re.compile(r'["“](.*)["”]\s*,?')
+_JSON_START = re.compile(r'\s*(\[\s*(["\[\]{]|$)|\{)')
+_HEADINGS = {"phrase", "phrases", "word", "words", "slop", "text"}
+
+
+def load_slop_list(path: PathLike) -> Mapping[str, float]:
+    """Read a list as a mapping of phrase to weight. `"builtin"` is the starter list.
+
+    The mapping is read-only and compiles once, so pass the same one with every request.
+    """
+    with blaming(path):
+        text = read_text(_BUILTIN if path == "builtin" else path)
+        is_json = _JSON_START.match(text) or (Path(path).suffix.lower() == ".json" and text.strip())
+        value = parse_json(text, trailing_commas=True) if is_json else _columns(text, Path(path).suffix.lower())
+        entries = entries_of(value)
+        if are_counts(entries):
+            logger.warning("%s holds occurrence counts, not weights, so each of its phrases is banned outright", path)
+        phrases = phrase_list(entries)
+        if not phrases:
+            logger.warning("%s holds no phrases", path)
+        return phrases
+
+
+def load_regex_list(path: PathLike) -> list[str]:
+    """Read regex bans: a JSON list, or a pattern a line, bare or in double quotes. Each one is checked."""
+    with blaming(path):
+        text = read_text(path)
+        lines = [(f"line {number}", _unquoted(line.strip())) for number, line in numbered_lines(text)]
+        if re.match(r'\s*\[\s*(\[\s*)?"', text) and text.rstrip().endswith("]") and not _is_one_set(text):
+            items = parse_json(text, trailing_commas=True)
+            lines = [(f"item {number}", entry[0]) for number, entry in enumerate(entries_of(items), 1)]
+        elif re.fullmatch(r"\s*\[\s*\]\s*", text):
+            lines = []
+        for place, pattern in lines:
+            if "\b" in pattern:
+                raise InvalidFile(rf"{place}: JSON reads \b as a backspace; write \\b for a word boundary")
+            try:
+                compile_pattern(pattern)
+            except InvalidRequest as error:
+                raise InvalidFile(f"{place}: {error}") from None
+        return [pattern for _, pattern in lines]
+
+
+def _is_one_set(text: str) -> bool:
+    """Whether text that starts like JSON is a pattern that starts with a set of quotes, such as ["']."""
+    return re.match(r'\s*\["[^"\n]*\]', text) is not None and re.match(r'\s*\["[^"\n]*"\s*[,\]]', text) is None
+
+
+def _unquoted(line: str) -> str:
+    quoted = _QUOTED.fullmatch(line)
+    return quoted[1] if quoted else line
+
+
+def _columns(text: str, suffix: str) -> list[tuple[str, float]] | list[str]:
+    """Two columns from a spreadsheet if the second holds numbers, and else a phrase a line."""
+
+    def has_numbers(rows: list[list[str]]) -> bool:
+        return 2 * sum(len(row) > 1 and _is_number(row[1]) for row in rows) >= max(1, len(rows) - 3)
+
+    rows = parse_table(text, has_numbers)
+    if rows is None:
+        phrases = [_phrase(line.strip(), suffix) for _, line in numbered_lines(text) if not line.startswith("# ")]
+        has_heading = suffix in (".csv", ".tsv") and phrases and phrases[0].lower() in _HEADINGS
+        return phrases[1:] if has_heading else phrases
+    first = next(index for index, (_, row) in enumerate(rows) if len(row) > 1 and _is_number(row[1]))
+    # Above the first weight, a row of two texts is the heading, and it and whatever precedes it is no phrase.
+    start = max((index + 1 for index, (_, row) in enumerate(rows[:first]) if len(row) > 1), default=0)
+    entries = []
+    for number, row in rows[start:]:
+        if row[0].startswith("# "):
+            continue
+        if len(row) > 2 and _is_number(row[2]):
+            raise InvalidFile(f"line {number}: expected a phrase and one weight, got {shown(row)}")
+        if len(row) > 1 and not _is_number(row[1]):
+            raise InvalidFile(f"line {number}: the weight of {shown(row[0])} is {shown(row[1])}, not a number")
+        entries.append((row[0], _number(row[1].strip()) if len(row) > 1 else 0.0))
+    # Spaces at a phrase's edge mean something, unless a program padded every cell with them.
+    padded = all(phrase != phrase.strip() for phrase, _ in entries) and len(entries) > 1
+    return [(phrase.strip(), weight) for phrase, weight in entries] if padded else entries
+
+
+def _phrase(line: str, suffix: str) -> str:
+    line = line.rstrip(",;\t") if suffix in (".csv", ".tsv") else line
+    phrase = _unquoted(line)
+    if phrase is line:
+        return line
+    try:
+        return str(json.loads(f'"{phrase}"'))
+    except ValueError:
+        return phrase.replace('""', '"')
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell.strip()) is not None and not math.isnan(_number(cell.strip()))
+
+
+def _number(cell: str) -> float:
+    if _THOUSANDS.fullmatch(cell) and cell[1:] not in (".000", ",000"):
+        return float(re.sub(r"\D", "", cell))
+    try:
+        return float(cell.rstrip("% ").replace(",", ".")) / (100 if cell.endswith("%") else 1)
+    except ValueError:
+        return math.nan

@@ -1,0 +1,45 @@
+"""The slop index: how much of a list a text holds."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+import regex
+
+from ..text.characters import UNSPACED_CHARACTER, WORD_CHARACTER
+from ..text.phrases import PhraseMatcher
+
+SCORED_ENTRIES = 600
+# In scripts without spaces, each character counts as a word.
+WORD = regex.compile(rf"(?:{WORD_CHARACTER})+(?:['’-](?:{WORD_CHARACTER})+)*|{UNSPACED_CHARACTER}")
+
+
+class Hit(NamedTuple):
+    """A phrase, how often it occurs, and its share of the index."""
+
+    phrase: str
+    occurrences: int
+    points: float
+
+
+class Score(NamedTuple):
+    """`hits` are worst first."""
+
+    slop_index: float
+    words: int
+    hits: list[Hit]
+
+
+def score(texts: Iterable[str], phrases: Mapping[str, float]) -> Score:
+    """1,000 × Σ (score × whole-word count) ÷ words. A phrase's score is 1 − weight, scaled so that the largest is 1."""
+    weights = dict(islice(phrases.items(), SCORED_ENTRIES))
+    matcher = PhraseMatcher(((phrase, weight) for phrase, weight in weights.items() if weight < 1), "word")
+    counts: Counter[str] = Counter()
+    words = 0
+    for text in texts:
+        words += sum(1 for _ in WORD.finditer(text))
+        counts.update(match.rule for match in matcher.find_all(text))
+    scale = 1000 / (max(words, 1) * (1 - min(weights.values()))) if counts else 0
+    hits = [Hit(phrase, count, count * (1 - weights[phrase]) * scale) for phrase, count in counts.items()]
+    return Score(sum(hit.points for hit in hits), words, sorted(hits, key=lambda hit: (-hit.points, hit.phrase)))

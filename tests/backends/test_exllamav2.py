@@ -1,0 +1,140 @@
+import json
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+from benchmarks.models import make_small_model
+from exl_antislop import AntislopError, Engine, Rewound
+from exl_antislop.backends.choose import load_backend
+from exl_antislop.backends.options import LoadOptions
+from exl_antislop.client import Client
+from tests.backends.emulation import MIB, emulated_exllamav2
+from tests.backends.reference import error, feed, needs_emulation, stock_logits
+from tests.backends.test_tokenizers import write_sentencepiece
+from tests.scripted import backend_of
+from tests.server.harness import Server
+
+pytestmark = needs_emulation
+SMALL = {"max_seq_len": 256, "chunk_size": 16, "progress": False}
+TEXT = "The old man went to the mountain to cut wood, and the old woman went to the river to wash their clothes"
+
+
+def layers_by_card(backend):
+    return Counter(backend.model.cache_map.values())
+
+
+def test_autosplit_spills_to_a_second_card_and_the_logits_match_transformers(model_folder):
+    reference = stock_logits(model_folder)
+    with emulated_exllamav2([580 * MIB, 1024 * MIB]):
+        backend = load_backend(model_folder, None, LoadOptions(**SMALL))
+        assert backend.name == "exllamav2" and set(layers_by_card(backend)) == {"cuda:0", "cuda:1"}
+        tokens = backend.tokenizer.encode(TEXT)
+        other = tokens[:15] + tokens[:4]
+        lane = backend.open(tokens)
+        assert error(feed(backend, lane, tokens)[0], reference(tokens)[-1]) < 0.01
+
+        backend.rewind(lane, 15)
+        generator = backend.generators[0]
+        assert generator.sequence_ids.tolist() == [tokens[:15]] and generator.cache.current_seq_len == 15
+        assert error(feed(backend, lane, other[:16])[0], reference(other[:16])[-1]) < 0.01
+
+        backend.close(lane)
+        lane, evaluated, forward = backend.open(other), [], backend.model.forward
+        backend.model.forward = lambda ids, *rest, **more: evaluated.append(ids.shape[1]) or forward(ids, *rest, **more)
+        assert error(feed(backend, lane, other)[0], reference(other)[-1]) < 0.01
+        assert sum(evaluated) == 3  # the generator reused the rest
+
+
+def test_a_websocket_request_with_stops_and_bans(model_folder):
+    with emulated_exllamav2(), Engine.load(model_folder, **SMALL) as engine, Server(engine) as server:
+        with Client(server.ws) as client:
+            request = {"prompt": "The capital of France is", "temperature": 0, "max_tokens": 30, "stop": "."}
+            assert (client.info()["backend"], client.generate(**request).text) == ("exllamav2", " Paris")
+            *events, done = client.stream(**request, slop_phrases=["paris"])
+        assert Rewound in map(type, events) and done.usage.cached_tokens == 4
+        assert done.text and "paris" not in done.text.lower() and "." not in done.text
+
+
+@pytest.mark.parametrize("options", [{}, {"gpu_split": "0.05"}, {"gpu_split": "9"}])
+def test_too_little_memory_says_which_flags_to_lower(model_folder, options):
+    with emulated_exllamav2([100 * MIB if options else 520 * MIB]), pytest.raises(AntislopError) as caught:
+        Engine.load(model_folder, **SMALL, **options)
+    assert caught.value.code == "out_of_memory"
+    assert all(flag in str(caught.value) for flag in ("--max-seq-len", "--cache-mode q4", "--chunk-size"))
+
+
+def test_a_manual_split_and_a_reserve_move_the_layers(small_folder):
+    with emulated_exllamav2([600 * MIB, 1024 * MIB]):
+        for options, card in (({}, "cuda:0"), ({"gpu_split": [0, 1]}, "cuda:1")):
+            with Engine.load(small_folder, **SMALL, **options) as engine:
+                assert set(layers_by_card(backend_of(engine))) == {card}
+        with pytest.raises(AntislopError, match="does not fit"):
+            Engine.load(small_folder, reserve_vram=900, **SMALL)
+        with pytest.raises(AntislopError, match="names 3 cards, but there are 2"):
+            Engine.load(small_folder, gpu_split="1,1,1", **SMALL)
+
+
+@pytest.mark.parametrize("flash", [False, True])
+def test_all_cache_memory_is_claimed_at_load(small_folder, flash):
+    with (
+        emulated_exllamav2(flash=flash) as cards,
+        Engine.load(small_folder, slots=3, prefix_cache=1, **SMALL) as engine,
+    ):
+        backend, before = backend_of(engine), cards.used[0]
+        assert len(backend.lanes) == 11 and backend.cache.key_states[0].shape[1] == 11 * 256
+        for seed in range(4):
+            engine.generate(f"{seed} " * 60, max_tokens=5, seed=seed)
+        assert cards.used[0] <= before
+
+
+def test_a_sliding_window_is_right_without_flash_attn(tmp_path):
+    folder = make_small_model(tmp_path, "mistral", sliding_window=8)
+    tokens = list(range(100, 140))
+    expected = stock_logits(folder)(tokens)
+    with emulated_exllamav2():
+        import exllamav2
+
+        config = exllamav2.ExLlamaV2Config
+
+        class Windowed(config):  # upstream applies a window only to the architectures that need other kernels
+            def prepare(self, *args):
+                super().prepare(*args)
+                self.arch.lm.swa = True
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(exllamav2, "ExLlamaV2Config", Windowed)
+            backend = load_backend(folder, "exllamav2", LoadOptions(**SMALL))
+        rows = feed(backend, backend.open(tokens), tokens, 4)
+    assert max(map(error, rows, expected[-4:])) < 0.02
+
+
+def test_a_folder_with_only_tokenizer_model_loads(tmp_path):
+    folder = write_sentencepiece(make_small_model(tmp_path))
+    with emulated_exllamav2(), Engine.load(folder, **SMALL) as engine:
+        assert engine.backend == "exllamav2" and engine.generate("the", max_tokens=5, min_tokens=5).text
+
+
+def test_a_mismatched_flash_attn_is_kept_away_from_exllamav2(small_folder, tmp_path):
+    (tmp_path / "flash_attn.py").write_text("raise ImportError('undefined symbol: _ZN3c10')")
+    (tmp_path / "flash_attn-2.8.3.dist-info").mkdir()
+    (tmp_path / "flash_attn-2.8.3.dist-info" / "METADATA").write_text("Name: flash_attn\nVersion: 2.8.3\n")
+    script = f"""
+import contextlib, sys
+from exl_antislop import Engine
+from exl_antislop.backends.cuda import import_exllamav2
+from exl_antislop.cli import main
+from tests.backends import emulation
+sys.path.insert(0, {json.dumps(str(tmp_path))})
+with emulation.emulated_machine([2**32], 8), contextlib.ExitStack() as stack:
+    main(["doctor"])
+    import_exllamav2()
+    emulation.mend_device_moves(stack)
+    with Engine.load({json.dumps(str(small_folder))}, backend="exllamav2") as engine:
+        print(engine.generate("x", max_tokens=2, min_tokens=2).finish_reason)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.endswith("length\n"), result.stderr
+    assert "4.0 of 4.0 GiB free" in result.stdout and "undefined symbol" in result.stdout
+    assert "--no-build-isolation flash-attn" in result.stdout

@@ -1,0 +1,65 @@
+import io
+import json
+
+import pytest
+import sentencepiece
+import tokenizers
+import transformers
+
+from benchmarks.models import english_text
+from exl_antislop.backends.folder_tokenizers import HuggingFaceTokenizer, load_tokenizer
+
+
+def write_sentencepiece(folder):
+    """Leave `folder` with tokenizer.model as its only tokenizer."""
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    model = io.BytesIO()
+    sentences = iter(english_text()[:50_000].splitlines())
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=sentences,
+        model_writer=model,
+        vocab_size=990,
+        model_type="bpe",
+        byte_fallback=True,
+        minloglevel=2,
+    )
+    (folder / "tokenizer.model").write_bytes(model.getvalue())
+    return folder
+
+
+def test_sentencepiece_keeps_leading_spaces_bytes_and_one_bos(tmp_path):
+    config = {
+        "added_tokens_decoder": {"990": {"content": "<|im_end|>", "special": True}},
+        "chat_template": "<|im_end|>",
+    }
+    write_sentencepiece(tmp_path).joinpath("tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = load_tokenizer(tmp_path, 1000)
+    assert tokenizer.decode(tokenizer.encode("red fox 龍")) == " red fox 龍"
+    assert tokenizer.encode("<s>a<|im_end|>", add_bos=True) == [1, *tokenizer.encode("a"), 990]
+    assert (tokenizer.eos_ids, tokenizer.size) == ({2, 990}, 991)
+    assert tokenizer.decode(tokenizer.spell(b'x\\"')) == 'x\\"'
+
+
+def test_a_converted_sentencepiece_tokenizer_keeps_leading_spaces():
+    vocabulary = {"<s>": 0, "▁red": 1, "▁fox": 2, "<0xE9>": 3, "é": 4}
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    inner.decoder = tokenizers.decoders.Metaspace()
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>")
+    assert HuggingFaceTokenizer(wrapped, 9, []).pieces == [b"<s>", b" red", b" fox", b"\xe9", "é".encode()]
+
+
+def test_the_real_tokenizer_agrees_with_transformers(model_folder):
+    ours, theirs = load_tokenizer(model_folder, 10**6), transformers.AutoTokenizer.from_pretrained(model_folder)
+    messages = [{"role": "user", "content": "Héllo 龍"}]
+    assert ours.render_chat(messages) == theirs.apply_chat_template(
+        messages, tokenize=False, add_generation_prompt=True
+    )
+    for token in range(0, ours.size, 7):
+        assert ours.decode([token]) == theirs.decode([token], clean_up_tokenization_spaces=False)
+
+
+@pytest.mark.parametrize("file", ["config.json", "generation_config.json"])
+def test_every_listed_eos_ends_the_output(tmp_path, file):
+    write_sentencepiece(tmp_path).joinpath(file).write_text('{"eos_token_id": [5, 6]}')
+    assert load_tokenizer(tmp_path, 1000).eos_ids == {2, 5, 6}

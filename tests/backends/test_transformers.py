@@ -1,0 +1,52 @@
+import pytest
+import transformers
+
+from benchmarks.models import make_small_model
+from exl_antislop import AntislopError, Engine
+from exl_antislop.backends import packed
+from exl_antislop.backends.choose import load_backend
+from exl_antislop.backends.options import LoadOptions
+from tests.backends.reference import error, feed, stock_logits
+
+WINDOWS = {
+    "qwen2": {"use_sliding_window": True, "max_window_layers": 1},
+    "qwen3": {"use_sliding_window": True, "max_window_layers": 1},
+    "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"]},
+    "mistral": {},
+    "phi3": {},
+    "gemma2": {},
+}
+
+
+@pytest.mark.parametrize("architecture", [*packed.ARCHITECTURES, "gemma2", "gpt_neox"])
+def test_rewinds_and_reuse_are_right_past_a_sliding_window(tmp_path, architecture):
+    changes = {"sliding_window": 8, **WINDOWS[architecture]} if architecture in WINDOWS else {}
+    folder = make_small_model(tmp_path, architecture, **changes)
+    reference = stock_logits(folder)
+    backend = load_backend(folder, "transformers", LoadOptions(device="cpu", chunk_size=16, slots=2, progress=False))
+    assert isinstance(backend, packed.PackedBackend) == (architecture in packed.ARCHITECTURES)
+    tokens, other = list(range(100, 150)), [*range(100, 120), 7, 8, 9]
+    lane = backend.open(tokens)
+    assert error(feed(backend, lane, tokens)[0], reference(tokens)[-1]) < 1e-3
+    copied = backend.open(other)
+    backend.rewind(lane, 20)
+    for each, length in ((lane, 21), (lane, 23), (copied, 23)):
+        assert error(feed(backend, each, other[:length])[0], reference(other)[length - 1]) < 1e-3
+
+
+def test_a_model_that_cannot_rewind_is_refused_at_load(tmp_path):
+    config = transformers.MambaConfig(vocab_size=50, hidden_size=8, num_hidden_layers=1)
+    transformers.MambaForCausalLM(config).save_pretrained(tmp_path)
+    with pytest.raises(AntislopError, match="cannot be rewound"):
+        Engine.load(tmp_path, progress=False)
+
+
+def test_the_prefix_cache_stays_within_its_memory(small_folder):
+    options = LoadOptions(device="cpu", max_seq_len=512, prefix_cache=1, progress=False)
+    backend = load_backend(small_folder, "transformers", options)
+    for first in range(10):
+        lane = backend.open([first] * 500)
+        feed(backend, lane, [first] * 500)
+        backend.close(lane)
+    held = sum(buffer.nbytes for lane in backend._buffers.values() for buffer in lane.values())
+    assert held == 2**19 + 2**20  # the slot's own half MiB, and the one that was allowed

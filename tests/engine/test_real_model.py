@@ -1,0 +1,39 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from exl_antislop import load_slop_list
+from exl_antislop.text.phrases import PhraseMatcher
+from tests.scripted import Run
+
+STORY = [{"role": "user", "content": "Write a fairy tale about a girl in a village."}]
+
+
+def test_stories_lose_the_listed_phrases(real_engine):
+    slop = load_slop_list("builtin")
+
+    def story(seed, phrases):
+        return Run(real_engine, None, messages=STORY, seed=seed, max_tokens=60, min_p=0.1, slop_phrases=phrases).text
+
+    with ThreadPoolExecutor(8) as pool:
+        texts = list(pool.map(story, [0, 1, 2, 3] * 2, [None] * 4 + [slop] * 4))
+    counts = [len(PhraseMatcher(slop.items(), "word").find_all(text)) for text in texts]
+    assert sum(counts[:4]) >= 4 and sum(counts[4:]) == 0
+
+
+def test_structured_output_with_a_ban(real_engine):
+    schema = {"type": "object", "properties": {"city": {"type": "string", "maxLength": 20}}, "required": ["city"]}
+    request = {"messages": [{"role": "user", "content": "Name the capital of France, in JSON."}], "temperature": 0}
+    request["response_format"] = {"type": "json_object", "schema": schema | {"additionalProperties": False}}
+    assert json.loads(real_engine.generate(**request).text) == {"city": "Paris"}
+    assert "paris" not in json.loads(real_engine.generate(**request, banned_strings="paris").text)["city"].lower()
+
+
+def test_prompt_logprobs_equal_those_of_the_same_tokens_generated(real_engine):
+    first = Run(real_engine, "One, two,", temperature=0, max_tokens=20, logprobs=0)
+    generated = [entry for event in first.events for entry in event.logprobs]
+    prompt = real_engine.tokenize("One, two,") + [entry.token for entry in generated]
+    scored = real_engine.generate(prompt, max_tokens=0, prompt_logprobs=True).prompt_logprobs
+    assert len(scored) == len(prompt) - 1
+    assert [entry.logprob for entry in scored[-20:]] == pytest.approx([entry.logprob for entry in generated], abs=1e-3)
