@@ -1,0 +1,84 @@
+"""antislop-sampler's two functions, over a transformers model that the caller has loaded."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from ..backends.folder_tokenizers import HuggingFaceTokenizer
+from ..engine.engine import Engine
+from ..engine.events import Released
+from ..engine.runtime import Runtime
+
+_DISPLAY_ONLY = ("stream_smoothing", "slow_debug", "output_every_n_tokens", "debug_delay")
+_WIDGETS = ("inference_output", "debug_output")
+
+
+def generate_antislop(
+    model: Any,
+    tokenizer: Any,
+    prompt: str,
+    max_length: int | None = None,
+    max_new_tokens: int | None = None,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    min_p: float | None = None,
+    slop_phrase_prob_adjustments: Mapping[str, float] | None = None,
+    adjustment_strength: float = 1.0,
+    device: Any = None,
+    streaming: bool = False,
+    **settings: Any,
+) -> list[int] | Iterator[int]:
+    """The ids of the generated tokens: a list, or an iterator if `streaming`. `max_length` counts the prompt too.
+
+    Other keywords, such as `enforce_json`, `antislop_enabled`, `regex_bans` and `seed`, are the engine's settings.
+    """
+    display = {name: settings.pop(name, None) for name in (*_DISPLAY_ONLY, *_WIDGETS)}
+    for name in ("slow_debug", *_WIDGETS):
+        if display[name]:
+            warnings.warn(f"{name} has no effect: nothing is drawn. The server's page shows rewinds", stacklevel=2)
+    if device is not None and not str(device).startswith(model.device.type):
+        warnings.warn(f"device is {device}, but the model runs where it is, on {model.device}", stacklevel=2)
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    bans = {"slop_phrases": slop_phrase_prob_adjustments, "adjustment_strength": adjustment_strength}
+    tokens = _tokens(model, tokenizer, prompt, max_length, max_new_tokens, sampling | bans | settings)
+    return tokens if streaming else list(tokens)
+
+
+def chat_antislop(
+    model: Any, tokenizer: Any, messages: Sequence[Mapping[str, str]], *arguments: Any, **settings: Any
+) -> list[int] | Iterator[int]:
+    """`generate_antislop` for a conversation."""
+    prompt = _wrapped(tokenizer, model.config.get_text_config().vocab_size, _eos(model)).render_chat(messages)
+    return generate_antislop(model, tokenizer, prompt, *arguments, **{"add_bos_token": False, **settings})
+
+
+def _tokens(
+    model: Any, tokenizer: Any, prompt: str, max_length: int | None, max_new: int | None, settings: dict[str, Any]
+) -> Iterator[int]:
+    from ..backends.transformers import CachedBackend, check_rewindable, trained_context
+
+    check_rewindable(model)
+    ours = _wrapped(tokenizer, model.config.get_text_config().vocab_size, _eos(model))
+    ids = ours.encode(prompt, add_bos=settings.get("add_bos_token", True))
+    room = [most for most in (max_new, max_length and max(0, max_length - len(ids))) if most is not None]
+    backend = CachedBackend(model, model.name_or_path, ours, trained_context(model), 512)
+    with Engine(Runtime(lambda: backend)) as engine:
+        for event in engine.stream(ids, max_tokens=min(room, default=None), **settings):
+            if isinstance(event, Released):
+                yield from event.tokens
+
+
+def _eos(model: Any) -> tuple[int, ...]:
+    listed = model.generation_config.eos_token_id
+    return tuple(listed) if isinstance(listed, list) else () if listed is None else (listed,)
+
+
+def _wrapped(tokenizer: Any, size: int, eos: tuple[int, ...]) -> HuggingFaceTokenizer:
+    return _remembered(tokenizer, size, eos, len(tokenizer), str(tokenizer.chat_template))
+
+
+@lru_cache(maxsize=2)
+def _remembered(tokenizer: Any, size: int, eos: tuple[int, ...], *_changeable: object) -> HuggingFaceTokenizer:
+    return HuggingFaceTokenizer(tokenizer, size, eos)

@@ -1,0 +1,50 @@
+"""Judges a model's answer for one region."""
+
+import unicodedata
+
+import regex
+
+from ..text.characters import UNSPACED_CHARACTER
+from .languages import Language
+
+_UNSPACED = regex.compile(UNSPACED_CHARACTER)
+_WIDE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
+# Narrow on purpose: "I'm sorry, I can't help you" is a perfectly good line in a comic.
+_REFUSAL = regex.compile(
+    r"\bas an ai\b|\bai (language model|assistant)\b"
+    r"|\bi(?: a|['’])?m? ?(can['’]?t|cannot|won['’]t|unable to|not able to) "
+    r"(translate|assist with|comply with|fulfil|(provide|give) (you )?(a|the|this) translation"
+    r"|help with (that|this) request)",
+    regex.IGNORECASE,
+)
+
+
+def needs_translation(text: str) -> bool:
+    """False for punctuation and numbers. A lengthening mark alone is punctuation too."""
+    return any(character.isalpha() and character not in "ーｰ" for character in text)
+
+
+def weight(text: str) -> int:
+    """A length that is comparable between scripts: a CJK character says about as much as three letters."""
+    return len(text) + 2 * len(_WIDE.findall(text))
+
+
+def fault(source: str, answer: str, was_cut: bool, languages: tuple[Language, Language]) -> str | None:
+    """The status for an answer that cannot stand, or None for one that can."""
+    if not answer or not any(map(str.isalnum, answer)):
+        return "empty"
+    if _REFUSAL.search(answer) and not _REFUSAL.search(source):
+        return "refused"
+    if languages[0] != languages[1] and (_letters(answer) == _letters(source) or _wrong_script(answer, languages[1])):
+        return "echo"
+    return "truncated" if was_cut else None
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+
+
+def _wrong_script(answer: str, target: Language) -> bool:
+    """Whether the answer is mostly Japanese, Chinese or Thai, and the target is known to be none of them."""
+    spaced_target = bool(target.sample) and not _UNSPACED.search("".join(target.sample))
+    return spaced_target and 2 * len(_UNSPACED.findall(answer)) > len(_letters(answer))

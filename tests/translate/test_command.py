@@ -1,0 +1,108 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from exl_antislop.translate.ocr import parse_ocr
+from tests.browser import blank_png
+from tests.scripted import Answers
+from tests.server.harness import Server
+from tests.translate.samples import QUADS, SAMPLES, TEXTS
+from tests.translate.test_translator import Translates
+
+JA_EN = ("--from", "ja", "--to", "en")
+
+
+def write(name, text):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text(text, encoding="utf-8")
+
+
+def test_json_and_text_output_locally_and_through_a_server(command, make_engine):
+    write("page.tsv", SAMPLES["tesseract"])
+    local = command("translate", "page.tsv", *JA_EN, policy=Translates({}))
+    regions = [
+        {"polygon": q, "source": t, "translation": "Fine.", "status": "ok"} for t, q in zip(TEXTS, QUADS, strict=True)
+    ]
+    assert json.loads(local.out) == {"version": 1, "pages": [{"regions": regions}]}
+    with Server(make_engine(Translates({}))) as server:
+        assert command("translate", "page.tsv", *JA_EN, "--server", server.ws).out == local.out
+        text = command("translate", "page.tsv", *JA_EN, "--server", server.ws, "--format", "text").out
+    assert text == f"Fine.\n{QUADS[0]}\nFine.\n{QUADS[1]}\n" and len(parse_ocr(text)[0].regions) == 2
+
+
+@pytest.mark.parametrize(("form", "suffix"), [("json", "json"), ("text", "txt")])
+def test_a_folder_resumes_and_keeps_the_users_edits(command, form, suffix):
+    for name in ("p2.json", "p10.json"):
+        write(f"book/{name}", SAMPLES["rapidocr"].replace("hi", name))
+    write("book/notes.txt", "not OCR")
+    Path("book/p2.png").write_bytes(blank_png(9, 9))
+    arguments = ("translate", "book", *JA_EN, "--format", form)
+    failed = command(*arguments, policy=Answers(lambda prompt: 1 / 0 if 'said, "p10' in prompt else " Fine."))
+    saved = Path(f"book-en/p2.en.{suffix}")
+    assert failed.code == 1 and list(Path("book-en").iterdir()) == [saved]
+
+    edited = saved.read_text("utf-8").replace("Fine.", "My own words")
+    saved.write_text(edited, encoding="utf-8-sig")
+    policy = Translates({})
+    resumed = command(*arguments, policy=policy)
+    assert resumed.code == 1 and "notes.txt: no known OCR format" in resumed.err
+    assert saved.read_text("utf-8-sig") == edited and Path(f"book-en/p10.en.{suffix}").exists()
+    assert len(policy.prompts) == 2 and all("今日は\nEnglish: My own words" in prompt for prompt in policy.prompts)
+
+
+def test_version_1_output_opens_without_a_model_and_a_later_version_is_left_alone(command):
+    write("book/p.txt", f"猫\n{QUADS[0]}")
+    region = f'{{"polygon": {QUADS[0]}, "source": "犬", "translation": "Kept", "status": "ok"}}'
+    write("book-en/p.txt.en.json", f'{{"version": 1, "pages": [{{"regions": [{region}]}}]}}')
+    result = command("translate", "book", *JA_EN, "--overlay", "--model", "missing")
+    assert (
+        result.code == 0
+        and "now has other text" in result.err
+        and "Kept" in Path("book-en/overlay.html").read_text("utf-8")
+    )
+    write("book-en/p.txt.en.json", '{"version": 2}')
+    assert "format version 2" in command("translate", "book", *JA_EN).err
+
+
+def test_a_volume_is_saved_page_by_page(command):
+    write("book/Label.txt", SAMPLES["ppocrlabel"] + "\nc.png\t[]")
+    command("translate", "book", *JA_EN, "-o", "book/out", policy=Translates({}))
+    assert command("translate", "book", *JA_EN, "-o", "book/out").code == 0
+    assert sorted(path.name for path in Path("book/out").iterdir()) == [
+        "Label.txt.0001.en.json",
+        "Label.txt.0002.en.json",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-o", "page.txt"], "also an input"),
+        (["--overlay", "--image", "page.txt"], "not a PNG"),
+        (["--server", "ws://127.0.0.1:1", "--slots", "2"], "--slots does not apply with --server"),
+        (["--glossary", "missing.csv"], "missing.csv: No such file"),
+    ],
+)
+def test_mistakes_are_caught_before_the_model_loads(command, arguments, message):
+    write("page.txt", SAMPLES["lines"])
+    result = command("translate", "page.txt", *JA_EN, *arguments)
+    assert result.code == 1 and message in result.err
+
+
+def test_the_overlay_fits_text_and_keeps_markup_as_text(command, page):
+    markup = "</script><script>window.broken=1</script>/* pages */"
+    boxes = [[[10, 10], [300, 10], [300, 60], [10, 60]], [[340, 10], [370, 10], [370, 280], [340, 280]]]
+    write("page.json", json.dumps([[boxes[0], markup], [boxes[1], "今日は天気が良い"]]))
+    Path("page.png").write_bytes(blank_png(420, 300))
+    policy = Translates({markup: "", "今日は天気が良い": " Wonderful weather today"})
+    command("translate", "page.json", *JA_EN, "--overlay", policy=policy)
+    Path("page.png").unlink()
+    page.goto(Path("page.en.html").resolve().as_uri())
+    page.hover(".region >> nth=1")
+    assert page.locator(".region .source >> visible=true").all_text_contents() == ["今日は天気が良い"]
+    assert page.locator(".region.flagged .words").all_text_contents() == [markup]
+    assert page.locator(".words.vertical").all_text_contents() == ["Wonderful weather today"]
+    assert page.evaluate("window.broken") is None and page.locator("img").evaluate("image => image.naturalWidth") == 420
+    overflow = "words => words.map(w => Math.max(w.scrollWidth - w.clientWidth, w.scrollHeight - w.clientHeight))"
+    assert max(page.locator(".words").evaluate_all(overflow)) <= 2

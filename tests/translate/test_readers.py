@@ -1,0 +1,83 @@
+import json
+import re
+
+import pytest
+
+from exl_antislop import AntislopError
+from exl_antislop.translate import load_glossary, read_ocr
+from exl_antislop.translate.ocr import parse_ocr
+from tests.translate.samples import PAIRS, QUADS, SAMPLES
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_format_gives_the_same_page(tmp_path, name, encoding):
+    (tmp_path / "result").write_text(SAMPLES[name] + "\n\n", encoding=encoding, newline="\r\n")
+    (page,) = read_ocr(tmp_path / "result")
+    assert [(region.text, region.polygon) for region in page.regions] == PAIRS
+
+
+@pytest.mark.parametrize("text", ["[None]", "None", "[null]", "[]", "[[]]", "", '{"responses": [{}]}'])
+def test_an_empty_page(text):
+    assert [page.regions for page in parse_ocr(text)] == [[]]
+
+
+def test_several_pages_keep_their_images_and_their_order():
+    assert [page.image for page in parse_ocr(SAMPLES["ppocrlabel"] + "\nc.png\t[]")] == ["a/b.png", "c.png"]
+    assert [len(page.regions) for page in parse_ocr(f"[None, {SAMPLES['easyocr paragraphs']}]")] == [0, 2]
+
+
+@pytest.mark.parametrize("first", ["[1]", "{", "[", "1,2,3,4,5,6,7,8,x", "None"])
+def test_any_text_may_start_the_line_format(first):
+    assert parse_ocr(f"{first}\n{QUADS[0]}\nb\n{QUADS[1]}")[0].regions[0].text == first
+
+
+def test_unwarped_polygons_are_warned_about(caplog):
+    settings = {"model_settings": {"use_doc_unwarping": True}}
+    parse_ocr(json.dumps({"rec_texts": [""], "rec_polys": QUADS[:1], "doc_preprocessor_res": settings}))
+    assert "use_doc_unwarping" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Dear diary", "found text that starts 'Dear diary'"),
+        ('{"name": "x"}', "found an object with the keys ['name']"),
+        ("[1, 2]", "found [1, 2]"),
+        (f"a\n{QUADS[0]}\nb\nc\n{QUADS[0]}", "line 4: expected the polygon of 'b'"),
+        (f"a\n{QUADS[0]}\nb", "line 3: 'b' has no polygon"),
+        (f'[[{QUADS[0]}, "a"], 5]', "record 2 is not a text with a polygon"),
+        ('{"rec_texts": ["a", "b"], "rec_polys": []}', "do not pair up with 0 polygons"),
+        ('[{"text": "a", "polygon": [[0, NaN], [1, 1]]}]', "a polygon must be"),
+        (f"[({QUADS[0]}, str(1 / 0), 1)]", "line 1: this is not a plain value"),
+        ("[array([[1, 2], ..., [3, 4]])]", "numpy left out part of an array"),
+        (SAMPLES["icdar"] + "oops", "line 4: expected eight coordinates"),
+        (SAMPLES["mokuro"][:-9], "not valid JSON"),
+    ],
+)
+def test_a_file_in_no_format_says_what_was_found(text, message):
+    with pytest.raises(AntislopError, match=re.escape(message)):
+        parse_ocr(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"ミカ": "Mika", "先生": "Sir, Teacher"}',
+        '[{"src": "ミカ", "dst": "Mika"}, ["先生", "Sir, Teacher"]]',
+        "# names\nミカ->Mika #a girl\n\n先生 -> Sir, Teacher\n",
+        'source,target,note\nミカ,Mika,a girl\n先生,"Sir, Teacher",\n',
+        "My terms\nJapanese;English\nミカ;Mika\n先生;Sir, Teacher\n",
+        "ミカ\tMika\n先生\tSir, Teacher\n",
+    ],
+)
+def test_every_form_of_glossary(tmp_path, text):
+    (tmp_path / "terms").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert load_glossary(tmp_path / "terms") == {"ミカ": "Mika", "先生": "Sir, Teacher"}
+
+
+@pytest.mark.parametrize(("text", "message"), [("a->b\nc", "line 2: expected"), ("a,b\na,c", "both 'b' and 'c'")])
+def test_a_broken_glossary(tmp_path, text, message):
+    (tmp_path / "terms").write_text(text)
+    with pytest.raises(AntislopError, match=message):
+        load_glossary(tmp_path / "terms")

@@ -1,0 +1,165 @@
+import copy
+import random
+
+import pytest
+
+from exl_antislop import AntislopError
+from exl_antislop.translate import Region, translate_page
+from exl_antislop.translate.blocks import group_into_blocks, join_text
+from exl_antislop.translate.pages import rectangle
+from tests.scripted import Answers, Babbles, backend_of
+
+BOX = rectangle(7001, 7002, 7003, 7004)
+
+
+class Translates(Answers):
+    """Answers from a table, by the last source in the prompt, and keeps the prompts."""
+
+    def __init__(self, table):
+        self.prompts = {}
+        super().__init__(lambda prompt: self.reply(table, prompt))
+
+    def reply(self, table, prompt):
+        self.prompts[prompt] = None
+        return table.get(prompt.rpartition("Japanese: ")[2].partition("\n")[0], " Fine.") + "\nJapanese: more"
+
+
+def translate(engine, texts, **options):
+    return list(translate_page(engine, [{"text": text, "polygon": BOX} for text in texts], "ja", "en", **options))
+
+
+def test_n_regions_in_and_n_out_whatever_the_model_says(make_engine):
+    noise = [
+        "\n",
+        " ",
+        "a",
+        "猫",
+        "[[1, 2], [3, 4]]",
+        "::END TEXT",
+        "Japanese:",
+        "<end>",
+        b"\xe9",
+        "I cannot translate",
+    ]
+    statuses = set()
+    for seed in range(60):
+        rng = random.Random(seed)
+        engine = make_engine(
+            Babbles(rng.sample(noise, rng.randint(1, 6)), memory=9, eos=rng.choice([-9, 3])),
+            max_seq_len=rng.choice([160, 2048]),
+        )
+        texts = [
+            "".join(rng.choices(["猫", "a", "\n", "。", "1", "{page}", "<s>", "\ud800"], k=rng.randint(0, 4)))
+            for _ in range(rng.randint(0, 6))
+        ]
+        regions = [Region(text, [[rng.uniform(-9, 99), rng.randint(0, 99)] for _ in range(4)]) for text in texts]
+        given = copy.deepcopy(regions)
+        lines = list(translate_page(engine, regions, "ja", "en"))
+        assert [(line.source, line.polygon) for line in lines] == [(region.text, region.polygon) for region in given]
+        assert all(line.translation or not line.source for line in lines)
+        blocks = list(translate_page(engine, regions, "ja", "en", unit="block"))
+        assert sorted(polygon for block in blocks for polygon in block.polygons) == sorted(r.polygon for r in given)
+        statuses |= {line.status for line in lines}
+    assert statuses == {"ok", "skipped", "empty", "echo", "refused", "truncated"}
+
+
+@pytest.mark.parametrize(
+    ("source", "answer", "translation", "status"),
+    [
+        ("猫", " A cat", "A cat", "ok"),
+        ("ドドドドド", " DO DO DO DO DO", "DO DO DO DO DO", "ok"),
+        ("ごめん、手伝えないんだ", " I'm sorry, I can't help you.", "I'm sorry, I can't help you.", "ok"),
+        ("猫", " ha" * 99, "ha ha ha ha ha ha ha", "truncated"),
+        ("猫だ。", "", "猫だ。", "empty"),
+        ("Ｏｋ！", " OK", "Ｏｋ！", "echo"),
+        ("猫だ", " 猫です", "猫だ", "echo"),
+        ("猫が好きだ", " I cannot translate this.", "猫が好きだ", "refused"),
+        ("１２．５％ー…", " x", "１２．５％ー…", "skipped"),
+    ],
+)
+def test_each_region_has_a_status_and_leaves_the_others_alone(make_engine, source, answer, translation, status):
+    policy = Translates({source: answer})
+    results = translate(make_engine(policy), ["前", source, "後"])
+    assert [(result.translation, result.status) for result in results] == [
+        ("Fine.", "ok"),
+        (translation, status),
+        ("Fine.", "ok"),
+    ]
+    assert (f"{source}\nEnglish:" in list(policy.prompts)[-1]) == (status == "ok")  # a bad answer teaches nothing
+
+
+def test_a_retry_can_save_a_region(make_engine):
+    assert translate(make_engine(Babbles(["Yes\n"], eos=99)), ["はい"])[0].translation == "Yes"
+
+
+def test_the_cache_only_grows_and_sees_the_page_but_no_polygon(make_engine):
+    policy = Translates({})
+    engine = make_engine(policy)
+    translate(engine, ["一", "二", "三"])
+    first, second, third = policy.prompts
+    assert "一\n二\n三" in first and second.startswith(first) and third.startswith(second) and "700" not in third
+    assert backend_of(engine).evaluated_tokens < len(third.encode()) + 30
+
+
+def test_a_page_longer_than_the_context_is_translated_whole(make_engine):
+    texts = [f"行{number}です" for number in range(80)] + ["長い文です。" * 40]
+    results = translate(make_engine(Translates({}), max_seq_len=700), texts, context=[("昔", "Then")] * 500)
+    assert {result.status for result in results} == {"ok"} and results[-1].translation.count("Fine.") > 3
+
+
+def test_the_glossary_offers_the_terms_that_occur_and_flags_one_not_used(make_engine):
+    policy = Translates({"ミカだ": " It's MIKA", "ミカンだ": " An orange"})
+    glossary = {"ミカ": "Mika", "ミカン": "orange", "犬": "hound"}
+    results = translate(make_engine(policy), ["ミカだ", "ミカンだ", "ミカ！"], glossary=glossary)
+    assert [result.status for result in results] == ["ok", "ok", "glossary"]
+    assert all("ミカ = Mika" in prompt and "hound" not in prompt for prompt in policy.prompts)
+
+
+def test_a_base_model_with_the_users_template_examples_and_context(make_engine):
+    prompts = []
+    engine = make_engine(Answers(lambda prompt: prompts.append(prompt) or "Cat</t>junk"))
+    backend_of(engine).tokenizer.chat_template = None
+    options = {
+        "template": "To {target_language} {x}\n\n{source} <t>{translation}</t>",
+        "examples": {"犬": "Dog"},
+        "context": [["鳥", "Bird"]],
+    }
+    (result,) = translate_page(engine, [Region("猫 {page}", BOX)], "ja", "Klingon", **options)
+    assert (result.translation, prompts[0]) == ("Cat", "To Klingon {x}\n\n犬 <t>Dog</t>\n鳥 <t>Bird</t>\n猫 {page} <t>")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"template": "{source}"}, "template: the last"), ({"stop": "x"}, "unknown field 'stop'")]
+)
+def test_bad_options_are_refused_before_any_work(make_engine, options, message):
+    with pytest.raises(AntislopError, match=message):
+        translate_page(make_engine(Translates({})), [], "ja", "en", **options)
+
+
+def blocks_of(*lines):
+    regions = [Region(text, rectangle(*box), *block) for text, box, *block in lines]
+    return [join_text(region.text for region in block) for block in group_into_blocks(regions)]
+
+
+def test_vertical_columns_and_their_bubbles_read_from_right_to_left():
+    left = [
+        ("行きましょう", (80, 62, 117, 300)),
+        ("良いので山へ", (139, 60, 176, 294)),
+        ("今日は天気が", (200, 60, 238, 296)),
+    ]
+    others = [("下です", (500, 500, 530, 600)), ("ね", (465, 70, 495, 100)), ("そうだ", (500, 70, 530, 170))]
+    assert blocks_of(*left, *others) == ["そうだね", "今日は天気が良いので山へ行きましょう", "下です"]
+
+
+def test_horizontal_lines_read_from_top_to_bottom():
+    lines = [
+        ("world", (0, 24, 90, 44)),
+        ("Far away", (400, 0, 500, 20)),
+        ("there", (70, 1, 120, 21)),
+        ("Hello", (0, 0, 60, 20)),
+    ]
+    assert blocks_of(*lines, ("TITLE", (0, 50, 300, 130))) == ["Hello there world", "Far away", "TITLE"]
+
+
+def test_blocks_that_the_ocr_tool_gave_are_kept():
+    assert blocks_of(("a", (0, 0, 90, 20), 0), ("b", (0, 21, 90, 41), 1), ("c", (0, 300, 90, 320), 1)) == ["a", "b c"]
