@@ -1,0 +1,28 @@
+"""How a server is set up, and its stated limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+MESSAGE_BYTES = 8 * 2**20
+REQUESTS_PER_CONNECTION = 64
+CHOICES = 64
+ID_LENGTH = 256
+
+
+@dataclass(frozen=True)
+class Config:
+    """`defaults` are settings for requests that do not give their own, such as the server's slop list."""
+
+    host: str = "127.0.0.1"
+    ws_port: int = 8080
+    port: int = 8000
+    api_key: str | None = None
+    allow_no_key: bool = False
+    allowed_origins: tuple[str, ...] = ()
+    allowed_hosts: tuple[str, ...] = ()
+    max_queue: int = 256
+    grace_seconds: float = 30.0
+    stall_seconds: float = 30.0
+    log_prompts: bool = False
+    defaults: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""The OpenAI-compatible API, the TabbyAPI routes, and the page."""

@@ -1,0 +1,39 @@
+"""Prometheus metrics."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+
+from exl_antislop import Usage
+from exl_antislop.engine.scheduler import Scheduler
+
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Metrics:
+    """One server's counters."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        for name, meaning, read in (
+            ("antislop_queued", "Generations that wait for a slot.", lambda: scheduler.waiting),
+            ("antislop_running", "Slots in use.", lambda: scheduler.running),
+            ("antislop_healthy", "1 while the model answers.", lambda: scheduler.healthy),
+        ):
+            Gauge(name, meaning, registry=registry).set_function(read)
+        self._requests = Counter("antislop_requests", "Ended requests.", ["protocol", "outcome"], registry=registry)
+        self._tokens = Counter("antislop_tokens", "Tokens, by kind.", ["kind"], registry=registry)
+        self._rewinds = Counter("antislop_rewinds", "Rewinds.", registry=registry)
+        self.first_text = Histogram(
+            "antislop_time_to_first_text_seconds", "From arrival to released text.", buckets=_SECONDS, registry=registry
+        )
+
+    def record(self, protocol: str, outcome: str, usage: Usage) -> None:
+        """Count an ended request."""
+        self._requests.labels(protocol, outcome).inc()
+        self._rewinds.inc(usage.rewinds)
+        for kind in ("prompt", "cached", "completion", "discarded"):
+            self._tokens.labels(kind).inc(getattr(usage, f"{kind}_tokens"))
+
+    def render(self) -> bytes:
+        """The text that Prometheus scrapes."""
+        return generate_latest(self._registry)

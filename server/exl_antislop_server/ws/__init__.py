@@ -1,0 +1,1 @@
+"""The websocket protocol, and the two older dialects that share its socket."""

@@ -1,0 +1,56 @@
+"""The websocket port."""
+
+import socket
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from websockets.asyncio.server import Server, ServerConnection, serve
+from websockets.exceptions import ConnectionClosed
+from websockets.http11 import Request, Response
+
+from exl_antislop import AntislopError
+
+from .. import access
+from ..config import MESSAGE_BYTES
+from ..service import Service
+from .connection import Connection
+
+
+async def listen(service: Service, listener: socket.socket) -> Server:
+    """Start serving on a bound socket."""
+
+    def guard(peer: ServerConnection, request: Request) -> Response | None:
+        headers = {name.lower(): value for name, value in request.headers.raw_items()}
+        try:
+            access.check_origin(service.config, headers)
+            access.check_key(service.config, headers, request.path.partition("?")[2])
+        except AntislopError as error:
+            return peer.respond(401 if error.code == "unauthorized" else 403, f"{error}\n")
+        return None
+
+    async def handle(peer: ServerConnection) -> None:
+        async def frames() -> AsyncIterator[str | bytes]:
+            with suppress(ConnectionClosed):
+                async for data in peer:
+                    yield data
+
+        async def send(text: str) -> None:
+            try:
+                await peer.send(text)
+            except ConnectionClosed:
+                raise ConnectionError from None
+
+        await Connection(service, send).serve(frames())
+        peer.transport.abort()  # it is closed already, or stalled, and then a closing handshake would wait for ever
+
+    # Blocking clients often answer no pings between their requests, so a missing pong must not drop them.
+    return await serve(
+        handle,
+        sock=listener,
+        process_request=guard,
+        max_size=MESSAGE_BYTES,
+        max_queue=4,
+        compression=None,
+        ping_timeout=None,
+        close_timeout=2,
+    )

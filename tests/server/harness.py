@@ -1,0 +1,62 @@
+"""A real server on free loopback ports, in a thread of the test process."""
+
+import asyncio
+import json
+import threading
+from concurrent.futures import Future
+
+from websockets.sync.client import connect
+
+from exl_antislop_server.config import Config
+from exl_antislop_server.run import bind, serving
+from exl_antislop_server.service import Service
+
+
+class Server:
+    def __init__(self, engine, **config):
+        self.engine, self.config = engine, Config(**config)
+        self.scheduler, self.backend = engine._runtime.scheduler, engine._runtime.backend
+
+    def __enter__(self):
+        sockets = bind(self.config, 0, "--ws-port"), bind(self.config, 0, "--port")
+        self.ws_port, self.port = (listener.getsockname()[1] for listener in sockets)
+        self.ws, self.http = f"ws://127.0.0.1:{self.ws_port}", f"http://127.0.0.1:{self.port}"
+        ready = Future()
+
+        async def main():
+            self.loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+            self.service = Service(self.engine._runtime, self.config)
+            async with serving(self.service, *sockets):
+                ready.set_result(None)
+                await self._stop.wait()
+                await self.service.drain(0, self._stop)
+
+        self._thread = threading.Thread(target=asyncio.run, args=(main(),), daemon=True)
+        self._thread.start()
+        ready.result(20)
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def stop(self):
+        if self._thread.is_alive():
+            self.loop.call_soon_threadsafe(self._stop.set)
+            self._thread.join(30)
+        assert not self._thread.is_alive()
+
+    def connect(self, **options):
+        return connect(self.ws, max_size=None, **options)
+
+
+def receive(socket):
+    return json.loads(socket.recv(timeout=30))
+
+
+def exchange(socket, request, is_last=lambda frame: frame["event"] in ("done", "error")):
+    """Send a request, and return its frames."""
+    socket.send(request if isinstance(request, (str, bytes)) else json.dumps(request))
+    frames = [receive(socket)]
+    while not is_last(frames[-1]):
+        frames.append(receive(socket))
+    return frames

@@ -1,0 +1,96 @@
+"""Many clients that misbehave at once, on loopback. SOAK=full runs 200 connections and 5,000 requests."""
+
+import asyncio
+import gc
+import json
+import logging
+import os
+import random
+import sys
+from collections import Counter
+
+import httpx
+import psutil
+from websockets.asyncio.client import connect
+
+from tests.scripted import Answers, wait_until
+
+CONNECTIONS, REQUESTS = (200, 5000) if os.environ.get("SOAK") == "full" else (30, 600)
+ROUNDS = 5
+
+
+def reply_to(prompt):
+    return f"[{prompt[-24:]}]" * 2
+
+
+async def over_http(web, prompt, tally):
+    response = await web.post("/v1/completions", json={"prompt": prompt, "n": 2, "temperature": 0})
+    if response.status_code == 200:
+        assert [choice["text"] for choice in response.json()["choices"]] == [reply_to(prompt)] * 2
+    tally[response.json().get("error", {}).get("code", "answered")] += 1
+
+
+async def visit(server, web, rng, names, tally):
+    """One connection: it sends all its requests, and then reads, perhaps late, perhaps not at all."""
+    async with connect(server.ws, max_queue=2, close_timeout=0.2) as peer:
+        texts, cancelled, malformed = {}, set(), 0
+        for name in names:
+            kind = rng.random()
+            if kind < 0.1:
+                await over_http(web, name, tally)
+            elif kind < 0.2:
+                await peer.send(rng.choice(["{", "[]", b"\xff", '{"action": 3}']))
+                malformed += 1
+            else:
+                texts[name] = ""
+                legacy = {"action": "oneShotInfer", "text": name, "maxNew": 99, "temp": 0}
+                own = {"action": "generate", "prompt": name, "temperature": 0, "stop": "]]", "slop_phrases": "9-9-9-9"}
+                await peer.send(json.dumps({"request_id": name, **(legacy if kind < 0.3 else own)}))
+                if kind > 0.85:
+                    cancelled.add(name)
+                    await peer.send(json.dumps({"action": "cancel", "request_id": name}))
+        if rng.random() < 0.15:
+            await asyncio.sleep(0.5)
+            tally["stalled"] += 1
+        frames_left = rng.randint(0, 30) if rng.random() < 0.15 else -1
+        while texts or malformed:
+            if (frames_left := frames_left - 1) == -1:
+                tally["disconnected"] += 1
+                return peer.transport.abort()
+            frame = json.loads(await asyncio.wait_for(peer.recv(), 120))
+            name, event = frame["request_id"], frame.get("event")
+            if name is None:
+                malformed -= 1
+            elif event in ("released", "held"):
+                texts[name] += frame["text"] if event == "released" else ""
+                assert reply_to(name).startswith(texts[name])
+            else:
+                released = texts.pop(name)  # a second ending, or a stranger's, would be a KeyError
+                outcome = frame.get("code") or (
+                    "cancelled" if frame.get("finish_reason") == "cancelled" else "answered"
+                )
+                assert outcome != "cancelled" or name in cancelled
+                assert outcome != "answered" or frame.get("response", released) == reply_to(name)
+                tally[outcome] += 1
+        await peer.send('{"action": "echo"}')
+        assert json.loads(await peer.recv()) == {"action": "echo"}  # nothing else was on its way
+
+
+async def test_every_surviving_request_is_answered_once_with_its_own_text(serve, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("exl_antislop"), "disabled", True)  # pytest would keep every record
+    server = serve(Answers(reply_to), {"slots": 8, "spare": 2}, max_queue=1200)
+    faults, tally, marks = random.Random(0), Counter(), []
+    server.backend.before_pass = lambda feeds: faults.random() < 0.01 and 1 / 0
+    each = REQUESTS // ROUNDS // CONNECTIONS
+    for lap in range(ROUNDS):
+        async with httpx.AsyncClient(base_url=server.http, timeout=120) as web, asyncio.TaskGroup() as group:
+            for client in range(CONNECTIONS):
+                names = [f"{lap}-{client}-{number}" for number in range(each)]
+                group.create_task(visit(server, web, random.Random(names[0]), names, tally))
+        wait_until(lambda: len(asyncio.all_tasks(server.loop)) <= 2 and not server.scheduler.running)
+        gc.collect()
+        marks.append((sys.getallocatedblocks(), psutil.Process().memory_info().rss >> 20))
+    print(dict(tally), "Python blocks and MiB after each round:", marks)
+    assert set(tally) == {"answered", "cancelled", "backend_error", "stalled", "disconnected"}
+    assert tally["answered"] > REQUESTS / 3 and not any(lane.busy for lane in server.backend.lanes)
+    assert marks[-1][0] - marks[1][0] < 3000 + REQUESTS  # a leaked request is hundreds of blocks
