@@ -1,0 +1,114 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from exl_antislop.batch.journal import open_journal
+from tests.scripted import Babbles, wait_until
+
+POLICY = Babbles(list("abc "))
+ROWS = ['{"id": 1, "prompt": "a", "topic": "x"}', "{broken", '{"prompt": "b", "top_p": 7}', "", '"c"', "7"]
+BATCH = ("batch", "in.jsonl", "-o", "out.jsonl", "--max-tokens", "9")
+
+
+def rows_of(path):
+    """The rows, without the one count that depends on what ran before."""
+    rows = [json.loads(line) for line in Path(path).read_text("utf-8").splitlines()]
+    for row in rows:
+        row.get("usage", {}).pop("cached_tokens", None)
+    return rows
+
+
+def test_a_bad_row_is_recorded_and_the_rest_go_on(command):
+    Path("in.jsonl").write_text("\n".join(ROWS), encoding="utf-8-sig", newline="\r\n")
+    result = command(*BATCH, "--slots", "3", "--ban", "b", policy=POLICY)
+    rows = rows_of("out.jsonl")
+    assert [(row["row"], "error" in row) for row in rows] == [(1, False), (2, True), (3, True), (4, False), (5, True)]
+    assert rows[0]["input"] == json.loads(ROWS[0]) and len(rows[0]["text"]) == 9 and "b" not in rows[0]["text"]
+    assert "top_p must be" in rows[2]["error"]["message"] and "'topic'" in result.err and "3 are errors" in result.err
+
+
+def test_a_run_cut_at_any_byte_resumes_to_the_same_rows(command):
+    Path("in.jsonl").write_text('"é"\n"b"\n"c"', encoding="utf-8")
+    command(*BATCH, policy=POLICY)
+    whole, expected = Path("out.jsonl").read_bytes(), rows_of("out.jsonl")
+    for cut in range(whole.index(b"\n") + 30):
+        Path("out.jsonl").write_bytes(whole[:cut])
+        assert command(*BATCH, policy=POLICY).code == 0 and rows_of("out.jsonl") == expected, cut
+
+
+@pytest.mark.parametrize(
+    ("existing", "message"),
+    [
+        ("my notes", "not valid JSON"),
+        ('{"a": 1}\n', "not batch output"),
+        ('{"version": 1, "row": 1, "input": "other"}\n', "made from another input"),
+        ('{"version": 2, "row": 1}\n', "format version 2"),
+    ],
+)
+def test_a_file_that_is_not_this_runs_output_is_left_alone(command, existing, message):
+    Path("in.jsonl").write_text('"a"')
+    Path("out.jsonl").write_text(existing)
+    assert message in command(*BATCH, policy=POLICY).err and Path("out.jsonl").read_text() == existing
+
+
+def test_two_runs_cannot_write_one_file(command):
+    Path("in.jsonl").write_text('"a"')
+    with open_journal(Path("out.jsonl"), {}):
+        assert "another run is writing it" in command(*BATCH, policy=POLICY).err
+
+
+def line_count(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+@pytest.fixture(scope="module")
+def job(small_folder, tmp_path_factory):
+    """A command that lacks only its output file, and the rows of a plain run of it."""
+    folder = tmp_path_factory.mktemp("batch")
+    (folder / "in.jsonl").write_text("".join(f'{{"prompt": "Row {number}"}}\n' for number in range(60)))
+    arguments = [
+        sys.executable,
+        "-m",
+        "exl_antislop",
+        "batch",
+        folder / "in.jsonl",
+        "--model",
+        small_folder,
+        "--threads",
+        "1",
+    ]
+    arguments += ["--max-tokens", "30", "--top-k", "2", "--ban", "e", "-o"]
+    subprocess.run([*arguments, folder / "plain.jsonl"], check=True)
+    return arguments, rows_of(folder / "plain.jsonl")
+
+
+def test_a_batch_killed_with_sigkill_resumes_to_the_same_rows(job, tmp_path):
+    (arguments, expected), output = job, tmp_path / "out.jsonl"
+    with subprocess.Popen([*arguments, output]) as process:
+        wait_until(lambda: line_count(output) >= 5, 120)
+        process.kill()
+    assert line_count(output) < len(expected)
+    subprocess.run([*arguments, output, "--slots", "4"], check=True)
+    assert rows_of(output) == expected
+
+
+def test_two_ray_workers_give_the_rows_of_a_plain_run_even_if_one_is_killed(job, tmp_path):
+    pytest.importorskip("ray")
+    (arguments, expected), output = job, tmp_path / "out.jsonl"
+    environment = os.environ | {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }  # loopback only
+    with subprocess.Popen([*arguments, output, "--ray", "local", "--workers", "2"], env=environment) as process:
+        wait_until(lambda: line_count(output) >= 5 or process.poll() is not None, 240)
+        family = psutil.Process(process.pid).children(recursive=True)
+        workers = [child for child in family if child.name().startswith("ray::Worker")]
+        assert len(workers) == 2 and line_count(output) < len(expected)
+        workers[0].kill()
+        assert process.wait(240) == 0
+    assert rows_of(output) == expected
