@@ -77,6 +77,7 @@ class StreamingBackend(_ExLlamaV2Backend):
         # The generator reads nothing else from its tokenizer, and upstream's cannot load tokenizer.model alone.
         ids = SimpleNamespace(eos_token_id=min(tokenizer.eos_ids, default=0))
         self.generators = [classes.ExLlamaV2StreamingGenerator(model, self._view(lane), ids) for lane in self.lanes]
+        self._begun: set[Any] = set()  # a generator cannot be fed before its first `begin_stream_ex`
         self._settings = classes.ExLlamaV2Sampler.Settings()
         # Without flash-attn, upstream cuts one window for all rows of a pass, which is right for one row only.
         windows = [getattr(getattr(module, "attn", module), "sliding_window", 0) for module in model.modules]
@@ -95,7 +96,7 @@ class StreamingBackend(_ExLlamaV2Backend):
         return view
 
     def unload(self) -> None:
-        self.generators = []
+        self.generators, self._begun = [], set()
         super().unload()
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
@@ -103,7 +104,10 @@ class StreamingBackend(_ExLlamaV2Backend):
         for lane, tokens, scored in feeds:
             generator, unscored = self.generators[lane.index], len(tokens) - scored
             for piece in self._passes(tokens[:unscored], len(lane.tokens), len(tokens)):
-                self._prefill(generator, piece)
+                self._prefill(
+                    generator, piece, continues=generator in self._begun and generator.sequence_ids is not None
+                )
+                self._begun.add(generator)
             most = self.model.config.max_output_len or scored
             for piece in self._passes(tokens[unscored:], len(lane.tokens) + unscored, most):
                 ids = torch.tensor([piece])
@@ -119,12 +123,16 @@ class StreamingBackend(_ExLlamaV2Backend):
             done += size
         return pieces
 
-    def _prefill(self, generator: Any, tokens: list[int]) -> None:
+    def _prefill(self, generator: Any, tokens: list[int], continues: bool) -> None:
         # The generator keeps its cache one token behind, and so evaluates all but the last token of a
         # prompt. A placeholder takes that place.
         ids = self._joined(generator, torch.tensor([[*tokens, 0]]))
-        generator.sequence_ids = ids[:, : generator.cache.current_seq_len + 1]
-        generator.begin_stream_ex(ids, self._settings)
+        behind = generator.cache.current_seq_len + 1
+        generator.sequence_ids = ids[:, :behind]
+        if continues:  # `begin_stream_ex` would first compare the whole prefix again, a tensor element at a time
+            generator._gen_feed_tokens(ids[:, behind:], self._settings)
+        else:
+            generator.begin_stream_ex(ids, self._settings)
         generator.sequence_ids = generator.sequence_ids[:, :-1]
 
     @staticmethod
@@ -154,6 +162,10 @@ class PagedBackend(_ExLlamaV2Backend):
         rows: dict[Lane, list[Logits]] = {}
         for (length, scored), group in groups.items():
             height = max(1, self.model.config.max_input_len // length)  # what the scratch buffers hold
+            if (
+                scored == 1 < length
+            ):  # the last positions of several rows are strided, and the EXL2 kernel ignores strides
+                height = 1
             for first in range(0, len(group), height):
                 batch = group[first : first + height]
                 logits = self._pass(batch, length, scored)

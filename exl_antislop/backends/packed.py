@@ -7,7 +7,8 @@ A rewind is then only a smaller length.
 
 import gc
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 import transformers
@@ -32,8 +33,9 @@ def supports(model: Any) -> bool:
     return config.model_type in ARCHITECTURES and plain and "dynamic" not in rope and "longrope" not in rope
 
 
-class _Span(NamedTuple):
-    """One lane's part of the packed row."""
+@dataclass
+class _Span:
+    """One lane's part of the packed row. It is no tuple, since accelerate copies those between devices."""
 
     first: int
     size: int

@@ -32,11 +32,11 @@ class Worker:
         self._defaults, self._runtime = defaults, load_runtime(arguments)
 
     def run(self, row: Mapping[str, Any]) -> Result:
-        """A row's result, or its error."""
+        """A row's result, or its error. The model's own faults stop the run, and leave the row for the next."""
         try:
             done = self._runtime.generate({**self._defaults, **row})
         except AntislopError as error:
-            if error.code == "closed" or not self._runtime.scheduler.healthy:
+            if error.code in ("closed", "out_of_memory", "backend_error"):
                 raise
             return error_result(error)
         if done.finish_reason == "cancelled":

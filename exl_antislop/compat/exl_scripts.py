@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ..backends.choose import choose, load_backend, locate
 from ..backends.folder_tokenizers import load_tokenizer
@@ -33,6 +34,7 @@ _LACKING = {
     **{"temp_exponent": 1.0, "dry_max_ngram": 20, "post_sampling_hooks": []},
 }
 
+_running: WeakValueDictionary[int, Engine] = WeakValueDictionary()
 _tokenizer_in = lru_cache(maxsize=2)(load_tokenizer)
 
 
@@ -103,7 +105,10 @@ def _engine_for(generator: Any) -> Iterator[Engine]:
         warnings.warn("exl-antislop does not use the generator's draft_model or speculative_ngram", stacklevel=4)
     config = generator.model.config
     tokenizer = _tokenizer_in(Path(config.model_dir), config.vocab_size)
+    if abandoned := _running.get(id(generator)):  # its thread would go on writing to the same cache
+        abandoned.close()
     with Engine(Runtime(lambda: BorrowedBackend(generator, tokenizer))) as engine:
+        _running[id(generator)] = engine
         yield engine
 
 

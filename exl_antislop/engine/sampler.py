@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,10 +48,9 @@ class Sampler:
         self._mu = 2 * settings.mirostat_tau
         self._healing = tokenizer.starting_with(healed) if healed else None
 
-        stop_ids = [stop for stop in settings.stop if isinstance(stop, int)]
         bias = settings.logit_bias | dict.fromkeys(settings.banned_tokens, -math.inf)
         bias |= dict.fromkeys(tokenizer.eos_ids if settings.ignore_eos else (), -math.inf)
-        early_bias = bias | dict.fromkeys((*tokenizer.eos_ids, *stop_ids), -math.inf)
+        early_bias = bias | dict.fromkeys(_endings(settings, tokenizer) if settings.min_tokens else (), -math.inf)
         self._bias, self._early_bias = (
             (np.fromiter(table, np.intp), np.fromiter(table.values(), np.float32)) for table in (bias, early_bias)
         )
@@ -134,6 +134,15 @@ def logprob_of(logits: Logits, token: int, alternatives: int) -> Logprob:
     tokens, values = logits.top(max(1, min(alternatives, len(logits))))
     top = sorted(zip(tokens.tolist(), (values - total).tolist(), strict=True), key=lambda pair: -pair[1])
     return Logprob(token, float(logits.take(np.array([token]))[0]) - total, tuple(top[:alternatives]))
+
+
+def _endings(settings: Settings, tokenizer: Tokenizer) -> list[int]:
+    """The tokens that end the output all by themselves."""
+    tokens = [*tokenizer.eos_ids, *(stop for stop in settings.stop if isinstance(stop, int))]
+    if texts := [re.escape(stop.encode(errors="replace")) for stop in settings.stop if isinstance(stop, str) and stop]:
+        stops = re.compile(b"|".join(texts), 0 if settings.stop_case_sensitive else re.IGNORECASE)
+        tokens += [token for token, piece in enumerate(tokenizer.pieces) if stops.search(piece)]
+    return tokens
 
 
 def _penalties(settings: Settings, tokenizer: Tokenizer, prompt_length: int) -> list[Penalty]:

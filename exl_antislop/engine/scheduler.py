@@ -17,7 +17,7 @@ class Scheduler:
     """Owns the backend. Only `submit`, `cancel`, `close` and the counts are for other threads."""
 
     def __init__(self, load: Callable[[], Backend], draft: int = 0) -> None:
-        self._draft = draft
+        self.draft = draft
         self._changed = threading.Condition()
         self._queues: dict[Hashable, deque[Job]] = {}  # in the order in which clients get their turn
         self._active: list[Job] = []
@@ -107,7 +107,7 @@ class Scheduler:
                 if not self._queues[client]:
                     del self._queues[client]
                 self._active.append(job)
-            job.start(self.backend, self._draft)
+            job.start(self.backend, self.draft)
 
     def _step(self) -> None:
         if ended := [job for job in self._active if job.cancelled or job.finished]:

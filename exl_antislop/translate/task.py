@@ -57,4 +57,4 @@ def parse_task(values: Mapping[str, Any]) -> tuple[Task, dict[str, Any]]:
     settings = {name: value for name, value in values.items() if name in PASSED_ON and value is not None}
     task = build(Task, {name: value for name, value in values.items() if name not in PASSED_ON})
     checked = parse_settings({"prompt": "", **settings})
-    return task, settings | ({"slop_phrases": checked.slop_phrases} if "slop_phrases" in settings else {})
+    return task, settings | {name: getattr(checked, name) for name in ("slop_phrases", "seed") if name in settings}

@@ -44,6 +44,7 @@ _LACKING: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("rep_pen_slope", "min_keep"), (0, 1)),
     **dict.fromkeys(("nsigma", "top_n_sigma", "adaptive_target"), (0, -0.01, -1)),
     **dict.fromkeys(("negative_prompt", "sampler_order", "sampler_priority", "samplers"), ("", [])),
+    "truncation_length": (0,),
     "adaptive_decay": (0.9,),
     "include_reasoning": (True,),
     "service_tier": ("auto", "default"),

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Awaitable, Hashable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from dataclasses import astuple
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from exl_antislop import AntislopError, Done, Released, Usage
 from exl_antislop.engine.events import Event
@@ -18,6 +19,7 @@ from .config import Config
 from .metrics import Metrics
 
 logger = logging.getLogger("exl_antislop")
+Result = TypeVar("Result")
 
 
 class Ticket:
@@ -35,7 +37,7 @@ class Ticket:
         values = self._service.with_defaults(values) if with_defaults else values
         if self._service.config.log_prompts:
             logger.info("prompt: %r", values.get("prompt", values.get("messages")))
-        return await asyncio.to_thread(self._service.runtime.prepare, values)
+        return await self._service.off_loop(self._client, lambda: self._service.runtime.prepare(values))
 
     async def stream(self, generation: Generation) -> AsyncGenerator[Event, None]:
         """Run a generation. Use it inside `aclosing`."""
@@ -59,6 +61,7 @@ class Service:
         self.started = int(time.time())
         self.draining = False
         self._tickets: dict[Ticket, int] = {}
+        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
         self._idle = asyncio.Event()
         self._idle.set()
 
@@ -90,18 +93,35 @@ class Service:
             logger.info(line, protocol, ticket.outcome, *astuple(ticket.usage), time.monotonic() - ticket.started)
 
     def with_defaults(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """A request's own settings replace the server's, and `antislop_enabled: false` leaves those out."""
-        defaults = {} if values.get("antislop_enabled") is False else self.config.defaults
-        return {
-            **defaults,
-            **{name: value for name, value in values.items() if value is not None or name not in defaults},
-        }
+        """A request's settings replace the server's, but its hard bans add to them.
 
-    async def tokenize(self, text: object, add_bos: bool = False) -> list[int]:
+        Front ends send an empty `banned_strings` with every request. `antislop_enabled: false` turns the server's off.
+        """
+        defaults = {} if values.get("antislop_enabled") is False else self.config.defaults
+        settings = dict(values)
+        for name, default in defaults.items():
+            own = values.get(name)
+            if own is None:
+                settings[name] = default
+            elif name in ("banned_strings", "regex_bans") and own is not False:
+                settings[name] = [*default, *(own if isinstance(own, list) else [own])]
+        return settings
+
+    async def off_loop(self, client: Hashable, work: Callable[[], Result]) -> Result:
+        """Run a client's slow preparation in a thread. Each client gets one at a time, so that none can take them all."""
+        async with self._turns.setdefault(client, asyncio.Lock()):
+            return await asyncio.to_thread(work)
+
+    async def tokenize(self, client: Hashable, text: object, add_bos: bool = False) -> list[int]:
         """Tokenise a client's text, off the event loop."""
         if not isinstance(text, str):
             raise InvalidRequest(f"text must be a string, got {type(text).__name__}")
-        return await asyncio.to_thread(self.runtime.tokenizer.encode, text, add_bos)
+        return await self.off_loop(client, lambda: self.runtime.tokenizer.encode(text, add_bos))
+
+    def room_for_prompt(self, max_tokens: object) -> int:
+        """How long a prompt may be beside its reply. A reply of no stated or no possible length gets half."""
+        context = self.runtime.backend.max_seq_len
+        return context - (max_tokens if isinstance(max_tokens, int) and 0 < max_tokens < context - 1 else context // 2)
 
     def left_trimmed(self, tokens: list[int], length: int) -> list[int]:
         """The last `length` tokens. A BOS stays in front, since models go wrong without it."""

@@ -25,6 +25,7 @@ def stloader_read(filename, offset, size, target):
 
 
 def rms_norm(x, weight, out, epsilon):
+    assert x.is_contiguous()  # the real kernels take a bare pointer
     out.copy_(torch.nn.functional.rms_norm(x.float(), x.shape[-1:], weight.float(), epsilon))
 
 
@@ -171,6 +172,14 @@ def mend_device_moves(stack):
     for name, module in list(sys.modules.items()):
         if name.startswith("exllamav2.") and hasattr(module, "safe_move_tensor"):
             stack.enter_context(mock.patch.object(module, "safe_move_tensor", lambda tensor, *_, **__: tensor))
+    linear = sys.modules["exllamav2.linear"].ExLlamaV2Linear
+    forward = linear.forward
+
+    def contiguous_only(self, states, *args, **kwargs):
+        assert states.is_contiguous()  # torch copes with strides here, but the kernel for EXL2 weights does not
+        return forward(self, states, *args, **kwargs)
+
+    stack.enter_context(mock.patch.object(linear, "forward", contiguous_only))
     cpu_only = types.SimpleNamespace(**vars(torch) | {"device": lambda _: "cpu"})
     stack.enter_context(mock.patch("exllamav2.device.torch", cpu_only))
 

@@ -156,6 +156,13 @@ def test_lanes_share_passes_and_prefixes_and_stay_apart(subject):
         backend.rewind(second, len(second.tokens) - 1)
 
 
+def test_prompts_of_one_length_end_in_the_same_pass(subject):
+    backend, chosen = subject.backend, (0, 2)[: subject.backend.slots]
+    feeds = [Feed(backend.open(subject.texts[text]), subject.texts[text][:7], 1) for text in chosen]
+    for text, rows in zip(chosen, backend.forward(feeds), strict=True):
+        subject.check(rows, text, 7)
+
+
 def test_rows_outlive_later_passes(subject):
     lane = subject.backend.open(subject.texts[0][:9])
     rows = feed(subject.backend, lane, subject.texts[0][:9])

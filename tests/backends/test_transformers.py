@@ -5,6 +5,7 @@ from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine
 from exl_antislop.backends import packed
 from exl_antislop.backends.choose import load_backend
+from exl_antislop.backends.folder_tokenizers import load_tokenizer
 from exl_antislop.backends.options import LoadOptions
 from tests.backends.reference import error, feed, stock_logits
 
@@ -32,6 +33,15 @@ def test_rewinds_and_reuse_are_right_past_a_sliding_window(tmp_path, architectur
     backend.rewind(lane, 20)
     for each, length in ((lane, 21), (lane, 23), (copied, 23)):
         assert error(feed(backend, each, other[:length])[0], reference(other)[length - 1]) < 1e-3
+
+
+def test_a_model_that_is_spread_over_devices_keeps_its_cache(small_folder, tmp_path):
+    places = dict.fromkeys(("model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb", "lm_head"), "cpu")
+    model = transformers.AutoModelForCausalLM.from_pretrained(
+        small_folder, dtype="float32", device_map=places | {"model.layers.1": "disk"}, offload_folder=tmp_path
+    )
+    backend, tokens = packed.PackedBackend(model, "spread", load_tokenizer(small_folder, 1000), 99, 16), list(range(40))
+    assert error(feed(backend, backend.open(tokens), tokens)[0], stock_logits(small_folder)(tokens)[-1]) < 1e-3
 
 
 def test_a_model_that_cannot_rewind_is_refused_at_load(tmp_path):

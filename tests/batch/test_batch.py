@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from exl_antislop.batch.journal import open_journal
-from tests.scripted import Babbles, wait_until
+from tests.scripted import Answers, Babbles, wait_until
 
 POLICY = Babbles(list("abc "))
 ROWS = ['{"id": 1, "prompt": "a", "topic": "x"}', "{broken", '{"prompt": "b", "top_p": 7}', "", '"c"', "7"]
@@ -54,6 +54,13 @@ def test_a_file_that_is_not_this_runs_output_is_left_alone(command, existing, me
     Path("in.jsonl").write_text('"a"')
     Path("out.jsonl").write_text(existing)
     assert message in command(*BATCH, policy=POLICY).err and Path("out.jsonl").read_text() == existing
+
+
+def test_a_fault_of_the_model_leaves_its_row_for_the_next_run(command):
+    Path("in.jsonl").write_text('"a"\n"fault"\n{"id": ' + "[" * 63 + "]" * 63 + "}")
+    assert command(*BATCH, policy=Answers(lambda prompt: 1 / 0 if prompt == "fault" else "x")).code == 1
+    assert [command(*BATCH, policy=POLICY).code for _ in range(2)] == [0, 0]
+    assert ["error" in row for row in rows_of("out.jsonl")] == [False, False, True]
 
 
 def test_two_runs_cannot_write_one_file(command):

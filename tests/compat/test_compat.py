@@ -65,6 +65,8 @@ def test_a_users_own_generator_and_settings(model_folder):
         with warnings.catch_warnings(action="error"):
             assert [run(3, []) for _ in range(4)] == [tokenizer.decode(expected)] * 4  # no prompt piles up on the last
         assert run(3, [tokenizer.decode(expected[1:2]).upper()]) == tokenizer.decode(expected[:1])
+        abandoned = compat.generate_response_stream("Once", tokenizer, generator, settings, 50, [])
+        assert next(abandoned) and run(3, []) == tokenizer.decode(expected)
         settings.skew = 0.5
         settings.disallow_tokens(tokenizer, [int(expected[0])])
         with pytest.warns(UserWarning, match="skew"):

@@ -195,6 +195,18 @@ def test_models_answers_during_a_generation_and_a_disconnect_cancels_it(serve, s
     wait_until(lambda: not server.scheduler.running and not server.scheduler.waiting)
 
 
+def test_truncation_leaves_room_for_the_reply_or_says_that_it_does_not_apply(server):
+    body = {"truncation_length": 2048, "max_tokens": 48}
+    assert (
+        httpx.post(f"{server.http}/v1/completions", json=body | {"prompt": "x" * 3000}).json()["usage"]["prompt_tokens"]
+        == 2000
+    )
+    assert (
+        "truncation_length"
+        in httpx.post(f"{server.http}/v1/chat/completions", json=body | {"messages": MESSAGES}).json()["warnings"][0]
+    )
+
+
 SILLY_TAVERN = {
     **dict.fromkeys(("max_new_tokens", "max_tokens", "n_predict", "num_predict"), 50),
     **dict.fromkeys(("stop", "stopping_strings"), ("\nUser:", "END")),

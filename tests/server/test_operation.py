@@ -2,6 +2,7 @@ import asyncio
 import json
 import logging
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -118,6 +119,20 @@ def test_one_request_past_the_queue_or_the_connections_limit(serve, max_queue, a
         wait_until(lambda: server.scheduler.waiting == admitted - 1)
         if max_queue == 3:
             assert httpx.post(f"{server.http}/v1/completions", json={"prompt": "x"}).status_code == 429
+
+
+def test_one_clients_slow_preparation_leaves_threads_for_the_others(serve):
+    server, gate = serve(OK), threading.Event()
+    prepare = server.engine._runtime.prepare
+    server.engine._runtime.prepare = lambda values: (values["prompt"] != "slow" or gate.wait(30)) and prepare(values)
+    with ThreadPoolExecutor(40) as pool, Client(server.ws) as other:
+        slow = [
+            pool.submit(httpx.post, f"{server.http}/v1/completions", json={"prompt": "slow"}, timeout=60)
+            for _ in range(40)
+        ]
+        wait_until(lambda: len(server.service._tickets) == 40)
+        assert other.generate("x").text == "ok" and not any(request.done() for request in slow)
+        gate.set()
 
 
 def test_a_slow_regex_ends_only_its_own_request(serve):

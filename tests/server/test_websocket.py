@@ -76,6 +76,11 @@ def test_a_requests_list_replaces_the_servers(serve):
     assert texts == ["It was proof.", *["It was a testament to the"] * 2]
 
 
+def test_a_requests_hard_bans_add_to_the_servers(serve):
+    with Client(serve(Wants("a", "b", "c"), defaults={"banned_strings": ["a"]}).ws) as client:
+        assert [client.generate("> ", banned_strings=own).text for own in ([], "b")] == ["b", "c"]
+
+
 def test_a_request_cannot_name_a_file(serve, tmp_path):
     (tmp_path / "list.txt").write_text("a testament")
     with Client(serve(STORY).ws) as client:

@@ -7,7 +7,7 @@ from exl_antislop import AntislopError
 from exl_antislop.translate import Region, translate_page
 from exl_antislop.translate.blocks import group_into_blocks, join_text
 from exl_antislop.translate.pages import rectangle
-from tests.scripted import Answers, Babbles, backend_of
+from tests.scripted import Answers, Babbles, Wants, backend_of
 
 BOX = rectangle(7001, 7002, 7003, 7004)
 
@@ -88,8 +88,9 @@ def test_each_region_has_a_status_and_leaves_the_others_alone(make_engine, sourc
     assert (f"{source}\nEnglish:" in list(policy.prompts)[-1]) == (status == "ok")  # a bad answer teaches nothing
 
 
-def test_a_retry_can_save_a_region(make_engine):
-    assert translate(make_engine(Babbles(["Yes\n"], eos=99)), ["はい"])[0].translation == "Yes"
+@pytest.mark.parametrize("ending", ["EOS", "\n"])
+def test_a_retry_can_save_a_region(make_engine, ending):
+    assert translate(make_engine(Wants(ending, " Yes·\n")), ["はい"])[0].translation == "Yes"
 
 
 def test_the_cache_only_grows_and_sees_the_page_but_no_polygon(make_engine):

@@ -65,6 +65,10 @@ def _service(connection: HTTPConnection) -> Service:
     return service
 
 
+def _client(request: Request) -> str | None:
+    return request.client.host if request.client else None
+
+
 async def _body(request: Request) -> dict[str, Any]:
     too_large = AntislopError(f"the body is too large: the limit is {MESSAGE_BYTES:,} bytes", "too_large")
     if int(request.headers.get("content-length", 0)) > MESSAGE_BYTES:
@@ -86,7 +90,7 @@ async def _body(request: Request) -> dict[str, Any]:
 async def complete(request: Request) -> Response:
     """OpenAI's two completion routes."""
     call = parse_call(await _body(request), chat=request.url.path.endswith("/chat/completions"))
-    return Completion(_service(request), call, request.client.host if request.client else None)
+    return Completion(_service(request), call, _client(request))
 
 
 @router.get("/v1/models")
@@ -117,7 +121,7 @@ async def named_model(request: Request, name: str) -> dict[str, Any]:
 async def encode(request: Request) -> dict[str, Any]:
     """TabbyAPI's token count. No BOS is added unless `add_bos_token` asks for it."""
     body = await _body(request)
-    tokens = await _service(request).tokenize(body.get("text"), body.get("add_bos_token") is True)
+    tokens = await _service(request).tokenize(_client(request), body.get("text"), body.get("add_bos_token") is True)
     return {"tokens": tokens, "length": len(tokens)}
 
 

@@ -70,6 +70,10 @@ def parse_call(body: dict[str, Any], chat: bool) -> Call:
     wanted = body.pop("logprobs", None)
     if isinstance(wanted, bool) or wanted is None:
         wanted = shape.top_logprobs or 0 if wanted else shape.top_logprobs or shape.n_probs or None
+    if "prompt_logprobs" in body:
+        raise InvalidRequest("prompt_logprobs is not supported here; use echo with logprobs")
+    if shape.truncation_length and not all(isinstance(given, str) for given in inputs):
+        body["truncation_length"] = shape.truncation_length  # only text can be cut, so this earns its warning
     settings, warnings = to_settings(body)
     settings |= {"logprobs": wanted, "prompt_logprobs": shape.echo and wanted is not None}
     if shape.echo and chat:

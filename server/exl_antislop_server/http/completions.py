@@ -68,11 +68,12 @@ class Completion(Response):
         await self._write("data: [DONE]\n\n", more=False)
 
     async def _prepare(self, ticket: Ticket, settings: dict[str, Any]) -> Generation:
-        length = self._call.truncation_length
-        if length and isinstance(settings.get("prompt"), str):
-            tokens = await self._service.tokenize(settings["prompt"], settings.get("add_bos_token") is not False)
+        service, length, prompt = self._service, self._call.truncation_length, settings.get("prompt")
+        if length and isinstance(prompt, str):
+            tokens = await service.tokenize(self._client, prompt, settings.get("add_bos_token") is not False)
+            length = min(length, service.room_for_prompt(settings.get("max_tokens")))
             if len(tokens) > length:
-                settings = settings | {"prompt": self._service.left_trimmed(tokens, length)}
+                settings = settings | {"prompt": service.left_trimmed(tokens, length)}
         return await ticket.prepare(settings)
 
     async def _run_all(self, ticket: Ticket, generations: list[Generation]) -> list[tuple[Body, Usage]]:

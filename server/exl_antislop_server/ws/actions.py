@@ -1,6 +1,5 @@
 """The actions of our own protocol."""
 
-import asyncio
 import base64
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
@@ -23,8 +22,7 @@ from .exchange import Exchange, Frame
 async def generate(exchange: Exchange) -> Frame:
     """Stream released, held and rewound text."""
     with exchange.admit("generate") as ticket:
-        async with exchange.preparing:
-            generation = await ticket.prepare(exchange.request)
+        generation = await ticket.prepare(exchange.request)
         async with aclosing(ticket.stream(generation)) as events:
             while not isinstance(event := await anext(events), Done):
                 await exchange.reply(_frame(event))
@@ -38,12 +36,10 @@ async def translate(exchange: Exchange) -> Frame:
         if request.get("antislop_enabled") is True:  # the server's list applies only when asked for
             request = service.with_defaults(request)
         model = Model.of(service.runtime.tokenizer, service.runtime.backend.max_seq_len)
-        async with exchange.preparing:
-            steps = await asyncio.to_thread(lambda: Translator(*parse_task(request), model).steps())
+        steps = await service.off_loop(exchange.client, lambda: Translator(*parse_task(request), model).steps())
         regions: list[Frame] = []
         while not exchange.cancelled.done():
-            async with exchange.preparing:
-                step = await asyncio.to_thread(next, steps, None)
+            step = await service.off_loop(exchange.client, lambda: next(steps, None))
             if step is None:
                 break
             if isinstance(step, Attempt):
@@ -79,8 +75,7 @@ async def read_ocr(exchange: Exchange) -> Frame:
         data = base64.b64decode(exchange.request.get("data"), validate=True)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         raise InvalidRequest("data must be the file's bytes in base64") from None
-    async with exchange.preparing:
-        pages = await asyncio.to_thread(lambda: [asdict(page) for page in parse_ocr(decode(data))])
+    pages = await exchange.service.off_loop(exchange.client, lambda: list(map(asdict, parse_ocr(decode(data)))))
     return {"event": "done", "pages": pages}
 
 

@@ -23,7 +23,7 @@ class Connection:
     def __init__(self, service: Service, send: Callable[[str], Awaitable[None]]) -> None:
         self._service, self._send_text = service, send
         self._running: dict[object, Exchange] = {}
-        self._turns = asyncio.Lock(), asyncio.Lock()
+        self._answering = asyncio.Lock()
 
     async def serve(self, frames: AsyncIterable[str | bytes]) -> None:
         """Answer frames until the peer leaves or stops reading. Either one cancels all its requests."""
@@ -65,7 +65,7 @@ class Connection:
         async def reply(frame: Frame) -> None:
             await self._send(envelope | frame)
 
-        exchange = self._running[key] = Exchange(self._service, self, request, reply, *self._turns)
+        exchange = self._running[key] = Exchange(self._service, self, request, reply, self._answering)
         tasks.create_task(self._run(key, handler, exchange))
 
     async def _run(self, key: object, handler: Callable[[Exchange], Awaitable[Frame]], exchange: Exchange) -> None:

@@ -78,9 +78,7 @@ async def _generate(
             if settings.get("top_p") == 0:
                 settings["top_p"] = 1
             tokens = await exchange.tokenize(text, add_bos=settings.get("add_bos_token") is not False)
-            context, wanted = service.runtime.backend.max_seq_len, settings.get("max_tokens")
-            room = wanted if isinstance(wanted, int) and 0 < wanted < context - 1 else context // 2
-            kept = service.left_trimmed(tokens, context - room)
+            kept = service.left_trimmed(tokens, service.room_for_prompt(settings.get("max_tokens")))
             prompt = _text_of(exchange, text, tokens, kept)
             generation = await ticket.prepare(defaults | settings | {"prompt": kept})
             so_far = ""

@@ -17,15 +17,13 @@ Frame = dict[str, Any]
 class Exchange:
     """A handler sends frames with `reply`, and returns the last one.
 
-    Both locks belong to the connection. `preparing` keeps its requests in order, and to one worker
-    thread. `answering` serves the older dialects, whose clients may tell replies apart by order alone.
+    `answering` is the connection's lock for the older dialects, whose clients may tell replies apart by order alone.
     """
 
     service: Service
     client: Hashable
     request: Frame
     reply: Callable[[Frame], Awaitable[None]]
-    preparing: asyncio.Lock
     answering: asyncio.Lock
     cancelled: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
@@ -35,8 +33,7 @@ class Exchange:
 
     async def tokenize(self, text: object, add_bos: bool = False) -> list[int]:
         """Tokenise, in this connection's turn."""
-        async with self.preparing:
-            return await self.service.tokenize(text, add_bos)
+        return await self.service.tokenize(self.client, text, add_bos)
 
     def expect_only(self, *names: str) -> None:
         """Refuse any other field."""
