@@ -108,7 +108,7 @@ class Service:
         return settings
 
     async def off_loop(self, client: Hashable, work: Callable[[], Result]) -> Result:
-        """Run a client's slow preparation in a thread. Each client gets one at a time, so that none can take them all."""
+        """Run a client's slow preparation in a thread. A client gets one at a time, so none can take all."""
         async with self._turns.setdefault(client, asyncio.Lock()):
             return await asyncio.to_thread(work)
 

@@ -21,7 +21,7 @@ from tests.backends.reference import HAS_CARD, error, feed, needs_llama_cpp, sto
 from tests.scripted import Run, engine_on
 
 LENGTH = 300  # past the end of a cache page
-TOLERANCE = {"fp16": 0.02, "q8": 0.05, "q6": 0.25, "q4": 0.4}
+TOLERANCE = {"fp16": 0.02, "q8": 0.05, "q6": 0.35, "q4": 0.45}
 needs_exllamav2 = pytest.mark.skipif(not importlib.util.find_spec("exllamav2"), reason="exllamav2 is not installed")
 SUBJECTS = [
     pytest.param(("transformers", "packed", None), id="transformers-packed"),

@@ -1,0 +1,127 @@
+"""One slot at a time, against the scripts' method of putting the coordinates in the prompt."""
+
+import itertools
+import json
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import sacrebleu
+
+from exl_antislop import Engine
+from exl_antislop.backends.options import DEFAULT_MODEL
+from exl_antislop.translate import Region, translate_page
+from exl_antislop.translate.languages import language
+from exl_antislop.translate.ocr_lines import polygon_on
+from exl_antislop.translate.pages import Polygon, rectangle
+
+from .common import Lists, Row, interleaved, ratio_row, timed
+from .models import fetch
+
+
+class _Page(NamedTuple):
+    code: str
+    sources: list[str]
+    references: list[str]
+    polygons: list[Polygon]
+
+
+class _Outcome(NamedTuple):
+    seconds: float
+    passes: int
+    evaluated: int
+    texts: list[str]  # for each polygon, the text that came back with it
+    in_place: int
+
+
+def run(lists: Lists) -> Iterator[Row]:
+    """Both sides are greedy, start cold, and see the same worked example."""
+    pages = _pages()
+    with Engine.load(fetch(DEFAULT_MODEL), device="cpu", progress=False) as engine:
+        runs = interleaved(
+            {side: partial(_measure, engine, pages, side) for side in ("slots", "coordinates")}, len(pages)
+        )
+    ours, theirs = runs.values()
+    counts = [
+        f"{sum(run.passes for run in side):,} passes over {sum(run.evaluated for run in side):,} tokens"
+        for side in (ours, theirs)
+    ]
+    seconds = ([run.seconds for run in side] for side in (theirs, ours))
+    yield ratio_row(
+        "Time a page, coordinates in the prompt ÷ our translator", *seconds, detail=" against ".join(counts)
+    )
+    placed = [sum(run.in_place for run in side) for side in (ours, theirs)]
+    yield Row(
+        "Polygons that come back in their place",
+        f"**{placed[0]}** against {placed[1]}",
+        f"of {sum(len(p.sources) for p in pages)}",
+    )
+    for code in ("ja", "fr"):
+        references = [line for page in pages if page.code == code for line in page.references]
+        texts = (
+            [t for page, run in zip(pages, side, strict=True) if page.code == code for t in run.texts]
+            for side in (ours, theirs)
+        )
+        scores = [sacrebleu.corpus_chrf(side, [references]).score for side in texts]
+        yield Row(
+            f"chrF, {language(code).name} to English",
+            f"**{scores[0]:.1f}** against {scores[1]:.1f}",
+            f"{len(references)} lines",
+        )
+
+
+def _measure(engine: Engine, pages: list[_Page], side: str, number: int) -> _Outcome:
+    backend, page = engine._runtime.backend, pages[number]
+    for lane in backend.lanes:
+        backend.rewind(lane, 0)
+    passes, evaluated = backend.passes, backend.evaluated_tokens
+    seconds, pairs = timed(lambda: (_by_slots if side == "slots" else _by_coordinates)(engine, page))
+    texts = [next((text for text, found in pairs if found == polygon), "") for polygon in page.polygons]
+    in_place = sum(found == polygon for (_, found), polygon in zip(pairs, page.polygons, strict=False))
+    return _Outcome(seconds, backend.passes - passes, backend.evaluated_tokens - evaluated, texts, in_place)
+
+
+def _by_slots(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:
+    results = translate_page(engine, list(map(Region, page.sources, page.polygons)), page.code, "en")
+    return [(result.translation, result.polygon) for result in results]
+
+
+def _by_coordinates(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:
+    source, example = language(page.code), _polygons(3, seed=0)
+    sections = [
+        (source.name, source.sample, example),
+        ("English", language("en").sample, example),
+        (source.name, page.sources, page.polygons),
+    ]
+    prompt = "".join(
+        f"::{name.upper()} TEXT::\n{_lines(texts, boxes)}::END TEXT::\n\n" for name, texts, boxes in sections
+    )
+    cap = round(1.5 * len(engine.tokenize(_lines(page.references, page.polygons))))
+    lines = engine.generate(prompt + "::ENGLISH TEXT::\n", stop="::END TEXT", temperature=0, max_tokens=cap).text.split(
+        "\n"
+    )
+    return [(text, polygon_on(line)) for text, line in itertools.pairwise(lines) if polygon_on(line)]
+
+
+def _lines(texts: Sequence[str], polygons: list[Polygon]) -> str:
+    return "".join(f"{text}\n{json.dumps(polygon)}\n" for text, polygon in zip(texts, polygons, strict=True))
+
+
+def _polygons(count: int, seed: int) -> list[Polygon]:
+    rng = random.Random(seed)
+    corners = [(float(rng.randint(0, 500)), float(80 * row + rng.randint(0, 40))) for row in range(count)]
+    return [rectangle(x, y, x + rng.randint(120, 300), y + rng.randint(18, 30)) for x, y in corners]
+
+
+def _pages() -> list[_Page]:
+    rows = defaultdict(list)
+    for line in Path(__file__).with_name("translation_pages.tsv").read_text("utf-8").splitlines()[1:]:
+        code, page, source, reference = line.split("\t")
+        rows[code, page].append((source, reference))
+    return [
+        _Page(code, [source for source, _ in pairs], [reference for _, reference in pairs], _polygons(len(pairs), seed))
+        for seed, ((code, _), pairs) in enumerate(rows.items(), 1)
+    ]
