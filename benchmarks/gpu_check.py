@@ -42,7 +42,7 @@ def main() -> int:
             else [["tests/engine/test_samplers.py"], ["tests/backends/test_contract.py", "-k", "not llama_cpp"]]
         )
         if not model:
-            sizes = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
+            sizes: dict[str, Any] = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
             plain = make_small_model(scratch / "plain", **sizes)
             command = quantise_command(plain, scratch)
             if has_card:

@@ -1,6 +1,7 @@
 """Scoring and list building on ten times the text."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from exl_antislop.slop.build import build_list
 from exl_antislop.slop.corpus import Document
@@ -20,16 +21,14 @@ def run(lists: Lists) -> Iterator[Row]:
     }
     for name, task in tasks.items():
         task(large[::10])  # loads the word frequencies
-        runs = interleaved(
-            {
-                "small": lambda _, t=task: timed(lambda: t(large[::10]))[0],
-                "large": lambda _, t=task: timed(lambda: t(large))[0],
-            },
-            7,
-        )  # type: ignore[misc]
+        runs = interleaved({"small": partial(_seconds, task, large[::10]), "large": partial(_seconds, task, large)}, 7)
         yield ratio_row(
             f"`slop {name}` time, 400 kB ÷ 40 kB",
             runs["large"],
             runs["small"],
             f"{min(runs['large']):.2f} s for 400 kB",
         )
+
+
+def _seconds(task: Callable[[list[Document]], object], documents: list[Document], _round: int) -> float:
+    return timed(lambda: task(documents))[0]

@@ -36,11 +36,12 @@ def run(lists: Lists) -> Iterator[Row]:
             runs = interleaved({str(draft): partial(generate, requests, draft) for draft in (0, 8)}, len(PROMPTS))
             plain, drafted = runs.values()
             same = sum(a.done.text == b.done.text for a, b in zip(plain, drafted, strict=True))
-            seconds = ([run.seconds for run in side] for side in (plain, drafted))
+            slower, faster = ([run.seconds for run in side] for side in (plain, drafted))
             yield ratio_row(
                 f"Tokens/s with --draft 8 ÷ without, {task}",
-                *seconds,
-                detail=f"{summary(drafted)}; {same} of 10 texts identical",
+                slower,
+                faster,
+                f"{summary(drafted)}; {same} of 10 texts identical",
             )
             requests = [_copying(number, run.done.text) for number, run in enumerate(plain)]
 

@@ -108,7 +108,7 @@ def run(lists: Lists) -> Iterator[Row]:
             ("top_p", 0.9, transformers.TopPLogitsWarper),
         ):
             sides: dict[str, Callable[[int], Any]] = {
-                "ours": partial(ours, 8_000, **{name: value}),
+                "ours": partial(ours, 8_000, tokens=TOKENS, **{name: value}),
                 "theirs": partial(_theirs, rows, warper(value)),
             }
             runs = interleaved(sides, ROUNDS)

@@ -56,7 +56,9 @@ def run(lists: Lists) -> Iterator[Row]:
             return measure(engine, slop_phrases=phrases, **story(number))
 
         sides: dict[str, Callable[[int], Any]] = {name: partial(ours, phrases) for name, phrases in banned.items()}
-        runs = interleaved(sides | {"theirs": lambda number: other.submit(_theirs, number).result()}, len(PROMPTS))
+        runs: dict[str, list[Any]] = interleaved(
+            sides | {"theirs": lambda number: other.submit(_theirs, number).result()}, len(PROMPTS)
+        )
     baseline = f"against {TOKENS / statistics.median(runs['theirs']):.1f} tokens/s"
     for name in banned:
         measure_name = f"Delivered tokens/s with {name} ÷ transformers.generate with none"

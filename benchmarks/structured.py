@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jsonschema
 
@@ -34,7 +35,13 @@ def run(lists: Lists) -> Iterator[Row]:
 
         def ask(seed: int, banned: list[str]) -> Done:
             task = f"{PROMPTS[seed % 10]} Reply in JSON: a title, the hero, a one-line summary and happy_ending."
-            settings = {"temperature": 1.2, "min_p": 0.1, "max_tokens": 300, "seed": seed, "slop_phrases": banned}
+            settings: dict[str, Any] = {
+                "temperature": 1.2,
+                "min_p": 0.1,
+                "max_tokens": 300,
+                "seed": seed,
+                "slop_phrases": banned,
+            }
             return engine.generate(
                 messages=[{"role": "user", "content": task}],
                 response_format={"type": "json_object", "schema": SCHEMA},

@@ -8,10 +8,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
+import numpy as np
 import sacrebleu
 
 from exl_antislop import Engine
+from exl_antislop.backends.base import Feed
+from exl_antislop.backends.logits import Logits
 from exl_antislop.backends.options import DEFAULT_MODEL
 from exl_antislop.translate import Region, translate_page
 from exl_antislop.translate.languages import language
@@ -20,6 +24,8 @@ from exl_antislop.translate.pages import Polygon, rectangle
 
 from .common import Lists, Row, interleaved, ratio_row, timed
 from .models import fetch
+
+_DICTATED = (0, 3)  # the first page in each language
 
 
 class _Page(NamedTuple):
@@ -44,15 +50,17 @@ def run(lists: Lists) -> Iterator[Row]:
         runs = interleaved(
             {side: partial(_measure, engine, pages, side) for side in ("slots", "coordinates")}, len(pages)
         )
+        correct = [_measure(engine, pages, "correct", number) for number in _DICTATED]
     ours, theirs = runs.values()
     counts = [
         f"{sum(run.passes for run in side):,} passes over {sum(run.evaluated for run in side):,} tokens"
         for side in (ours, theirs)
     ]
-    seconds = ([run.seconds for run in side] for side in (theirs, ours))
-    yield ratio_row(
-        "Time a page, coordinates in the prompt ÷ our translator", *seconds, detail=" against ".join(counts)
-    )
+    slower, faster = ([run.seconds for run in side] for side in (theirs, ours))
+    yield ratio_row("Time a page, coordinates in the prompt ÷ our translator", slower, faster, " against ".join(counts))
+    measure = "The same, with the baseline made to give the whole right answer (two pages)"
+    detail = f"{sum(ours[n].passes for n in _DICTATED)} passes against {sum(run.passes for run in correct):,}"
+    yield ratio_row(measure, [run.seconds for run in correct], [ours[n].seconds for n in _DICTATED], detail)
     placed = [sum(run.in_place for run in side) for side in (ours, theirs)]
     yield Row(
         "Polygons that come back in their place",
@@ -78,7 +86,7 @@ def _measure(engine: Engine, pages: list[_Page], side: str, number: int) -> _Out
     for lane in backend.lanes:
         backend.rewind(lane, 0)
     passes, evaluated = backend.passes, backend.evaluated_tokens
-    seconds, pairs = timed(lambda: (_by_slots if side == "slots" else _by_coordinates)(engine, page))
+    seconds, pairs = timed(lambda: _SIDES[side](engine, page))
     texts = [next((text for text, found in pairs if found == polygon), "") for polygon in page.polygons]
     in_place = sum(found == polygon for (_, found), polygon in zip(pairs, page.polygons, strict=False))
     return _Outcome(seconds, backend.passes - passes, backend.evaluated_tokens - evaluated, texts, in_place)
@@ -89,21 +97,41 @@ def _by_slots(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:
     return [(result.translation, result.polygon) for result in results]
 
 
-def _by_coordinates(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:
+def _coordinate_prompt(page: _Page) -> str:
     source, example = language(page.code), _polygons(3, seed=0)
     sections = [
         (source.name, source.sample, example),
         ("English", language("en").sample, example),
         (source.name, page.sources, page.polygons),
     ]
-    prompt = "".join(
+    worked = "".join(
         f"::{name.upper()} TEXT::\n{_lines(texts, boxes)}::END TEXT::\n\n" for name, texts, boxes in sections
     )
+    return worked + "::ENGLISH TEXT::\n"
+
+
+def _correct_answer(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:
+    """The passes that the baseline needs if it gets the page right: its reference answer, a token at a time."""
+    backend, answer = engine._runtime.backend, engine.tokenize(_lines(page.references, page.polygons))
+    forward, tokens = backend.forward, iter(answer)
+
+    def dictated(feeds: Sequence[Feed]) -> list[list[Logits]]:
+        return [[row.add(np.array([next(tokens)]), np.array([1e4])) for row in rows] for rows in forward(feeds)]
+
+    with mock.patch.object(backend, "forward", dictated):
+        return _pairs(engine.generate(_coordinate_prompt(page), temperature=0, max_tokens=len(answer)).text)
+
+
+def _pairs(answer: str) -> list[tuple[str, Polygon | None]]:
+    return [(text, polygon_on(line)) for text, line in itertools.pairwise(answer.split("\n")) if polygon_on(line)]
+
+
+def _by_coordinates(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:
     cap = round(1.5 * len(engine.tokenize(_lines(page.references, page.polygons))))
-    lines = engine.generate(prompt + "::ENGLISH TEXT::\n", stop="::END TEXT", temperature=0, max_tokens=cap).text.split(
-        "\n"
-    )
-    return [(text, polygon_on(line)) for text, line in itertools.pairwise(lines) if polygon_on(line)]
+    return _pairs(engine.generate(_coordinate_prompt(page), stop="::END TEXT", temperature=0, max_tokens=cap).text)
+
+
+_SIDES = {"slots": _by_slots, "coordinates": _by_coordinates, "correct": _correct_answer}
 
 
 def _lines(texts: Sequence[str], polygons: list[Polygon]) -> str:

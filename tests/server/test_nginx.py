@@ -30,7 +30,9 @@ def test_two_replicas_behind_the_documented_configuration(serve, tmp_path):
 
     def over_http(stream=False):
         body = {"prompt": "x" * 999, "stream": stream}
-        response = httpx.post(f"http://{address}/v1/completions", json=body, headers={"x-api-key": "k", "origin": f"http://{address}"})
+        response = httpx.post(
+            f"http://{address}/v1/completions", json=body, headers={"x-api-key": "k", "origin": f"http://{address}"}
+        )
         return response.text if stream else response.json()["choices"][0]["text"]
 
     def over_websocket():
