@@ -107,8 +107,9 @@ def run(lists: Lists) -> Iterator[Row]:
             ("min_p", 0.1, transformers.MinPLogitsWarper),
             ("top_p", 0.9, transformers.TopPLogitsWarper),
         ):
+            cutoff: dict[str, Any] = {name: value}
             sides: dict[str, Callable[[int], Any]] = {
-                "ours": partial(ours, 8_000, tokens=TOKENS, **{name: value}),
+                "ours": partial(ours, 8_000, **cutoff),
                 "theirs": partial(_theirs, rows, warper(value)),
             }
             runs = interleaved(sides, ROUNDS)
