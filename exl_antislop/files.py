@@ -53,7 +53,8 @@ def decode(data: bytes) -> str:
             raise InvalidFile(f"byte {error.start} is not {encoding.upper()} text; save the file as UTF-8") from None
         text = western
     if "\0" in text:
-        raise InvalidFile("this is binary data, not text")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InvalidFile(f"line {line} holds a NUL character, so this is binary data or damaged text")
     text = text.lstrip("\ufeff").removesuffix("\x1a")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\n\ufeff", "\n")
 
@@ -62,8 +63,11 @@ def _encoding_of(data: bytes) -> str:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding
-    even, odd = data[0:4096:2].count(0), data[1:4096:2].count(0)
-    if even == odd:
+    start = data[:4096]
+    even, odd = start[::2].count(0), start[1::2].count(0)
+    # A stray NUL does not make UTF-8 into UTF-16, which would read as nonsense without complaint.
+    is_stray = 10 * (even + odd) < len(start) and "\ufffd" not in start.decode(errors="replace")[:-1]
+    if even == odd or is_stray:
         return "utf-8"
     return "utf-16-le" if odd > even else "utf-16-be"
 

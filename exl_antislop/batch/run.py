@@ -64,8 +64,8 @@ def _read_rows(source: Path) -> tuple[dict[int, Any], dict[int, AntislopError]]:
     rows, problems = {}, {}
     for number, line in enumerate(lines, 1):
         try:
-            rows[number] = parse_json(line)
-            parse_json(f"[{line}]")  # the output holds it one level deeper, and must open again
+            rows[number] = parse_json(line, trailing_commas=True)
+            parse_json(f"[{line}]", trailing_commas=True)  # the output holds it one level deeper, and must open again
             if not isinstance(rows[number], (dict, str)):
                 raise InvalidRequest(f"a row must be an object or a string, got {shown(rows[number])}")
         except AntislopError as error:

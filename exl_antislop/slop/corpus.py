@@ -47,7 +47,7 @@ def _rows(text: str) -> Iterator[tuple[str, Any]]:
         return
     for number, line in numbered_lines(text):
         try:
-            yield f"line {number}", parse_json(line)
+            yield f"line {number}", parse_json(line, trailing_commas=True)
         except AntislopError as error:
             raise InvalidFile(f"line {number}: {error}") from None
 

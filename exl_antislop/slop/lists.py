@@ -4,7 +4,10 @@ import json
 import logging
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from ..errors import InvalidFile, InvalidRequest, shown
@@ -15,8 +18,8 @@ from ..text.phrase_list import are_counts, entries_of, phrase_list
 logger = logging.getLogger("exl_antislop")
 
 _BUILTIN = Path(__file__).with_name("builtin.txt")
-_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|\d{1,3}([, '\u00a0\u202f]\d{3})+|[\d.,]+ ?%")
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f]\d{3})+")
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?|\d{1,3}([, ']\d{3})+|[\d.,]+ ?%")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([,. ']\d{3})+")
 _QUOTED = re.compile(r'["“](.*)["”]\s*,?')
 _JSON_START = re.compile(r'\s*(\[\s*(["\[\]{]|$)|\{)')
 _HEADINGS = {"phrase", "phrases", "word", "words", "slop", "text"}
@@ -71,31 +74,44 @@ def _unquoted(line: str) -> str:
 
 
 def _columns(text: str, suffix: str) -> list[tuple[str, float]] | list[str]:
-    """Two columns from a spreadsheet if the second holds numbers, and else a phrase a line."""
-
-    def has_numbers(rows: list[list[str]]) -> bool:
-        return 2 * sum(len(row) > 1 and _is_number(row[1]) for row in rows) >= max(1, len(rows) - 3)
-
-    rows = parse_table(text, has_numbers)
+    """Two columns from a spreadsheet if one holds numbers, and else a phrase a line."""
+    is_sheet = suffix in (".csv", ".tsv")
+    rows = parse_table(text, partial(_has_weights, 1))
+    if rows is None and is_sheet and (swapped := parse_table(text, partial(_has_weights, 0))):
+        rows = [(number, row[1::-1] + row[2:]) for number, row in swapped]
     if rows is None:
         phrases = [_phrase(line.strip(), suffix) for _, line in numbered_lines(text) if not line.startswith("# ")]
-        has_heading = suffix in (".csv", ".tsv") and phrases and phrases[0].lower() in _HEADINGS
+        has_heading = is_sheet and phrases and re.sub(r"[,;\t]\w+$", "", phrases[0].lower()) in _HEADINGS
         return phrases[1:] if has_heading else phrases
-    first = next(index for index, (_, row) in enumerate(rows) if len(row) > 1 and _is_number(row[1]))
-    # Above the first weight, a row of two texts is the heading, and it and whatever precedes it is no phrase.
-    start = max((index + 1 for index, (_, row) in enumerate(rows[:first]) if len(row) > 1), default=0)
     entries = []
-    for number, row in rows[start:]:
+    for number, row in _below_heading(rows):
         if row[0].startswith("# "):
             continue
         if len(row) > 2 and _is_number(row[2]):
             raise InvalidFile(f"line {number}: expected a phrase and one weight, got {shown(row)}")
         if len(row) > 1 and not _is_number(row[1]):
             raise InvalidFile(f"line {number}: the weight of {shown(row[0])} is {shown(row[1])}, not a number")
-        entries.append((row[0], _number(row[1].strip()) if len(row) > 1 else 0.0))
+        entries.append((row[0], _number(row[1]) if len(row) > 1 else 0.0))
     # Spaces at a phrase's edge mean something, unless a program padded every cell with them.
     padded = all(phrase != phrase.strip() for phrase, _ in entries) and len(entries) > 1
     return [(phrase.strip(), weight) for phrase, weight in entries] if padded else entries
+
+
+def _has_weights(column: int, rows: list[list[str]]) -> bool:
+    return 2 * sum(len(row) > 1 and _is_number(row[column]) for row in rows) >= max(1, len(rows) - 3)
+
+
+def _below_heading(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """Above the first weight, a row of two texts is the heading, and it and whatever precedes it is no phrase."""
+    above = takewhile(lambda entry: len(entry[1]) < 2 or not _is_number(entry[1][1]), rows)
+    pairs = [index for index, (_, row) in enumerate(above) if len(row) > 1]
+    if known := [index for index in pairs if rows[index][1][0].strip().lower() in _HEADINGS]:
+        return rows[known[0] + 1 :]
+    if pairs and not rows[pairs[-1]][1][0].startswith("# "):  # it might be a phrase with a broken weight
+        logger.warning(
+            "Line %d of the list, %s, is taken as its heading", rows[pairs[-1]][0], shown(rows[pairs[-1]][1])
+        )
+    return rows[pairs[-1] + 1 :] if pairs else rows
 
 
 def _phrase(line: str, suffix: str) -> str:
@@ -110,10 +126,13 @@ def _phrase(line: str, suffix: str) -> str:
 
 
 def _is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None and not math.isnan(_number(cell.strip()))
+    return not math.isnan(_number(cell))
 
 
 def _number(cell: str) -> float:
+    cell = unicodedata.normalize("NFKC", cell).strip()
+    if not _NUMBER.fullmatch(cell):
+        return math.nan
     if _THOUSANDS.fullmatch(cell) and cell[1:] not in (".000", ",000"):
         return float(re.sub(r"\D", "", cell))
     try:

@@ -79,9 +79,9 @@ def pairs_of(value: Any) -> Pairs:
 
 
 def _entries(text: str) -> Any:
+    text = re.sub(r"(?m)^[ \t]*(#|//)(?: .*)?$", "", text)
     if re.match(r'\s*(\{|\[\s*[\[\]{"])', text):
         return parse_json(text, trailing_commas=True)
-    text = re.sub(r"(?m)^[ \t]*(#|//)(?: .*)?$", "", text)
     lines = numbered_lines(text)
     if 2 * sum(bool(_ARROW.search(line)) for _, line in lines) >= len(lines):
         rows = [(number, _ARROW.split(line.partition(" #")[0], maxsplit=1)) for number, line in lines]
@@ -89,7 +89,10 @@ def _entries(text: str) -> Any:
         table = parse_table(text, lambda rows: 2 * sum(len(row) > 1 for row in rows) >= max(1, len(rows) - 2))
         rows = table or [(number, [line]) for number, line in lines]
         headings = [i for i, (_, row) in enumerate(rows[:5]) if len(row) > 1 and _is_heading(row[0], row[1])]
-        rows = rows[headings[0] + 1 :] if headings else rows
+        if headings:
+            second, first = (cell.strip().lower() for cell in rows[headings[0]][1][:2])
+            step = -1 if (first, second) in (*_KEY_PAIRS, ("from", "to")) else 1
+            rows = [(number, row[:2][::step]) for number, row in rows[headings[0] + 1 :]]
     for number, row in rows:
         if len(row) < 2 or not (row[0].strip() and row[1].strip()):
             raise InvalidRequest(f"line {number}: expected source->target or two columns, got {shown(' '.join(row))}")

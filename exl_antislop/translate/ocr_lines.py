@@ -80,7 +80,7 @@ def read_tesseract(text: str) -> list[Page] | None:
     outlines: dict[int, dict[tuple[float, ...], Polygon]] = {}
     words: defaultdict[tuple[float, ...], list[str]] = defaultdict(list)
     for number, line in lines:
-        cells = [*line.split("\t", _TESSERACT_COLUMNS - 1), ""]
+        cells = [*line.split("\t"), ""]
         if cells[0] == "level":
             continue
         if len(cells) < _TESSERACT_COLUMNS or not all(re.fullmatch(_NUMBER, cell.strip()) for cell in cells[:10]):

@@ -24,12 +24,25 @@ PATTERNS = [r"(?i)not [^.!?]{3,60} but", r"\beach(?:\s*\w+)a"]
         ("a.csv", 'My list,\n,\nphrase,weight\ncafé noir,0.25\n", once a ",50%\n,\n', WEIGHTED),
         ("a.csv", "sep=;\ncafé noir;0,25\n, once a ;0,5\n", WEIGHTED),
         ("a.txt", "café noir\t2.5E-01\n, once a \t.5\n", WEIGHTED),
+        ("a.csv", 'weight,phrase\n0.25,café noir\n0.5,", once a "\n', WEIGHTED),
+        ("a.csv", "phrase,weight\n", {}),
         ("a.csv", 'word,count\ncafé noir,"28,671"\n"maybe, just maybe",20\n', PLAIN),
     ],
 )
 def test_every_form_of_list_as_people_save_it(tmp_path, name, text, expected, encoding):
     (tmp_path / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
     assert load_slop_list(tmp_path / name) == expected
+
+
+def test_weights_may_be_typed_in_full_width(tmp_path):
+    (tmp_path / "a.csv").write_text("運命,０．５\n奇跡,0\n", encoding="utf-8")
+    assert load_slop_list(tmp_path / "a.csv") == {"運命": 0.5, "奇跡": 0}
+
+
+def test_a_doubtful_heading_is_announced(tmp_path, caplog):
+    (tmp_path / "a.csv").write_text("delve,n/a\ntapestry,0.5\n")
+    assert load_slop_list(tmp_path / "a.csv") == {"tapestry": 0.5}
+    assert "Line 1 of the list, ['delve', 'n/a'], is taken as its heading" in caplog.text
 
 
 def test_counts_are_announced(tmp_path, caplog):
@@ -46,6 +59,8 @@ def test_counts_are_announced(tmp_path, caplog):
         (b'[["a", -1]]', "must be between 0 and 1"),
         (b'[{"x": 1}]', "expected a phrase or a [phrase, weight] pair"),
         (b"a,0.5\nb,high\nc,0.1", "line 2: the weight of 'b' is 'high', not a number"),
+        (b"phrase,weight\na,n/a\nb,0.5\nc,0.1", "line 2: the weight of 'a' is 'n/a', not a number"),
+        (b"first phrase,0.5\nsecond\0,0.25\n", "line 2 holds a NUL character"),
         (b"a,0,5\nb,0,25", "line 1: expected a phrase and one weight"),
         ("運命の人\n".encode("shift_jis"), "save the file as UTF-8"),
         (b"PK\x03\x04\x00\x00\x00\x00", "binary data"),

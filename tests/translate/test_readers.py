@@ -68,6 +68,8 @@ def test_a_file_in_no_format_says_what_was_found(text, message):
         "# names\nミカ->Mika #a girl\n\n先生 -> Sir, Teacher\n",
         'source,target,note\nミカ,Mika,a girl\n先生,"Sir, Teacher",\n',
         "My terms\nJapanese;English\nミカ;Mika\n先生;Sir, Teacher\n",
+        "Target;Source\nMika;ミカ\nSir, Teacher;先生\n",
+        '// names\n{"ミカ": "Mika", "先生": "Sir, Teacher"}',
         "ミカ\tMika\n先生\tSir, Teacher\n",
     ],
 )
