@@ -53,6 +53,7 @@ class Translator:
         self._glossary = Glossary(task.glossary)
         built_in = tuple(zip(source.sample, target.sample, strict=False))
         self._examples = built_in if task.examples is None else task.examples
+        self._unasked_examples = built_in if task.examples is None else ()
         sample = " ".join(target.sample)
         self._tokens_per_letter = model.count(sample) / verdicts.weight(sample) if sample else 1.5
 
@@ -91,25 +92,29 @@ class Translator:
         slot = self._slot(source).rstrip(" ")  # a model puts the space on its own first token
         if part >= self._window_end or not self._fits(self._prompt + slot, cap):
             self._open_window(part, slot, cap)
+        answer, problem = yield from self._ask(index, source, self._prompt + slot, cap)
+        if self._prompt and verdicts.copies_example(source, answer, self._unasked_examples):
+            # The answer may be right all the same, so the model is asked again where it has nothing to copy.
+            answer, problem = yield from self._ask(index, source, self._head([source]) + slot, cap)
+        if problem is None:  # only good answers join the frame, since the model imitates what it sees
+            self._history.append((source, answer))
+            self._prompt += self._entry(source, answer)
+        return answer if problem in (None, "truncated") else source, problem
+
+    def _ask(self, index: int, source: str, prompt: str, cap: int) -> Generator[Attempt, None, tuple[str, str | None]]:
+        """The first answer that can stand, or else the last one and its fault."""
         closing = fill(self._task.template.after, self._names).strip().partition("\n")[0]
         stops = ["\n", closing] if closing else ["\n"]
         settings = {"temperature": 0, "seed": 0, **self._settings}
         for retry, changes in enumerate(({}, *_RETRIES)):
-            request = {
-                "prompt": self._prompt + slot,
-                "stop": stops,
-                "max_tokens": cap,
-                "seed": settings["seed"] ^ retry,
-            }
+            request = {"prompt": prompt, "stop": stops, "max_tokens": cap, "seed": settings["seed"] ^ retry}
             attempt = Attempt(index, settings | changes | request)
             yield attempt
             answer = " ".join(attempt.answer.split())
             problem = verdicts.fault(source, answer, attempt.was_cut, self._languages)
-            if problem is None:  # only good answers join the frame, since the model imitates what it sees
-                self._history.append((source, answer))
-                self._prompt += self._entry(source, answer)
-                return answer, None
-        return answer if problem == "truncated" else source, problem
+            if problem is None:
+                break
+        return answer, problem
 
     def _cap(self, source: str) -> int:
         """Three times the expected length, so that a real repetition passes and an endless one is cut."""

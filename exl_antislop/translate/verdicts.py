@@ -1,6 +1,7 @@
 """Judges a model's answer for one region."""
 
 import unicodedata
+from collections.abc import Sequence
 
 import regex
 
@@ -38,6 +39,14 @@ def fault(source: str, answer: str, was_cut: bool, languages: tuple[Language, La
     if languages[0] != languages[1] and (_letters(answer) == _letters(source) or _wrong_script(answer, languages[1])):
         return "echo"
     return "truncated" if was_cut else None
+
+
+def copies_example(source: str, answer: str, examples: Sequence[tuple[str, str]]) -> bool:
+    """Whether the answer is a worked example's, and the source does not hold that example."""
+    return any(
+        _letters(answer) == _letters(translation) and _letters(example) not in _letters(source)
+        for example, translation in examples
+    )
 
 
 def _letters(text: str) -> str:

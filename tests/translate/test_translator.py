@@ -93,6 +93,22 @@ def test_a_retry_can_save_a_region(make_engine, ending):
     assert translate(make_engine(Wants(ending, " Yes·\n")), ["はい"])[0].translation == "Yes"
 
 
+@pytest.mark.parametrize(
+    ("source", "options", "alone", "expected"),
+    [
+        ("ありがとう。", {}, " Thank you.", ("Thank you.", "ok")),
+        ("お早う", {}, " Good morning.", ("Good morning.", "ok")),
+        ("ありがとう。", {}, " ありがとう", ("ありがとう。", "echo")),
+        ("おはようございます", {}, " Not asked.", ("Good morning!", "ok")),
+        ("やあ", {"examples": [("おはよう", "Good morning!")]}, " Not asked.", ("Good morning!", "ok")),
+    ],
+)
+def test_a_copy_of_a_built_in_example_is_asked_again_without_it(make_engine, source, options, alone, expected):
+    policy = Answers(lambda prompt: (" Good morning!" if "Good morning!" in prompt else alone) + "\n")
+    (result,) = translate(make_engine(policy), [source], **options)
+    assert (result.translation, result.status) == expected
+
+
 def test_the_cache_only_grows_and_sees_the_page_but_no_polygon(make_engine):
     policy = Translates({})
     engine = make_engine(policy)
