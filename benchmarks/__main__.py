@@ -20,7 +20,8 @@ BENCHMARKS = {
     "clients": serving.clients,
     "shortcuts": shortcuts.run,
     "step": step.run,
-    "translation": translation.run,
+    "translation": translation.large,
+    "translation-small": translation.small,
     "structured": structured.run,
     "scaling": scaling.run,
 }

@@ -85,10 +85,12 @@ def run(lists: Lists) -> Iterator[Row]:
     """Against transformers' sampling step, and against itself with a longer list and a longer output."""
     rows = record()
     backend = Replay(rows)
-    phrases = {count: lists.first(count) for count in (500, 8_000, 50_000)}
+    phrases = {str(count): lists.first(count) for count in (500, 8_000, 50_000)}
+    unfinished = {f"{phrase}qz": weight for phrase, weight in phrases["50000"].items() if phrase not in phrases["500"]}
+    phrases["quiet"] = phrase_list({**phrases["500"], **unfinished})
     with closing(Runtime(lambda: backend)) as runtime:
 
-        def ours(count: int, seed: int, tokens: int = TOKENS, **cutoff: Any) -> list[tuple[int, float]]:
+        def ours(size: str, seed: int, tokens: int = TOKENS, **cutoff: Any) -> list[tuple[int, float]]:
             backend.gaps = []
             _run_alone(
                 runtime,
@@ -96,7 +98,7 @@ def run(lists: Lists) -> Iterator[Row]:
                     "prompt": [0],
                     "seed": seed,
                     "max_tokens": tokens,
-                    "slop_phrases": phrases[count],
+                    "slop_phrases": phrases[size],
                     **WATCHED,
                     **cutoff,
                 },
@@ -109,7 +111,7 @@ def run(lists: Lists) -> Iterator[Row]:
         ):
             cutoff: dict[str, Any] = {name: value}
             sides: dict[str, Callable[[int], Any]] = {
-                "ours": partial(ours, 8_000, **cutoff),
+                "ours": partial(ours, "8000", **cutoff),
                 "theirs": partial(_theirs, rows, warper(value)),
             }
             runs = interleaved(sides, ROUNDS)
@@ -118,15 +120,17 @@ def run(lists: Lists) -> Iterator[Row]:
             measure = f"transformers' sampling step ÷ our whole step, {name.replace('_', '-')} {value}, 8,000 phrases"
             yield ratio_row(measure, runs["theirs"], mine, detail)
 
-        runs = interleaved({str(count): partial(ours, count, min_p=0.1) for count in (500, 50_000)}, ROUNDS)
-        for unit, cost in (("sampled token", _a_draw), ("delivered token", _a_token)):
-            small, large = (list(map(cost, side)) for side in runs.values())
-            detail = (
-                f"{_micro(large)} against {_micro(small)}; {_passes(runs['50000'])} against {_passes(runs['500'])[:4]}"
-            )
-            yield ratio_row(f"Our time a {unit}, 50,000 phrases ÷ 500", large, small, detail)
+        runs = interleaved({size: partial(ours, size, min_p=0.1) for size in ("500", "50000", "quiet")}, ROUNDS)
+        for measure, size, cost in (
+            ("Our time a sampled token, 50,000 phrases ÷ 500", "50000", _a_draw),
+            ("Our time a delivered token, 50,000 phrases ÷ 500", "50000", _a_token),
+            ("The same, with the other 49,500 given an ending that never comes", "quiet", _a_token),
+        ):
+            small, large = (list(map(cost, runs[side])) for side in ("500", size))
+            passes = f"{_passes(runs[size])} against {_passes(runs['500'])[:4]}"
+            yield ratio_row(measure, large, small, f"{_micro(large)} against {_micro(small)}; {passes}")
 
-        long_runs = [ours(8_000, seed, 8_200, min_p=0.1) for seed in range(5)]
+        long_runs = [ours("8000", seed, 8_200, min_p=0.1) for seed in range(5)]
         early, late = (
             [_a_pass([gap for gap in gaps if abs(gap[0] - at) < 200]) for gaps in long_runs] for at in (200, 8_000)
         )
@@ -136,7 +140,7 @@ def run(lists: Lists) -> Iterator[Row]:
         peaks = []
         for tokens in (TOKENS, 8_000):
             tracemalloc.start()
-            ours(8_000, 0, tokens, min_p=0.1)
+            ours("8000", 0, tokens, min_p=0.1)
             peaks.append(tracemalloc.get_traced_memory()[1] / 2**20)
             tracemalloc.stop()
         yield Row(
@@ -145,7 +149,7 @@ def run(lists: Lists) -> Iterator[Row]:
             "a held row is 0.5 MiB",
         )
 
-    pairs = [[phrase, weight] for phrase, weight in phrases[50_000].items()]
+    pairs = [[phrase, weight] for phrase, weight in phrases["50000"].items()]
     first = [timed(lambda n=n: phrase_list([*pairs, f"new{n}"]).matcher("word"))[0] for n in range(5)]  # type: ignore[misc]
     again = [timed(lambda: phrase_list([*pairs, "new4"]).matcher("word"))[0] for _ in range(5)]
     result = f"**{statistics.median(first):.2f} s** ({min(first):.2f}–{max(first):.2f})"

@@ -1,21 +1,19 @@
 """One slot at a time, against the scripts' method of putting the coordinates in the prompt."""
 
+import importlib.util
 import itertools
 import json
 import random
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
-import numpy as np
 import sacrebleu
 
 from exl_antislop import Engine
-from exl_antislop.backends.base import Feed
-from exl_antislop.backends.logits import Logits
 from exl_antislop.backends.options import DEFAULT_MODEL
 from exl_antislop.translate import Region, translate_page
 from exl_antislop.translate.languages import language
@@ -23,9 +21,9 @@ from exl_antislop.translate.ocr_lines import polygon_on
 from exl_antislop.translate.pages import Polygon, rectangle
 
 from .common import Lists, Row, interleaved, ratio_row, timed
-from .models import fetch
+from .models import fetch, write_gguf
 
-_DICTATED = (0, 3)  # the first page in each language
+_LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 class _Page(NamedTuple):
@@ -43,14 +41,25 @@ class _Outcome(NamedTuple):
     in_place: int
 
 
-def run(lists: Lists) -> Iterator[Row]:
+def large(lists: Lists) -> Iterator[Row]:
+    """On a model that can do the baseline's task, quantised so that a CPU gets through it."""
+    if not importlib.util.find_spec("llama_cpp"):
+        print("The 1.7B translation table is left as it was: it needs llama-cpp-python")
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        yield from _compare(write_gguf(fetch(_LARGE_MODEL), Path(scratch, "model.gguf"), quantise=True))
+
+
+def small(lists: Lists) -> Iterator[Row]:
+    """On the default model."""
+    return _compare(fetch(DEFAULT_MODEL))
+
+
+def _compare(model: Path) -> Iterator[Row]:
     """Both sides are greedy, start cold, and see the same worked example."""
     pages = _pages()
-    with Engine.load(fetch(DEFAULT_MODEL), device="cpu", progress=False) as engine:
-        runs = interleaved(
-            {side: partial(_measure, engine, pages, side) for side in ("slots", "coordinates")}, len(pages)
-        )
-        correct = [_measure(engine, pages, "correct", number) for number in _DICTATED]
+    with Engine.load(model, progress=False) as engine:
+        runs = interleaved({side: partial(_measure, engine, pages, side) for side in _SIDES}, len(pages))
     ours, theirs = runs.values()
     counts = [
         f"{sum(run.passes for run in side):,} passes over {sum(run.evaluated for run in side):,} tokens"
@@ -58,9 +67,6 @@ def run(lists: Lists) -> Iterator[Row]:
     ]
     slower, faster = ([run.seconds for run in side] for side in (theirs, ours))
     yield ratio_row("Time a page, coordinates in the prompt ÷ our translator", slower, faster, " against ".join(counts))
-    measure = "The same, with the baseline made to give the whole right answer (two pages)"
-    detail = f"{sum(ours[n].passes for n in _DICTATED)} passes against {sum(run.passes for run in correct):,}"
-    yield ratio_row(measure, [run.seconds for run in correct], [ours[n].seconds for n in _DICTATED], detail)
     placed = [sum(run.in_place for run in side) for side in (ours, theirs)]
     yield Row(
         "Polygons that come back in their place",
@@ -110,18 +116,6 @@ def _coordinate_prompt(page: _Page) -> str:
     return worked + "::ENGLISH TEXT::\n"
 
 
-def _correct_answer(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:
-    """The passes that the baseline needs if it gets the page right: its reference answer, a token at a time."""
-    backend, answer = engine._runtime.backend, engine.tokenize(_lines(page.references, page.polygons))
-    forward, tokens = backend.forward, iter(answer)
-
-    def dictated(feeds: Sequence[Feed]) -> list[list[Logits]]:
-        return [[row.add(np.array([next(tokens)]), np.array([1e4])) for row in rows] for rows in forward(feeds)]
-
-    with mock.patch.object(backend, "forward", dictated):
-        return _pairs(engine.generate(_coordinate_prompt(page), temperature=0, max_tokens=len(answer)).text)
-
-
 def _pairs(answer: str) -> list[tuple[str, Polygon | None]]:
     return [(text, polygon_on(line)) for text, line in itertools.pairwise(answer.split("\n")) if polygon_on(line)]
 
@@ -131,7 +125,7 @@ def _by_coordinates(engine: Engine, page: _Page) -> list[tuple[str, Polygon | No
     return _pairs(engine.generate(_coordinate_prompt(page), stop="::END TEXT", temperature=0, max_tokens=cap).text)
 
 
-_SIDES = {"slots": _by_slots, "coordinates": _by_coordinates, "correct": _correct_answer}
+_SIDES = {"slots": _by_slots, "coordinates": _by_coordinates}
 
 
 def _lines(texts: Sequence[str], polygons: list[Polygon]) -> str:
