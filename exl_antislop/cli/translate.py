@@ -11,7 +11,7 @@ from typing import Any
 
 from ..client import Client
 from ..engine.engine import Engine
-from ..errors import InvalidRequest
+from ..errors import InvalidFile, InvalidRequest
 from ..files import blaming, check_writable, read_text, write_atomically
 from ..translate import Page, Translation, load_glossary, output, translate_page
 from ..translate.folder import Context, Sheet, sheets_of_file, sheets_of_folder, translate_sheets
@@ -54,6 +54,8 @@ def run(args: argparse.Namespace) -> int:
         sheets, unreadable = sheets_of_file(args.input), 0
         default_overlay = (args.output or args.input).with_suffix(f".{label}.html" if not args.output else ".html")
     overlay = default_overlay if args.overlay is True else args.overlay
+    if overlay and args.output and overlay.resolve() == args.output.resolve():
+        raise InvalidRequest(f"the overlay and the translation would both be written to {overlay}")
     images = _images(args, sheets) if overlay or args.image else []
     for path in (overlay, *(sheet.saved_as for sheet in sheets[:1]), None if is_folder else args.output):
         check_writable(path, [args.input, *own_files, *images])
@@ -70,13 +72,14 @@ def run(args: argparse.Namespace) -> int:
                 return model.translate(page.regions, context=context, **options)
             return translate_page(model, page.regions, context=context, **options)
 
-        if any(sheet.page.regions and not (sheet.saved_as and sheet.saved_as.exists()) for sheet in sheets):
+        new = [sheet for sheet in sheets if not (sheet.saved_as and sheet.saved_as.exists())]
+        if any(sheet.page.regions for sheet in new):
             source()  # before the progress bar starts, since loading shows its own
-        pages = translate_sheets(sheets, translate, as_json)
+        pages, unreadable_saved = translate_sheets(sheets, translate, as_json)
 
     text = output.as_json(pages) if as_json else output.as_text(pages)
     if is_folder:
-        logger.info("%d pages are in %s", len(pages), target)
+        logger.info("Pages in %s: %d translated, %d kept as they were", target, len(new), len(sheets) - len(new))
     elif args.output:
         write_atomically(args.output, text)
     else:
@@ -84,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     if overlay:
         write_atomically(overlay, render_overlay(list(zip((s.title for s in sheets), pages, images, strict=True))))
         logger.info("The overlay is %s", overlay)
-    return 1 if unreadable else 0
+    return 1 if unreadable or unreadable_saved else 0
 
 
 def _options(args: argparse.Namespace) -> dict[str, Any]:
@@ -104,10 +107,19 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 def _images(args: argparse.Namespace, sheets: list[Sheet]) -> list[Path | None]:
     if args.image and (len(sheets) != 1 or not args.overlay):
         raise InvalidRequest("--image is for the --overlay of a single page")
-    images = [args.image or find_image(sheet.source, sheet.page.image) for sheet in sheets]
-    for sheet, image in zip(sheets, images, strict=True):
-        if image:
+    if args.image:
+        image_type(args.image)
+        return [args.image]
+    return list(map(_image_beside, sheets))
+
+
+def _image_beside(sheet: Sheet) -> Path | None:
+    problem = f"No image lies beside {sheet.title}"
+    if image := find_image(sheet.source, sheet.page.image):
+        try:
             image_type(image)
-        else:
-            logger.warning("No image lies beside %s, so its overlay has a blank page", sheet.title)
-    return images
+            return image
+        except InvalidFile as error:
+            problem = str(error)
+    logger.warning("%s, so its overlay has a blank page", problem)
+    return None

@@ -1,9 +1,10 @@
 """Translates files page by page. In a folder, each finished page is a file, and a rerun keeps it."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from ..errors import InvalidFile
@@ -33,6 +34,8 @@ class Sheet(NamedTuple):
 
 def sheets_of_file(path: Path) -> list[Sheet]:
     """The pages of one OCR file."""
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise InvalidFile(f"{path}: this is an image. Run an OCR program on it, and translate that program's output")
     pages = read_ocr(path)
     titles = [f"{path.name}, page {number + 1}" for number in range(len(pages))] if len(pages) > 1 else [path.name]
     return [Sheet(title, path, page) for title, page in zip(titles, pages, strict=False)]
@@ -54,28 +57,43 @@ def sheets_of_folder(folder: Path, target: Path, suffix: str, skip: Sequence[Pat
             unreadable += 1
             continue
         base = str(target / path.relative_to(folder)).removesuffix(".json")
-        for number, sheet in enumerate(found, 1):
-            sheets.append(
-                sheet._replace(saved_as=Path(f"{base}.{number:04}{suffix}" if len(found) > 1 else base + suffix))
-            )
+        for sheet, label in zip(found, _page_labels(found), strict=True):
+            sheets.append(sheet._replace(saved_as=Path(base + label + suffix)))
     if not sheets and not unreadable:
         raise InvalidFile(f"{folder}: it holds no OCR files")
     return sheets, unreadable
 
 
+def _page_labels(sheets: Sequence[Sheet]) -> list[str]:
+    """Tell a volume's pages apart. Images' names do that best, since they stay when a page is inserted."""
+    if len(sheets) == 1:
+        return [""]
+    names = [re.sub(r"[^\w.-]", "_", PureWindowsPath(sheet.page.image or "").stem)[-40:] for sheet in sheets]
+    if not all(names) or len(set(map(str.casefold, names))) < len(names):
+        names = [f"{number:04}" for number in range(1, len(sheets) + 1)]
+    return [f".{name}" for name in names]
+
+
 def translate_sheets(
     sheets: Sequence[Sheet], translate: Callable[[Page, Context], Iterable[Translation]], as_json: bool
-) -> list[TranslatedPage]:
-    """Translate what is not saved yet. Each page sees the last lines before it, with the user's edits."""
+) -> tuple[list[TranslatedPage], int]:
+    """Translate what is not saved yet, and count the saved files that could not be read.
+
+    Each page sees the last lines before it, with the user's edits.
+    """
     pages: list[TranslatedPage] = []
     context: Context = []
-    total, done = sum(len(sheet.page.regions) for sheet in sheets), 0
+    total, done, unreadable = sum(len(sheet.page.regions) for sheet in sheets), 0, 0
     with progress_bar("Translating") as report:
         for sheet in sheets:
+            page = TranslatedPage([], sheet.page.image)
             if sheet.saved_as and sheet.saved_as.exists():
-                page = TranslatedPage(_saved(sheet, sheet.saved_as, as_json), sheet.page.image)
+                try:
+                    page.regions.extend(_saved(sheet, sheet.saved_as, as_json))
+                except InvalidFile as error:
+                    logger.error("%s", error)
+                    unreadable += 1
             else:
-                page = TranslatedPage([], sheet.page.image)
                 for region in translate(sheet.page, context) if sheet.page.regions else ():
                     page.regions.append(region)
                     report(done + sum(len(region.polygons) or 1 for region in page.regions), total)
@@ -87,7 +105,7 @@ def translate_sheets(
             good = [(r.source, r.translation) for r in page.regions if r.status == "ok" or r.translation != r.source]
             context = [pair for pair in context + good if all(map(str.strip, pair))][-CONTEXT_LINES:]
             pages.append(page)
-    return pages
+    return pages, unreadable
 
 
 def _saved(sheet: Sheet, path: Path, as_json: bool) -> list[Translation]:

@@ -65,20 +65,52 @@ def test_version_1_output_opens_without_a_model_and_a_later_version_is_left_alon
     assert "format version 2" in command("translate", "book", *JA_EN).err
 
 
-def test_a_volume_is_saved_page_by_page(command):
-    write("book/Label.txt", SAMPLES["ppocrlabel"] + "\nc.png\t[]")
+def label_file(*images):
+    lines = (f"{image}\t{json.dumps([{'transcription': f'猫{image}', 'points': QUADS[0]}])}" for image in images)
+    write("book/Label.txt", "\n".join(lines))
+
+
+def test_a_volume_is_saved_page_by_page_and_survives_an_inserted_page(command):
+    label_file("b.png", "scans/c.png")
     command("translate", "book", *JA_EN, "-o", "book/out", policy=Translates({}))
-    assert command("translate", "book", *JA_EN, "-o", "book/out").code == 0
-    assert sorted(path.name for path in Path("book/out").iterdir()) == [
-        "Label.txt.0001.en.json",
-        "Label.txt.0002.en.json",
-    ]
+    label_file("a.png", "b.png", "scans/c.png")
+    result = command("translate", "book", *JA_EN, "-o", "book/out", policy=Translates({}))
+    assert result.code == 0 and "1 translated, 2 kept" in result.err
+    saved = {path.name: json.loads(path.read_bytes())["pages"][0]["image"] for path in Path("book/out").iterdir()}
+    assert saved == {
+        "Label.txt.a.en.json": "a.png",
+        "Label.txt.b.en.json": "b.png",
+        "Label.txt.c.en.json": "scans/c.png",
+    }
+
+
+def test_pages_whose_images_share_a_name_are_numbered(command):
+    label_file("one/a.png", "two/A.png")
+    command("translate", "book", *JA_EN, policy=Translates({}))
+    assert {path.name for path in Path("book-en").iterdir()} == {"Label.txt.0001.en.json", "Label.txt.0002.en.json"}
+
+
+def test_a_broken_edit_or_image_does_not_stop_the_other_pages(command):
+    for name in ("p1.txt", "p2.txt"):
+        write(f"book/{name}", SAMPLES["lines"])
+    write("book/p2.png", "")
+    write("book-en/p1.txt.en.json", '{"He said "hi""}')
+    result = command("translate", "book", *JA_EN, "--overlay", policy=Translates({}))
+    assert result.code == 1 and "p1.txt.en.json: not valid JSON" in result.err and "not a PNG" in result.err
+    assert Path("book-en/p1.txt.en.json").read_text() == '{"He said "hi""}'
+    assert all("Fine." in Path("book-en", name).read_text("utf-8") for name in ("p2.txt.en.json", "overlay.html"))
+
+
+def test_an_image_is_not_taken_for_ocr_output(command):
+    Path("page.png").write_bytes(blank_png(9, 9))
+    assert "this is an image" in command("translate", "page.png", *JA_EN).err
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["-o", "page.txt"], "also an input"),
+        (["-o", "out.html", "--overlay"], "would both be written"),
         (["--overlay", "--image", "page.txt"], "not a PNG"),
         (["--server", "ws://127.0.0.1:1", "--slots", "2"], "--slots does not apply with --server"),
         (["--glossary", "missing.csv"], "missing.csv: No such file"),
