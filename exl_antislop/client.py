@@ -171,7 +171,8 @@ def _reaching(url: str) -> Iterator[None]:
     try:
         yield
     except InvalidStatus as error:
-        reason = bytes(error.response.body).decode(errors="replace").strip()[:200] or error
+        reason = bytes(error.response.body).decode(errors="replace").strip()[:200]
+        reason = reason or f"{error}. On the HTTP port, the websocket is at /ws"
         raise AntislopError(f"{url} refused the connection: {reason}", "connection_failed") from None
     except ConnectionClosed as error:
         raise AntislopError(f"the connection to {url} was lost: {error}", "connection_failed") from None

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ..engine.loading import load_runtime
+from ..engine.settings import over_defaults
 from ..errors import AntislopError, first_line, import_extra
 
 Result = dict[str, Any]
@@ -34,7 +35,7 @@ class Worker:
     def run(self, row: Mapping[str, Any]) -> Result:
         """A row's result, or its error. The model's own faults stop the run, and leave the row for the next."""
         try:
-            done = self._runtime.generate({**self._defaults, **row})
+            done = self._runtime.generate(over_defaults(row, self._defaults))
         except AntislopError as error:
             if error.code in ("closed", "out_of_memory", "backend_error"):
                 raise

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..chart import bar_chart
+from ..errors import InvalidRequest
 from ..files import check_writable, to_json, write_atomically
 from ..slop.corpus import read_documents
 from ..slop.lists import load_slop_list
@@ -57,6 +58,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _score(args: argparse.Namespace) -> None:
+    if args.chart and args.chart.suffix.lower() != ".svg":
+        raise InvalidRequest(f"--chart writes SVG, so its name must end in .svg, got {args.chart}")
     check_writable(args.chart, args.files)
     phrases = load_slop_list(args.slop)
     scores = {str(path): score((document.text for document in read_documents(path)), phrases) for path in args.files}

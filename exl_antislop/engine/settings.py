@@ -24,6 +24,13 @@ def _items(value: object, holds: Callable[[Any], bool], expected: str, most: int
     return items
 
 
+def _slop_phrases(value: object) -> PhraseList:
+    """A list's name would pass for one phrase, and so turn the bans off unnoticed."""
+    if isinstance(value, str) and (value == "builtin" or value.lower().endswith((".json", ".txt", ".csv", ".tsv"))):
+        raise ValueError(f"must hold the phrases, and {shown(value)} looks like a list's name; use --slop for that")
+    return phrase_list(value)
+
+
 def _strings(value: object, most: int) -> tuple[str, ...]:
     return _items(value, lambda item: isinstance(item, str), "strings", most)
 
@@ -112,7 +119,7 @@ class Settings(BaseModel):
     stop: Annotated[tuple[str | int, ...], PlainValidator(_stops)] = ()
     stop_case_sensitive: Flag = True
 
-    slop_phrases: Annotated[PhraseList, PlainValidator(phrase_list)] = Field(default_factory=lambda: _NO_PHRASES)
+    slop_phrases: Annotated[PhraseList, PlainValidator(_slop_phrases)] = Field(default_factory=lambda: _NO_PHRASES)
     adjustment_strength: Annotated[float, number(0, 10_000)] = 20.0
     match: Annotated[Literal["word", "substring"], one_of("word", "substring")] = "word"
     antislop_enabled: Flag = True
@@ -178,6 +185,23 @@ class Settings(BaseModel):
         if self.prompt_logprobs and self.token_healing:
             raise ValueError("token_healing cannot be combined with logprobs for the prompt")
         return self
+
+
+def over_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """A request's settings replace the defaults, but its hard bans add to them.
+
+    Front ends send an empty `banned_strings` with every request.
+    """
+    settings = dict(values)
+    for name, default in defaults.items():
+        own = values.get(name)
+        if own is None:
+            settings[name] = default
+        elif name in ("banned_strings", "regex_bans") and own is not False and default:
+            settings[name] = [
+                ban for bans in (default, own) for ban in (bans if isinstance(bans, (list, tuple)) else [bans])
+            ]
+    return settings
 
 
 def parse_settings(values: Mapping[str, Any]) -> Settings:

@@ -54,8 +54,6 @@ def load_regex_list(path: PathLike) -> list[str]:
         elif re.fullmatch(r"\s*\[\s*\]\s*", text):
             lines = []
         for place, pattern in lines:
-            if "\b" in pattern:
-                raise InvalidFile(rf"{place}: JSON reads \b as a backspace; write \\b for a word boundary")
             try:
                 compile_pattern(pattern)
             except InvalidRequest as error:

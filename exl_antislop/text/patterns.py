@@ -59,6 +59,9 @@ class Pattern:
 def compile_pattern(source: str) -> Pattern:
     """Compile a regex ban, or refuse it by name."""
     limits.check("characters in a regex", len(source), limits.REGEX_LENGTH)
+    if "\b" in source:
+        advice = r"JSON and Python read \b as one, so write \\b for a word boundary"
+        raise InvalidRequest(f"the regex {shown(source)} holds a backspace; {advice}")
     tokens = _TOKEN.findall(source)
     _check_supported(source, tokens)
     anchored = [_ANCHORS.get(token, token) for token in tokens]

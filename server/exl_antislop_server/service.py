@@ -13,6 +13,7 @@ from exl_antislop import AntislopError, Done, Released, Usage
 from exl_antislop.engine.events import Event
 from exl_antislop.engine.generation import Generation
 from exl_antislop.engine.runtime import Runtime
+from exl_antislop.engine.settings import over_defaults
 from exl_antislop.errors import InvalidRequest
 
 from .config import Config
@@ -93,19 +94,8 @@ class Service:
             logger.info(line, protocol, ticket.outcome, *astuple(ticket.usage), time.monotonic() - ticket.started)
 
     def with_defaults(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """A request's settings replace the server's, but its hard bans add to them.
-
-        Front ends send an empty `banned_strings` with every request. `antislop_enabled: false` turns the server's off.
-        """
-        defaults = {} if values.get("antislop_enabled") is False else self.config.defaults
-        settings = dict(values)
-        for name, default in defaults.items():
-            own = values.get(name)
-            if own is None:
-                settings[name] = default
-            elif name in ("banned_strings", "regex_bans") and own is not False:
-                settings[name] = [*default, *(own if isinstance(own, list) else [own])]
-        return settings
+        """A request with the server's bans, unless `antislop_enabled: false` turns those off."""
+        return over_defaults(values, {} if values.get("antislop_enabled") is False else self.config.defaults)
 
     async def off_loop(self, client: Hashable, work: Callable[[], Result]) -> Result:
         """Run a client's slow preparation in a thread. A client gets one at a time, so none can take all."""

@@ -32,6 +32,12 @@ def test_a_bad_row_is_recorded_and_the_rest_go_on(command):
     assert "top_p must be" in rows[2]["error"]["message"] and "'topic'" in result.err and "3 are errors" in result.err
 
 
+def test_a_rows_hard_bans_add_to_the_flags(command):
+    Path("in.jsonl").write_text('{"prompt": "x", "banned_strings": "a", "max_tokens": 60}')
+    command(*BATCH, "--ban", "b", policy=POLICY)
+    assert set(rows_of("out.jsonl")[0]["text"]) == {"c", " "}
+
+
 def test_a_run_cut_at_any_byte_resumes_to_the_same_rows(command):
     Path("in.jsonl").write_text('"é"\n"b"\n"c"', encoding="utf-8")
     command(*BATCH, policy=POLICY)

@@ -89,6 +89,18 @@ def test_stop_ends_only_this_connections_requests(serve):
         assert receive(theirs)["stop_reason"] == "num_tokens"
 
 
+def test_cancel_ends_a_request_by_its_id(serve):
+    with serve(Babbles(["a"]), {"pause": 0.005}).connect() as socket:
+        one(socket, {"action": "infer", "request_id": 1, "text": ">", "max_new_tokens": 2000, "stream": True})
+        frames = exchange(socket, {"action": "cancel", "request_id": 1}, lambda frame: "stop_reason" in frame)
+        assert frames[-1]["stop_reason"] == "interrupted"
+
+
+@pytest.mark.parametrize(("fields", "name"), [({"logprobs": 2}, "logprobs"), ({"stop": "x", "stopToken": "y"}, "stop")])
+def test_a_field_with_no_effect_is_named(socket, fields, name):
+    assert name in one(socket, V1 | {"action": "oneShotInfer"} | fields)["warnings"][0]
+
+
 def test_a_bad_number_is_an_error_in_the_same_envelope(socket):
     reply = one(socket, V1 | {"action": "oneShotInfer", "temp": "hot"})
     assert (reply["action"], reply["request_id"], reply["message"]) == (

@@ -208,3 +208,10 @@ def test_a_request_leaves_one_log_line_and_its_counts(serve, caplog, log_prompts
         "antislop_time_to_first_text_seconds_count 1.0",
         "antislop_queued 0.0",
     } <= set(lines)
+
+
+def test_a_client_on_the_wrong_port_is_told_where_to_go(serve):
+    server = serve(OK)
+    assert "are on --port" in httpx.get(f"http://127.0.0.1:{server.ws_port}/v1/models").text
+    with pytest.raises(AntislopError, match="the websocket is at /ws"), Client(f"ws://127.0.0.1:{server.port}"):
+        pass

@@ -84,7 +84,9 @@ def test_a_requests_hard_bans_add_to_the_servers(serve):
 def test_a_request_cannot_name_a_file(serve, tmp_path):
     (tmp_path / "list.txt").write_text("a testament")
     with Client(serve(STORY).ws) as client:
-        assert "testament" in client.generate("> ", slop_phrases=str(tmp_path / "list.txt")).text
+        assert "testament" in client.generate("> ", slop_phrases=[str(tmp_path / "list.txt")]).text
+        with pytest.raises(AntislopError, match="looks like a list's name"):
+            client.generate("> ", slop_phrases=str(tmp_path / "list.txt"))
 
 
 def test_cancel_ends_only_that_connections_request(serve):

@@ -73,3 +73,8 @@ def test_building_says_what_is_wrong(command, arguments, message):
     Path("one.txt").write_text("text")
     result = command("slop", "build", *arguments)
     assert result.code == 1 and message in result.err
+
+
+def test_a_chart_is_not_written_under_another_formats_name(command):
+    result = command("slop", "score", "a.txt", "--chart", "chart.png")
+    assert result.code == 1 and "must end in .svg" in result.err

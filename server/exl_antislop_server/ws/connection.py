@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterable, Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
 from exl_antislop.errors import AntislopError, InvalidRequest, shown
@@ -15,6 +16,13 @@ from . import actions, dialects
 from .exchange import Exchange, Frame
 
 logger = logging.getLogger("exl_antislop")
+
+
+@dataclass(eq=False)
+class _OlderKey:
+    """Stands for one request in an older dialect, whose ids are optional and need not differ."""
+
+    request_id: object
 
 
 class Connection:
@@ -41,15 +49,16 @@ class Connection:
             request = await parse_message(data)
             if handler := dialects.handler_for(request):
                 envelope = {name: request.pop(name) for name in dialects.ENVELOPE if name in request}
-                key: object = object()  # their ids are optional, and need not differ
+                key: object = _OlderKey(envelope.get("request_id"))
                 if envelope.get("action") == "stop":
                     for other in self._running.values():
                         cancel(other.cancelled)
             else:
                 action, key = request.pop("action", None), _request_id(request)
                 if action == "cancel":
-                    if key in self._running:
-                        cancel(self._running[key].cancelled)
+                    for running, other in self._running.items():
+                        if key == (running.request_id if isinstance(running, _OlderKey) else running):
+                            cancel(other.cancelled)
                     return
                 if key in self._running:
                     raise InvalidRequest(f"request_id {shown(key)} is already in flight")

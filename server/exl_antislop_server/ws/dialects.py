@@ -43,7 +43,7 @@ async def _infer_v1(streaming: bool, exchange: Exchange) -> Frame:
     request = _with_numbers(exchange.request)
     stops = request.pop("stopToken", None)
     if stops:
-        request["stop"] = stops.split(",") if streaming and isinstance(stops, str) else stops
+        request["stop_conditions"] = stops.split(",") if streaming and isinstance(stops, str) else stops
 
     def frame(prompt: str, text: str, ending: str = "") -> Frame:
         return {"response": text + ending, "utilContext": prompt + text}
@@ -75,6 +75,8 @@ async def _generate(
     with exchange.admit("legacy") as ticket:
         async with exchange.answering:
             settings, warnings = to_settings(request)
+            unsent = [name for name in ("logprobs", "prompt_logprobs") if settings.pop(name, None)]
+            warnings += [f"{name} is ignored, since these replies have no place for it" for name in unsent]
             if settings.get("top_p") == 0:
                 settings["top_p"] = 1
             tokens = await exchange.tokenize(text, add_bos=settings.get("add_bos_token") is not False)

@@ -21,6 +21,8 @@ async def listen(service: Service, listener: socket.socket) -> Server:
 
     def guard(peer: ServerConnection, request: Request) -> Response | None:
         headers = {name.lower(): value for name, value in request.headers.raw_items()}
+        if "upgrade" not in headers:
+            return peer.respond(426, "This is the websocket port. The page and the OpenAI API are on --port.\n")
         try:
             access.check_origin(service.config, headers)
             access.check_key(service.config, headers, request.path.partition("?")[2])
