@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sacrebleu
 
@@ -47,18 +47,19 @@ def large(lists: Lists) -> Iterator[Row]:
         print("The 1.7B translation table is left as it was: it needs llama-cpp-python")
         return
     with tempfile.TemporaryDirectory() as scratch:
-        yield from _compare(write_gguf(fetch(_LARGE_MODEL), Path(scratch, "model.gguf"), quantise=True))
+        model = write_gguf(fetch(_LARGE_MODEL), Path(scratch, "model.gguf"), quantise=True)
+        yield from _compare(model, gpu_layers=0)
 
 
 def small(lists: Lists) -> Iterator[Row]:
     """On the default model."""
-    return _compare(fetch(DEFAULT_MODEL))
+    return _compare(fetch(DEFAULT_MODEL), device="cpu")
 
 
-def _compare(model: Path) -> Iterator[Row]:
+def _compare(model: Path, **options: Any) -> Iterator[Row]:
     """Both sides are greedy, start cold, and see the same worked example."""
     pages = _pages()
-    with Engine.load(model, progress=False) as engine:
+    with Engine.load(model, progress=False, **options) as engine:
         runs = interleaved({side: partial(_measure, engine, pages, side) for side in _SIDES}, len(pages))
     ours, theirs = runs.values()
     counts = [
