@@ -65,6 +65,13 @@ def test_version_1_output_opens_without_a_model_and_a_later_version_is_left_alon
     assert "format version 2" in command("translate", "book", *JA_EN).err
 
 
+def test_a_finished_volume_with_an_empty_page_needs_no_model(command):
+    write("book/Label.txt", SAMPLES["ppocrlabel"] + "\nc.png\t[]")
+    command("translate", "book", *JA_EN, "-o", "book/out", policy=Translates({}))
+    assert command("translate", "book", *JA_EN, "-o", "book/out", "--model", "missing").code == 0
+    assert len(list(Path("book/out").iterdir())) == 2
+
+
 def label_file(*images):
     lines = (f"{image}\t{json.dumps([{'transcription': f'猫{image}', 'points': QUADS[0]}])}" for image in images)
     write("book/Label.txt", "\n".join(lines))
