@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
                 return model.translate(page.regions, context=context, **options)
             return translate_page(model, page.regions, context=context, **options)
 
-        new = [sheet for sheet in sheets if not (sheet.saved_as and sheet.saved_as.exists())]
+        new = [sheet for sheet in sheets if not sheet.saved_file()]
         if any(sheet.page.regions for sheet in new):
             source()  # before the progress bar starts, since loading shows its own
         pages, unreadable_saved = translate_sheets(sheets, translate, as_json)

@@ -12,6 +12,11 @@ from ..errors import InvalidRequest, shown
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def listed(value: object) -> list[Any]:
+    """A field's items. A lone item stands for a list of one."""
+    return list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
+
+
 def check(holds: Callable[[Any], bool], expected: str) -> PlainValidator:
     """A validator that passes a value on unchanged, or says what was `expected`."""
 

@@ -9,14 +9,13 @@ from .. import limits
 from ..errors import shown
 from ..text.patterns import Pattern, compile_pattern
 from ..text.phrase_list import PhraseList, phrase_list
-from .fields import FLAG, TEXT, build, is_whole, number, one_of, whole
+from .fields import FLAG, TEXT, build, is_whole, listed, number, one_of, whole
 
 _NO_PHRASES = PhraseList(())
 
 
 def _items(value: object, holds: Callable[[Any], bool], expected: str, most: int) -> tuple[Any, ...]:
-    """A list's items. A lone item stands for a list of one."""
-    items = tuple(value) if isinstance(value, (list, tuple, set, frozenset)) else (value,)
+    items = tuple(listed(value))
     limits.check("items", len(items), most)
     for item in items:
         if not holds(item):
@@ -198,9 +197,7 @@ def over_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dic
         if own is None:
             settings[name] = default
         elif name in ("banned_strings", "regex_bans") and own is not False and default:
-            settings[name] = [
-                ban for bans in (default, own) for ban in (bans if isinstance(bans, (list, tuple)) else [bans])
-            ]
+            settings[name] = listed(default) + listed(own)
     return settings
 
 

@@ -78,7 +78,7 @@ def _columns(text: str, suffix: str) -> list[tuple[str, float]] | list[str]:
     if rows is None and is_sheet and (swapped := parse_table(text, partial(_has_weights, 0))):
         rows = [(number, row[1::-1] + row[2:]) for number, row in swapped]
     if rows is None:
-        phrases = [_phrase(line.strip(), suffix) for _, line in numbered_lines(text) if not line.startswith("# ")]
+        phrases = [_phrase(line.strip(), is_sheet) for _, line in numbered_lines(text) if not line.startswith("# ")]
         has_heading = is_sheet and phrases and re.sub(r"[,;\t]\w+$", "", phrases[0].lower()) in _HEADINGS
         return phrases[1:] if has_heading else phrases
     entries = []
@@ -112,8 +112,8 @@ def _below_heading(rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[st
     return rows[pairs[-1] + 1 :] if pairs else rows
 
 
-def _phrase(line: str, suffix: str) -> str:
-    line = line.rstrip(",;\t") if suffix in (".csv", ".tsv") else line
+def _phrase(line: str, is_sheet: bool) -> str:
+    line = line.rstrip(",;\t") if is_sheet else line
     phrase = _unquoted(line)
     if phrase is line:
         return line

@@ -31,6 +31,10 @@ class Sheet(NamedTuple):
     page: Page
     saved_as: Path | None = None
 
+    def saved_file(self) -> Path | None:
+        """The file that holds this page's translation already, if there is one."""
+        return self.saved_as if self.saved_as and self.saved_as.exists() else None
+
 
 def sheets_of_file(path: Path) -> list[Sheet]:
     """The pages of one OCR file."""
@@ -87,9 +91,9 @@ def translate_sheets(
     with progress_bar("Translating") as report:
         for sheet in sheets:
             page = TranslatedPage([], sheet.page.image)
-            if sheet.saved_as and sheet.saved_as.exists():
+            if saved := sheet.saved_file():
                 try:
-                    page.regions.extend(_saved(sheet, sheet.saved_as, as_json))
+                    page.regions.extend(_saved(sheet, saved, as_json))
                 except InvalidFile as error:
                     logger.error("%s", error)
                     unreadable += 1

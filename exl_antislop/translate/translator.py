@@ -53,7 +53,6 @@ class Translator:
         self._glossary = Glossary(task.glossary)
         built_in = tuple(zip(source.sample, target.sample, strict=False))
         self._examples = built_in if task.examples is None else task.examples
-        self._unasked_examples = built_in if task.examples is None else ()
         sample = " ".join(target.sample)
         self._tokens_per_letter = model.count(sample) / verdicts.weight(sample) if sample else 1.5
 
@@ -93,7 +92,7 @@ class Translator:
         if part >= self._window_end or not self._fits(self._prompt + slot, cap):
             self._open_window(part, slot, cap)
         answer, problem = yield from self._ask(index, source, self._prompt + slot, cap)
-        if self._prompt and verdicts.copies_example(source, answer, self._unasked_examples):
+        if self._prompt and self._task.examples is None and verdicts.copies_example(source, answer, self._examples):
             # The answer may be right all the same, so the model is asked again where it has nothing to copy.
             answer, problem = yield from self._ask(index, source, self._head([source]) + slot, cap)
         if problem is None:  # only good answers join the frame, since the model imitates what it sees

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from exl_antislop.engine.fields import listed
 from exl_antislop.engine.settings import Settings
 from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.files import parse_json
@@ -86,8 +87,7 @@ def to_settings(request: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     if tokens := [item for item in bans if not isinstance(item, str)]:
         settings["banned_tokens"] = tokens
     if strings := [item for item in bans if isinstance(item, str)]:
-        others = settings.get("banned_strings", [])
-        settings["banned_strings"] = [*strings, *(others if isinstance(others, list) else [others])]
+        settings["banned_strings"] = strings + listed(settings.get("banned_strings", []))
     for name, value in left.items():
         if name not in _LACKING:
             warnings.append(f"{shown(name)} is not a known field, and is ignored")
@@ -107,4 +107,4 @@ def _banned(name: str, value: Any) -> list[Any]:
             return [int(part) for part in value.split(",") if part.strip()]
         except ValueError:
             raise InvalidRequest(f"{name} must be token ids with commas between, got {shown(value)}") from None
-    return value if isinstance(value, list) else [value]
+    return listed(value)

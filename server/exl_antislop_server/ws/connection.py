@@ -4,7 +4,6 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterable, Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 from exl_antislop.errors import AntislopError, InvalidRequest, shown
@@ -18,19 +17,12 @@ from .exchange import Exchange, Frame
 logger = logging.getLogger("exl_antislop")
 
 
-@dataclass(eq=False)
-class _OlderKey:
-    """Stands for one request in an older dialect, whose ids are optional and need not differ."""
-
-    request_id: object
-
-
 class Connection:
     """`send` raises ConnectionError once the peer is gone."""
 
     def __init__(self, service: Service, send: Callable[[str], Awaitable[None]]) -> None:
         self._service, self._send_text = service, send
-        self._running: dict[object, Exchange] = {}
+        self._running: dict[Exchange, Frame] = {}  # with the envelope that its replies repeat
         self._answering = asyncio.Lock()
 
     async def serve(self, frames: AsyncIterable[str | bytes]) -> None:
@@ -49,20 +41,20 @@ class Connection:
             request = await parse_message(data)
             if handler := dialects.handler_for(request):
                 envelope = {name: request.pop(name) for name in dialects.ENVELOPE if name in request}
-                key: object = _OlderKey(envelope.get("request_id"))
                 if envelope.get("action") == "stop":
-                    for other in self._running.values():
+                    for other in self._running:
                         cancel(other.cancelled)
             else:
-                action, key = request.pop("action", None), _request_id(request)
+                action, request_id = request.pop("action", None), _request_id(request)
                 if action == "cancel":
-                    for running, other in self._running.items():
-                        if key == (running.request_id if isinstance(running, _OlderKey) else running):
+                    for other, its_envelope in self._running.items():
+                        if its_envelope.get("request_id") == request_id:
                             cancel(other.cancelled)
                     return
-                if key in self._running:
-                    raise InvalidRequest(f"request_id {shown(key)} is already in flight")
-                envelope = {"request_id": key}
+                # An older dialect's envelope also holds its action, so its ids need not differ from any other.
+                if {"request_id": request_id} in self._running.values():
+                    raise InvalidRequest(f"request_id {shown(request_id)} is already in flight")
+                envelope = {"request_id": request_id}
                 handler = actions.handler_for(action)
             if len(self._running) >= REQUESTS_PER_CONNECTION and envelope.get("action") != "stop":
                 message = f"too many requests in flight on this connection: the limit is {REQUESTS_PER_CONNECTION}"
@@ -74,10 +66,11 @@ class Connection:
         async def reply(frame: Frame) -> None:
             await self._send(envelope | frame)
 
-        exchange = self._running[key] = Exchange(self._service, self, request, reply, self._answering)
-        tasks.create_task(self._run(key, handler, exchange))
+        exchange = Exchange(self._service, self, request, reply, self._answering)
+        self._running[exchange] = envelope
+        tasks.create_task(self._run(handler, exchange))
 
-    async def _run(self, key: object, handler: Callable[[Exchange], Awaitable[Frame]], exchange: Exchange) -> None:
+    async def _run(self, handler: Callable[[Exchange], Awaitable[Frame]], exchange: Exchange) -> None:
         try:
             last = await handler(exchange)
         except AntislopError as error:
@@ -90,7 +83,7 @@ class Connection:
         try:
             await exchange.reply(last)
         finally:
-            del self._running[key]  # only now, so that a client that does not read cannot pile up replies
+            del self._running[exchange]  # only now, so that a client that does not read cannot pile up replies
 
     async def _send(self, frame: Frame) -> None:
         await self._service.within_stall_time(self._send_text(json.dumps(frame)))

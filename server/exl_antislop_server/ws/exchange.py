@@ -13,7 +13,7 @@ from ..service import Service, Ticket
 Frame = dict[str, Any]
 
 
-@dataclass
+@dataclass(eq=False)
 class Exchange:
     """A handler sends frames with `reply`, and returns the last one.
 
