@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from exl_antislop import AntislopError, Engine, load_slop_list
-from exl_antislop.backends.cuda import import_exllamav2
+from exl_antislop.backends.exllamav2.cuda import import_exllamav2
 from exl_antislop.cli import main as exl_antislop
 
 from .common import PROMPTS, SAMPLING, TOKENS, Row, interleaved, ratio_row, timed

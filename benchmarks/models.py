@@ -11,8 +11,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers  # type: ignore[import-untyped, unused-ignore]
 
-from exl_antislop.backends.choose import locate
-from exl_antislop.backends.options import LoadOptions
+from exl_antislop.backends.registry import locate
+from exl_antislop.models.options import LoadOptions
 
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _CHAT_TEMPLATE = (
@@ -102,7 +102,7 @@ def _add_tokenizer(writer: Any, folder: Path) -> None:
 
 
 def _to_q8(source: Path, target: Path) -> None:
-    from exl_antislop.backends.llama_cpp import llama, silence
+    from exl_antislop.backends.llama_cpp.loading import llama, silence
 
     silence()
     params = llama.llama_model_quantize_default_params()

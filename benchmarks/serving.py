@@ -16,9 +16,9 @@ from pathlib import Path
 
 from exl_antislop import Done
 from exl_antislop.backends.base import Backend, Feed
-from exl_antislop.backends.choose import load_backend
-from exl_antislop.backends.options import LoadOptions
+from exl_antislop.backends.registry import load_backend
 from exl_antislop.client import AsyncClient, Client
+from exl_antislop.models.options import LoadOptions
 
 from .common import PROMPTS, TOKENS, Lists, Row, interleaved, ratio_row, served, story, timed
 from .models import fetch, write_gguf

@@ -16,11 +16,11 @@ import transformers
 
 from exl_antislop import AntislopError, Done
 from exl_antislop.backends.base import Backend, Feed, Lane
-from exl_antislop.backends.folder_tokenizers import load_tokenizer
 from exl_antislop.backends.logits import HostLogits, Logits, Values
 from exl_antislop.engine.job import Job, Outcome
 from exl_antislop.engine.runtime import Runtime
 from exl_antislop.text.phrase_list import phrase_list
+from exl_antislop.tokenizers.folder import load_tokenizer
 
 from .common import PROMPTS, TOKENS, Lists, Row, interleaved, ratio_row, timed
 from .models import fetch

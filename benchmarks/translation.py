@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import sacrebleu
 
 from exl_antislop import Engine
-from exl_antislop.backends.options import DEFAULT_MODEL
+from exl_antislop.models.options import DEFAULT_MODEL
+from exl_antislop.ocr.lines import polygon_on
+from exl_antislop.ocr.pages import Polygon, rectangle
 from exl_antislop.translate import Region, translate_page
 from exl_antislop.translate.languages import language
-from exl_antislop.translate.ocr_lines import polygon_on
-from exl_antislop.translate.pages import Polygon, rectangle
 
 from .common import Lists, Row, interleaved, ratio_row, timed
 from .models import fetch, write_gguf

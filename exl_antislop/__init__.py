@@ -5,8 +5,8 @@ The names below are the public interface, with `exl_antislop.client`, `exl_antis
 """
 
 from .engine.engine import Engine
-from .engine.events import Done, Held, Released, Rewound, Usage
 from .errors import AntislopError
+from .generation.events import Done, Held, Released, Rewound, Usage
 from .slop.lists import load_regex_list, load_slop_list
 from .text.stops import StopBuffer, StopStatus
 

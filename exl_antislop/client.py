@@ -12,9 +12,9 @@ import websockets.asyncio.client
 import websockets.sync.client
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from .engine.events import Done, Event, Held, Logprob, Released, Rewound, Usage
 from .errors import AntislopError, InvalidRequest, shown
-from .translate.pages import Region, Translation, translation_from
+from .generation.events import Done, Event, Held, Logprob, Released, Rewound, Usage
+from .ocr.pages import Region, Translation, translation_from
 
 __all__ = ["AsyncClient", "Client"]
 

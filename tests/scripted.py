@@ -8,8 +8,8 @@ import numpy as np
 from exl_antislop import Engine, Held, Released, Rewound
 from exl_antislop.backends.base import Backend
 from exl_antislop.backends.logits import HostLogits
-from exl_antislop.backends.tokenizer import Tokenizer
 from exl_antislop.engine.runtime import Runtime
+from exl_antislop.tokenizers.base import Tokenizer
 
 CONTROLS = [b"<s>", b"EOS", b"<end>", b"EOS2"]
 BOS, EOS, END, EOS2 = range(4)

@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from exl_antislop import AntislopError, load_regex_list, load_slop_list
+from exl_antislop.ocr.blocks import group_into_blocks
 from exl_antislop.slop.corpus import read_documents
 from exl_antislop.translate import load_glossary, read_ocr
-from exl_antislop.translate.blocks import group_into_blocks
 from exl_antislop.translate.output import from_json
 from tests.engine.test_structured import FORMAT, Spells
 from tests.server.harness import Server, receive

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
+from ..tokenizers.base import Tokenizer
 from .logits import Logits
-from .tokenizer import Tokenizer
 
 _WORTH_KEEPING = 32
 

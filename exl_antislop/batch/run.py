@@ -8,9 +8,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from ..engine.settings import Settings
 from ..errors import AntislopError, InvalidFile, InvalidRequest, shown
 from ..files import blaming, check_writable, numbered_lines, parse_json, read_text
+from ..generation.settings import Settings
 from ..progress import progress_bar
 from .journal import Journal, open_journal
 from .workers import Result, Workers, error_result

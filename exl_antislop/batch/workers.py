@@ -8,8 +8,8 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ..engine.loading import load_runtime
-from ..engine.settings import over_defaults
 from ..errors import AntislopError, first_line, import_extra
+from ..generation.settings import over_defaults
 
 Result = dict[str, Any]
 

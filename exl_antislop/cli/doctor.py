@@ -41,7 +41,7 @@ def findings() -> Iterator[Finding]:
     except Exception as error:
         yield Finding("torch", f"it does not import ({first_line(error)})", "pip install --force-reinstall torch")
         return
-    from ..backends import cuda
+    from ..backends.exllamav2 import cuda
 
     gpu_build = torch.version.cuda or torch.version.hip
     yield Finding("torch", f"{torch.__version__}, " + (f"built for CUDA {gpu_build}" if gpu_build else "a CPU build"))
@@ -82,7 +82,7 @@ def _card(index: int) -> Finding:
 
 
 def _exllamav2(has_card: bool) -> Finding:
-    from ..backends import cuda
+    from ..backends.exllamav2 import cuda
 
     step = cuda.wheel_advice() if has_card else ""
     if not importlib.util.find_spec("exllamav2"):

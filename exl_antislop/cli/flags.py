@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ..backends.options import BACKENDS, CACHE_MODES, DEFAULT_MODEL, DTYPES
 from ..client import Client
 from ..engine.engine import Engine
-from ..engine.settings import parse_settings
 from ..errors import InvalidRequest
 from ..files import blaming, read_text
+from ..generation.settings import parse_settings
+from ..models.options import BACKENDS, CACHE_MODES, DEFAULT_MODEL, DTYPES
 from ..slop.lists import load_regex_list, load_slop_list
 
 KEY_VARIABLE = "EXL_ANTISLOP_API_KEY"

@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from ..engine.events import Done, Event, Held, Released, Rewound
 from ..errors import AntislopError, InvalidRequest
 from ..files import decode
+from ..generation.events import Done, Event, Held, Released, Rewound
 from . import flags
 
 _TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from ..backends.folder_tokenizers import HuggingFaceTokenizer
 from ..engine.engine import Engine
-from ..engine.events import Released
 from ..engine.runtime import Runtime
+from ..generation.events import Released
+from ..tokenizers.folder import HuggingFaceTokenizer
 
 _DISPLAY_ONLY = ("stream_smoothing", "slow_debug", "output_every_n_tokens", "debug_delay")
 _WIDGETS = ("inference_output", "debug_output")
@@ -57,7 +57,7 @@ def chat_antislop(
 def _tokens(
     model: Any, tokenizer: Any, prompt: str, max_length: int | None, max_new: int | None, settings: dict[str, Any]
 ) -> Iterator[int]:
-    from ..backends.transformers import CachedBackend, check_rewindable, trained_context
+    from ..backends.transformers.loading import CachedBackend, check_rewindable, trained_context
 
     check_rewindable(model)
     ours = _wrapped(tokenizer, model.config.get_text_config().vocab_size, _eos(model))

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..backends.choose import choose, load_backend, locate
-from ..backends.folder_tokenizers import load_tokenizer
-from ..backends.options import LoadOptions
+from ..backends.registry import choose, load_backend, locate
 from ..engine.engine import Engine
-from ..engine.events import Released
 from ..engine.runtime import Runtime
 from ..files import PathLike
+from ..generation.events import Released
+from ..models.options import LoadOptions
+from ..tokenizers.folder import load_tokenizer
 
 _CONTEXT = 2048
 _SAME_MEANING = {
@@ -99,7 +99,7 @@ def _engine_for(generator: Any) -> Iterator[Engine]:
     if isinstance(generator, Engine):
         yield generator
         return
-    from ..backends.exllamav2_lanes import BorrowedBackend
+    from ..backends.exllamav2.lanes import BorrowedBackend
 
     if generator.draft_model is not None or generator.speculative_ngram:
         warnings.warn("exl-antislop does not use the generator's draft_model or speculative_ngram", stacklevel=4)

@@ -4,9 +4,9 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ..ocr.lines import polygon_on, text_and_polygon_lines
 from ..text.stops import StopBuffer
 from ..translate.frame import Model
-from ..translate.ocr_lines import polygon_on, text_and_polygon_lines
 from ..translate.task import parse_task
 from ..translate.translator import Attempt, Translator
 

@@ -7,8 +7,8 @@ from collections.abc import AsyncGenerator, Generator, Sequence
 from contextlib import aclosing
 from typing import Any
 
-from .events import Done, Event
-from .generation import Generation
+from ..generation.events import Done, Event
+from ..generation.loop import Generation
 from .loading import load_runtime
 from .runtime import Runtime
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable, Sequence
 from ..backends.base import Backend, Feed, Lane
 from ..backends.logits import Logits
 from ..errors import AntislopError
+from ..generation.events import Done, Event, Logprob
+from ..generation.loop import Generation
+from ..sampling.sampler import logprob_of
 from .drafting import Drafter
-from .events import Done, Event, Logprob
-from .generation import Generation
-from .sampler import logprob_of
 
 Outcome = Event | AntislopError
 

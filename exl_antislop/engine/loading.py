@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
-from ..backends.choose import load_backend
-from ..backends.options import BACKENDS, CACHE_MODES, DTYPES, LoadOptions
+from ..backends.registry import load_backend
 from ..errors import shown
-from .fields import FLAG, TEXT, build, check, one_of, whole
+from ..fields import FLAG, TEXT, build, check, one_of, whole
+from ..models.options import BACKENDS, CACHE_MODES, DTYPES, LoadOptions
 from .runtime import Runtime
 
 

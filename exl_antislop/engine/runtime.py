@@ -8,12 +8,12 @@ from typing import Any
 
 from ..backends.base import Backend
 from ..errors import AntislopError
-from .events import Done, Event
-from .generation import Generation
+from ..generation.events import Done, Event
+from ..generation.loop import Generation
+from ..generation.request import prepare
+from ..generation.settings import parse_settings
 from .job import Job, Outcome
-from .request import prepare
 from .scheduler import Scheduler
-from .settings import parse_settings
 
 
 class Runtime:

@@ -5,8 +5,8 @@ from typing import Any
 
 from ..engine.engine import Engine
 from ..errors import AntislopError
+from ..ocr.pages import Region, Translation
 from .frame import Model
-from .pages import Region, Translation
 from .task import parse_task
 from .translator import Attempt, Translator
 

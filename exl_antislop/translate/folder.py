@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from ..errors import InvalidFile
 from ..files import blaming, files_under, read_text, write_atomically
+from ..ocr.pages import Page, Translation
+from ..ocr.readers import read_ocr
 from ..progress import progress_bar
 from . import output
-from .ocr import read_ocr
 from .output import TranslatedPage
 from .overlay import IMAGE_SUFFIXES
-from .pages import Page, Translation
 from .translator import CONTEXT_LINES
 
 logger = logging.getLogger("exl_antislop")

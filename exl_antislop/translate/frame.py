@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..backends.tokenizer import Tokenizer
 from ..errors import InvalidRequest, shown
+from ..tokenizers.base import Tokenizer
 
 DEFAULT_TEMPLATE = """\
 Translate this {source_language} text into {target_language}, one line at a time.

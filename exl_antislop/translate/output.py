@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from ..errors import InvalidFile, shown
 from ..files import parse_json, to_json
-from .ocr_lines import polygon_on, text_and_polygon_lines
-from .pages import Translation, translation_fields, translation_from
+from ..ocr.lines import polygon_on, text_and_polygon_lines
+from ..ocr.pages import Translation, translation_fields, translation_from
 
 VERSION = 1
 

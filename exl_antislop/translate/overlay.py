@@ -7,8 +7,8 @@ from pathlib import Path, PureWindowsPath
 
 from ..errors import InvalidFile
 from ..files import blaming
+from ..ocr.pages import translation_fields
 from .output import TranslatedPage
-from .pages import translation_fields
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".avif")
 _SIGNATURES = {"png": b"\x89PNG", "jpeg": b"\xff\xd8\xff", "gif": b"GIF8", "bmp": b"BM", "webp": b"RIFF"}

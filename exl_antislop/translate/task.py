@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, PlainValidator
 
 from .. import limits
-from ..engine.fields import build, check, one_of
-from ..engine.settings import parse_settings
 from ..errors import shown
+from ..fields import build, check, one_of
+from ..generation.settings import parse_settings
+from ..ocr.pages import Region, region_of
 from .frame import DEFAULT_TEMPLATE, Template
 from .glossary import Pairs, pairs_of
-from .pages import Region, region_of
 
 # The generation settings that a translation takes. The frame decides the rest.
 PASSED_ON = (

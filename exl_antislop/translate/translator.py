@@ -5,14 +5,14 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..engine.events import Done
 from ..errors import AntislopError, InvalidRequest
+from ..generation.events import Done
+from ..ocr.blocks import group_into_blocks, join_text
+from ..ocr.pages import Translation, bounds, rectangle
 from . import verdicts
-from .blocks import group_into_blocks, join_text
 from .frame import Model, fill
 from .glossary import Glossary
 from .languages import language
-from .pages import Translation, bounds, rectangle
 from .task import Task
 
 CONTEXT_LINES = 6

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from exl_antislop.engine.fields import listed
-from exl_antislop.engine.settings import Settings
 from exl_antislop.errors import InvalidRequest, shown
+from exl_antislop.fields import listed
 from exl_antislop.files import parse_json
+from exl_antislop.generation.settings import Settings
 
 logger = logging.getLogger("exl_antislop")
 

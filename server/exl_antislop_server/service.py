@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from exl_antislop import AntislopError, Done, Released, Usage
-from exl_antislop.engine.events import Event
-from exl_antislop.engine.generation import Generation
 from exl_antislop.engine.runtime import Runtime
-from exl_antislop.engine.settings import over_defaults
 from exl_antislop.errors import InvalidRequest
+from exl_antislop.generation.events import Event
+from exl_antislop.generation.loop import Generation
+from exl_antislop.generation.settings import over_defaults
 
 from .config import Config
 from .metrics import Metrics

@@ -6,9 +6,9 @@ import safetensors.torch
 import torch
 
 from exl_antislop import AntislopError, Engine
-from exl_antislop.backends.choose import choose
-from exl_antislop.backends.options import DEFAULT_MODEL, LoadOptions
+from exl_antislop.backends.registry import choose
 from exl_antislop.errors import import_extra
+from exl_antislop.models.options import DEFAULT_MODEL, LoadOptions
 from tests.backends.reference import HAS_CARD, needs_llama_cpp
 
 

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from benchmarks.models import english_text, make_small_model, write_gguf
-from exl_antislop.backends import packed
 from exl_antislop.backends.base import Backend, Feed
-from exl_antislop.backends.choose import load_backend
-from exl_antislop.backends.options import CACHE_MODES, LoadOptions
+from exl_antislop.backends.registry import load_backend
+from exl_antislop.backends.transformers import batched
+from exl_antislop.models.options import CACHE_MODES, LoadOptions
 from tests import oracle
 from tests.backends.emulation import emulated_exllamav2
 from tests.backends.reference import HAS_CARD, error, feed, needs_llama_cpp, stock_logits, values_of
@@ -78,16 +78,16 @@ def loaded(request, tmp_path_factory):
     )
     with ExitStack() as stack:
         if way == "cached":
-            stack.enter_context(mock.patch.object(packed, "ARCHITECTURES", ()))
+            stack.enter_context(mock.patch.object(batched, "ARCHITECTURES", ()))
         if name == "exllamav2" and not HAS_CARD:
             stack.enter_context(emulated_exllamav2(flash=way != "turns"))
         elif way == "turns":
-            stack.enter_context(mock.patch("exl_antislop.backends.exllamav2_lanes._uses_flash", lambda config: False))
+            stack.enter_context(mock.patch("exl_antislop.backends.exllamav2.lanes._uses_flash", lambda config: False))
         backend = load_backend(Path(path), name, options)
         stack.callback(backend.unload)
         if HAS_CARD and way == "paged" and type(backend).__name__ != "PagedBackend":
             pytest.skip("flash-attn does not run here")
-        assert (type(backend).__name__ in ("PagedBackend", "PackedBackend")) == (way in ("paged", "packed"))
+        assert (type(backend).__name__ in ("PagedBackend", "BatchedBackend")) == (way in ("paged", "packed"))
         tokens = backend.tokenizer.encode(english_text()[:20_000])
         texts = [tokens[:LENGTH], tokens[:270] + tokens[900:930], tokens[1001 : 1001 + LENGTH]]
         expected = list(map(reference or own_logits(backend), texts))

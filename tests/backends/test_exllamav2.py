@@ -7,9 +7,9 @@ import pytest
 
 from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine, Rewound
-from exl_antislop.backends.choose import load_backend
-from exl_antislop.backends.options import LoadOptions
+from exl_antislop.backends.registry import load_backend
 from exl_antislop.client import Client
+from exl_antislop.models.options import LoadOptions
 from tests.backends.emulation import MIB, emulated_exllamav2
 from tests.backends.reference import error, feed, needs_emulation, stock_logits
 from tests.backends.test_tokenizers import write_sentencepiece
@@ -123,7 +123,7 @@ def test_a_mismatched_flash_attn_is_kept_away_from_exllamav2(small_folder, tmp_p
     script = f"""
 import contextlib, sys
 from exl_antislop import Engine
-from exl_antislop.backends.cuda import import_exllamav2
+from exl_antislop.backends.exllamav2.cuda import import_exllamav2
 from exl_antislop.cli import main
 from tests.backends import emulation
 sys.path.insert(0, {json.dumps(str(tmp_path))})

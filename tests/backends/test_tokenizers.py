@@ -7,7 +7,7 @@ import tokenizers
 import transformers
 
 from benchmarks.models import english_text
-from exl_antislop.backends.folder_tokenizers import HuggingFaceTokenizer, load_tokenizer
+from exl_antislop.tokenizers.folder import HuggingFaceTokenizer, load_tokenizer
 
 
 def write_sentencepiece(folder):

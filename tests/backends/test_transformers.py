@@ -3,10 +3,10 @@ import transformers
 
 from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine
-from exl_antislop.backends import packed
-from exl_antislop.backends.choose import load_backend
-from exl_antislop.backends.folder_tokenizers import load_tokenizer
-from exl_antislop.backends.options import LoadOptions
+from exl_antislop.backends.registry import load_backend
+from exl_antislop.backends.transformers import batched
+from exl_antislop.models.options import LoadOptions
+from exl_antislop.tokenizers.folder import load_tokenizer
 from tests.backends.reference import error, feed, stock_logits
 
 WINDOWS = {
@@ -19,13 +19,13 @@ WINDOWS = {
 }
 
 
-@pytest.mark.parametrize("architecture", [*packed.ARCHITECTURES, "gemma2", "gpt_neox"])
+@pytest.mark.parametrize("architecture", [*batched.ARCHITECTURES, "gemma2", "gpt_neox"])
 def test_rewinds_and_reuse_are_right_past_a_sliding_window(tmp_path, architecture):
     changes = {"sliding_window": 8, **WINDOWS[architecture]} if architecture in WINDOWS else {}
     folder = make_small_model(tmp_path, architecture, **changes)
     reference = stock_logits(folder)
     backend = load_backend(folder, "transformers", LoadOptions(device="cpu", chunk_size=16, slots=2, progress=False))
-    assert isinstance(backend, packed.PackedBackend) == (architecture in packed.ARCHITECTURES)
+    assert isinstance(backend, batched.BatchedBackend) == (architecture in batched.ARCHITECTURES)
     tokens, other = list(range(100, 150)), [*range(100, 120), 7, 8, 9]
     lane = backend.open(tokens)
     assert error(feed(backend, lane, tokens)[0], reference(tokens)[-1]) < 1e-3
@@ -40,7 +40,10 @@ def test_a_model_that_is_spread_over_devices_keeps_its_cache(small_folder, tmp_p
     model = transformers.AutoModelForCausalLM.from_pretrained(
         small_folder, dtype="float32", device_map=places | {"model.layers.1": "disk"}, offload_folder=tmp_path
     )
-    backend, tokens = packed.PackedBackend(model, "spread", load_tokenizer(small_folder, 1000), 99, 16), list(range(40))
+    backend, tokens = (
+        batched.BatchedBackend(model, "spread", load_tokenizer(small_folder, 1000), 99, 16),
+        list(range(40)),
+    )
     assert error(feed(backend, backend.open(tokens), tokens)[0], stock_logits(small_folder)(tokens)[-1]) < 1e-3
 
 

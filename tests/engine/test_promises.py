@@ -8,9 +8,9 @@ import pytest
 
 from exl_antislop import AntislopError, Held, Released, Rewound
 from exl_antislop.backends.logits import HostLogits
-from exl_antislop.engine.generation import Generation
-from exl_antislop.engine.request import prepare
-from exl_antislop.engine.settings import parse_settings
+from exl_antislop.generation.loop import Generation
+from exl_antislop.generation.request import prepare
+from exl_antislop.generation.settings import parse_settings
 from tests import oracle
 from tests.scripted import Babbles, Run, ScriptedTokenizer, Wants, backend_of
 

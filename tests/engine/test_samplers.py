@@ -7,10 +7,10 @@ import transformers as hf
 
 from exl_antislop.backends.device_logits import DeviceLogits
 from exl_antislop.backends.logits import HostLogits
-from exl_antislop.engine import filters
-from exl_antislop.engine.distribution import distribution
-from exl_antislop.engine.sampler import Sampler, logprob_of
-from exl_antislop.engine.settings import parse_settings
+from exl_antislop.generation.settings import parse_settings
+from exl_antislop.sampling import filters
+from exl_antislop.sampling.distribution import distribution
+from exl_antislop.sampling.sampler import Sampler, logprob_of
 from tests.scripted import EOS, EOS2, FIRST_BYTE, Babbles, Run, ScriptedTokenizer, Wants
 
 TOKENIZER = ScriptedTokenizer([f"w{number}".encode() for number in range(3000)])

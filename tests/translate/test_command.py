@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from exl_antislop.translate.ocr import parse_ocr
+from exl_antislop.ocr.readers import parse_ocr
 from tests.browser import blank_png
 from tests.scripted import Answers
 from tests.server.harness import Server

@@ -4,8 +4,8 @@ import re
 import pytest
 
 from exl_antislop import AntislopError
+from exl_antislop.ocr.readers import parse_ocr
 from exl_antislop.translate import load_glossary, read_ocr
-from exl_antislop.translate.ocr import parse_ocr
 from tests.translate.samples import PAIRS, QUADS, SAMPLES
 
 

@@ -4,9 +4,9 @@ import random
 import pytest
 
 from exl_antislop import AntislopError
+from exl_antislop.ocr.blocks import group_into_blocks, join_text
+from exl_antislop.ocr.pages import rectangle
 from exl_antislop.translate import Region, translate_page
-from exl_antislop.translate.blocks import group_into_blocks, join_text
-from exl_antislop.translate.pages import rectangle
 from tests.scripted import Answers, Babbles, Wants, backend_of
 
 BOX = rectangle(7001, 7002, 7003, 7004)

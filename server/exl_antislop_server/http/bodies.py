@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from exl_antislop import AntislopError, Usage
-from exl_antislop.backends.tokenizer import Tokenizer
-from exl_antislop.engine.events import Logprob
+from exl_antislop.generation.events import Logprob
 from exl_antislop.text.decoder import decode
+from exl_antislop.tokenizers.base import Tokenizer
 
 from .calls import Call
 

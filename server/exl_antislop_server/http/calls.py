@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel
 
 from exl_antislop import limits
-from exl_antislop.engine.fields import FLAG, build, check, whole
 from exl_antislop.errors import InvalidRequest, shown
+from exl_antislop.fields import FLAG, build, check, whole
 
 from ..config import CHOICES
 from ..foreign import to_settings

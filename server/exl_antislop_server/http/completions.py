@@ -10,8 +10,8 @@ from fastapi.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
 from exl_antislop import AntislopError, Done, Released, Usage
-from exl_antislop.engine.events import Logprob
-from exl_antislop.engine.generation import Generation
+from exl_antislop.generation.events import Logprob
+from exl_antislop.generation.loop import Generation
 
 from ..service import Service, Ticket, cancel
 from .bodies import Body, Choice, error_body, heading, usage_body

@@ -6,12 +6,12 @@ from contextlib import aclosing
 from dataclasses import asdict
 
 from exl_antislop import AntislopError, Done, Held, Released, Rewound
-from exl_antislop.engine.events import Event, Logprob
 from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.files import decode
+from exl_antislop.generation.events import Event, Logprob
+from exl_antislop.ocr.pages import translation_fields
+from exl_antislop.ocr.readers import parse_ocr
 from exl_antislop.translate.frame import Model
-from exl_antislop.translate.ocr import parse_ocr
-from exl_antislop.translate.pages import translation_fields
 from exl_antislop.translate.task import parse_task
 from exl_antislop.translate.translator import Attempt, Translator
 

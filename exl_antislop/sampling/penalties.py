@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from ..backends.logits import Logits
-from .settings import Settings
+from ..generation.settings import Settings
 
 _LONGEST_REPEAT = 50
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from ..errors import InvalidFile, shown
 from ..files import numbered_lines, parse_json
 from .blocks import join_text
-from .ocr_records import regions_in
 from .pages import Page, Polygon, is_polygon, rectangle, region_of
+from .records import regions_in
 
 _NUMBER = r"-?\d{1,9}(?:\.\d+)?"
 _ICDAR = re.compile(rf"((?:\s*{_NUMBER}\s*,){{8}})(.*)")

@@ -4,14 +4,14 @@ from collections import Counter, deque
 
 from .. import limits
 from ..backends.logits import Logits
-from ..backends.tokenizer import Tokenizer
 from ..errors import AntislopError, shown
+from ..sampling.grammar import grammar_for
+from ..sampling.sampler import Position, Sampler, logprob_of
 from ..text.matches import Match
+from ..tokenizers.base import Tokenizer
 from . import quotes
 from .events import Done, Event, FinishReason, Held, Logprob, Released, Rewound, Usage
-from .grammar import grammar_for
 from .request import Request, transcript_for
-from .sampler import Position, Sampler, logprob_of
 
 
 class Generation:

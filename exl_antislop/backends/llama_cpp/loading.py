@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 import psutil
 
-from ..errors import AntislopError, LoadError, import_extra
-from ..progress import progress_bar
-from .base import Backend, Feed, Lane
-from .logits import HostLogits, Logits
-from .options import LoadOptions
-from .tokenizer import Tokenizer
+from ...errors import AntislopError, LoadError, import_extra
+from ...models.options import LoadOptions
+from ...progress import progress_bar
+from ...tokenizers.base import Tokenizer
+from ..base import Backend, Feed, Lane
+from ..logits import HostLogits, Logits
 
 llama: Any = import_extra("llama_cpp", "llama-cpp")
 

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from ..backends.tokenizer import Tokenizer
 from ..errors import InvalidRequest
 from ..text.bans import Bans
 from ..text.regexes import RegexMatcher
 from ..text.stops import StopMatcher
 from ..text.transcript import Transcript
+from ..tokenizers.base import Tokenizer
 from .settings import Settings
 
 

@@ -14,10 +14,10 @@ import torch
 import transformers
 from torch.nn.functional import scaled_dot_product_attention
 
-from .base import Backend, Feed, Lane
-from .device_logits import rows_of
-from .logits import Logits
-from .tokenizer import Tokenizer
+from ...tokenizers.base import Tokenizer
+from ..base import Backend, Feed, Lane
+from ..device_logits import rows_of
+from ..logits import Logits
 
 # Each of these is tested against the stock model, past its sliding window where it has one.
 ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma3_text", "phi3")
@@ -44,7 +44,7 @@ class _Span:
     masks: dict[object, torch.Tensor]
 
 
-class PackedBackend(Backend):
+class BatchedBackend(Backend):
     """All slots in one pass."""
 
     name = "transformers"

@@ -2,10 +2,10 @@
 
 from ..errors import InvalidFile, InvalidRequest, shown
 from ..files import PathLike, blaming, parse_json, read_text
-from . import ocr_lines
+from . import lines
 from .literals import parse_printed
-from .ocr_records import pages_in
 from .pages import Page
+from .records import pages_in
 
 _FORMATS = (
     "text and polygon lines, PaddleOCR, PPOCRLabel, EasyOCR, RapidOCR, mokuro, ICDAR, Tesseract TSV or Google Vision"
@@ -30,7 +30,7 @@ def parse_ocr(text: str) -> list[Page]:
 
 
 def _parse_other(text: str, as_json: InvalidRequest) -> list[Page]:
-    readers = (ocr_lines.read_text_and_polygons, ocr_lines.read_tesseract, ocr_lines.read_icdar, ocr_lines.read_labels)
+    readers = (lines.read_text_and_polygons, lines.read_tesseract, lines.read_icdar, lines.read_labels)
     for reader in readers:
         if (pages := reader(text)) is not None:
             return pages

@@ -7,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validat
 
 from .. import limits
 from ..errors import shown
+from ..fields import FLAG, TEXT, build, is_whole, listed, number, one_of, whole
 from ..text.patterns import Pattern, compile_pattern
 from ..text.phrase_list import PhraseList, phrase_list
-from .fields import FLAG, TEXT, build, is_whole, listed, number, one_of, whole
 
 _NO_PHRASES = PhraseList(())
 

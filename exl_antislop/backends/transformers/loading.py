@@ -10,15 +10,15 @@ from typing import Any
 import torch
 import transformers
 
-from ..errors import LoadError, first_line, import_extra
-from . import packed
-from .base import Backend, Feed, Lane
+from ...errors import LoadError, first_line, import_extra
+from ...models.options import LoadOptions
+from ...tokenizers.base import Tokenizer
+from ...tokenizers.folder import load_tokenizer
+from ..base import Backend, Feed, Lane
+from ..device_logits import rows_of
+from ..logits import Logits
+from . import batched
 from .cpu_linear import prepack_linear_layers
-from .device_logits import rows_of
-from .folder_tokenizers import load_tokenizer
-from .logits import Logits
-from .options import LoadOptions
-from .tokenizer import Tokenizer
 
 logger = logging.getLogger("exl_antislop")
 
@@ -42,12 +42,12 @@ def load(folder: Path, name: str, options: LoadOptions) -> Backend:
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     spare = options.spare_lanes(2 * config.num_hidden_layers * heads * width * context * model.dtype.itemsize, on_gpu)
 
-    batches = packed.supports(model)
+    batches = batched.supports(model)
     if batches and not on_gpu:
         prepack_linear_layers(model)
     if options.slots > 1 and not batches:
         logger.warning("The slots take turns: %s models are not batched", config.model_type)
-    kind = packed.PackedBackend if batches else CachedBackend
+    kind = batched.BatchedBackend if batches else CachedBackend
     backend = kind(
         model, name, tokenizer, context, options.chunk_size or (512 if on_gpu else 256), options.slots, spare
     )

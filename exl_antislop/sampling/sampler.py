@@ -11,12 +11,12 @@ from functools import cache
 import numpy as np
 
 from ..backends.logits import Logits
-from ..backends.tokenizer import Tokenizer
+from ..generation.events import Logprob
+from ..generation.settings import Settings
+from ..tokenizers.base import Tokenizer
 from .distribution import Distribution, distribution
-from .events import Logprob
 from .grammar import Grammar
 from .penalties import DontRepeatYourself, FrequencyAndPresence, Penalty, Repetition
-from .settings import Settings
 
 
 @dataclass(slots=True)

@@ -10,8 +10,8 @@ from typing import Any
 
 from ..errors import AntislopError, LoadError, first_line
 from ..files import blaming, parse_json, read_text
+from ..models.options import DEFAULT_MODEL, LoadOptions
 from .base import Backend
-from .options import DEFAULT_MODEL, LoadOptions
 
 logger = logging.getLogger("exl_antislop")
 
@@ -34,7 +34,7 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
         raise LoadError(f"{name} is an EXL2 model, which only the exllamav2 backend can run")
     logger.info("Loading %s with %s", name, backend)
     try:
-        loaded: Backend = importlib.import_module(f"{__package__}.{backend}").load(path, name, options)
+        loaded: Backend = importlib.import_module(f"{__package__}.{backend}.loading").load(path, name, options)
     except AntislopError:
         raise
     except Exception as error:
@@ -82,7 +82,7 @@ def choose(path: Path, options: LoadOptions) -> str:
         return "transformers"
     if not importlib.util.find_spec("exllamav2"):
         return "transformers"
-    from . import cuda
+    from .exllamav2 import cuda
 
     return "exllamav2" if cuda.exllamav2_runs(read_config(path).get("architectures") or []) else "transformers"
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..backends.logits import Logits
-from ..backends.tokenizer import Tokenizer
+from ..tokenizers.base import Tokenizer
 
 RULE = "unescaped quote"
 

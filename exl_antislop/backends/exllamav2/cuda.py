@@ -10,7 +10,7 @@ from types import ModuleType
 
 import torch
 
-from ..errors import LoadError, first_line
+from ...errors import LoadError, first_line
 
 logger = logging.getLogger("exl_antislop")
 

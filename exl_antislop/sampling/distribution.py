@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from ..backends.logits import Logits
 from ..errors import AntislopError
+from ..generation.settings import Settings
 from . import filters
 from .filters import Indices, Probabilities
-from .settings import Settings
 
 # Tokens this far below the best, in nats, hold under a millionth of the probability between them.
 _NEGLIGIBLE = 27.0

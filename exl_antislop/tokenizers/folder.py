@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from ..backends.registry import read_config
 from ..errors import LoadError
-from .choose import read_config
-from .tokenizer import Tokenizer
+from .base import Tokenizer
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # Many quantised folders list only the base model's EOS, and would run on past the end of a chat turn.

@@ -11,9 +11,9 @@ from llguidance.gbnf_to_lark import gbnf_to_lark
 from numpy.typing import NDArray
 
 from .. import limits
-from ..backends.tokenizer import Tokenizer
 from ..errors import AntislopError, InvalidRequest, first_line
-from .settings import Settings
+from ..generation.settings import Settings
+from ..tokenizers.base import Tokenizer
 
 # Free white space lets a weak model pad for ever.
 _JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from ..errors import LoadError
-from ..progress import progress_bar
+from ...errors import LoadError
+from ...models.options import LoadOptions
+from ...progress import progress_bar
+from ...tokenizers.folder import load_tokenizer
+from ..base import Backend
 from . import cuda
-from .base import Backend
-from .exllamav2_lanes import PAGE, PagedBackend, StreamingBackend, mend_attention, supports_paging
-from .folder_tokenizers import load_tokenizer
-from .options import LoadOptions
+from .lanes import PAGE, PagedBackend, StreamingBackend, mend_attention, supports_paging
 
 logger = logging.getLogger("exl_antislop")
 

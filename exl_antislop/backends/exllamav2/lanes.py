@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
+from ...tokenizers.base import Tokenizer
+from ..base import Backend, Feed, Lane
+from ..device_logits import rows_of
+from ..logits import Logits
 from . import cuda
-from .base import Backend, Feed, Lane
-from .device_logits import rows_of
-from .logits import Logits
-from .tokenizer import Tokenizer
 
 PAGE = 256
 _CACHE_PARTS = ("key_states", "value_states", "key_scales", "value_scales")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, PlainValidator, ValidationError
 
-from ..errors import InvalidRequest, shown
+from .errors import InvalidRequest, shown
 
 Model = TypeVar("Model", bound=BaseModel)
 

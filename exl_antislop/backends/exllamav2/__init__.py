@@ -1,0 +1,1 @@
+"""EXL2, GPTQ and FP16 weights on a CUDA card, through ExLlamaV2."""

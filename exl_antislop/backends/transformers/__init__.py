@@ -1,0 +1,1 @@
+"""Models built by transformers, on a CPU or a GPU."""

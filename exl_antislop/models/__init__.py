@@ -1,0 +1,1 @@
+"""Finding, downloading and inspecting a model, and the options for loading it."""

@@ -1,0 +1,1 @@
+"""Reading OCR results, and grouping their lines into bubbles."""

@@ -1,0 +1,1 @@
+"""From one position's logits to a token: filters, penalties and grammars."""

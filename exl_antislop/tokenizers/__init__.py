@@ -1,0 +1,1 @@
+"""Token bytes and chat templates."""
