@@ -26,7 +26,7 @@ _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]|\\.)*+"?)|,(?=\s*+[\]}])', 
 
 
 @contextmanager
-def blaming(path: PathLike) -> Iterator[None]:
+def naming_the_file(path: PathLike) -> Iterator[None]:
     """Put the file's name in front of whatever goes wrong with it."""
     try:
         yield
@@ -37,7 +37,7 @@ def blaming(path: PathLike) -> Iterator[None]:
 
 
 def read_text(path: PathLike) -> str:
-    """A file's text with \\n line ends. Call it inside `blaming`."""
+    """A file's text with \\n line ends. Call it inside `naming_the_file`."""
     limits.check("bytes", os.stat(path).st_size, limits.FILE_BYTES)
     return decode(Path(path).read_bytes())
 
@@ -141,7 +141,7 @@ def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
     """Refuse an output path before the work is done, and not after."""
     if path is None:
         return
-    with blaming(path):
+    with naming_the_file(path):
         if path.is_dir():
             raise InvalidFile("this is a folder; name a file")
         if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
@@ -154,7 +154,7 @@ def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
 def write_atomically(path: PathLike, text: str) -> None:
     """Write UTF-8 text so that a reader, or a rerun after a crash, sees all of it or none."""
     target = Path(path).resolve()
-    with blaming(path):
+    with naming_the_file(path):
         if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
             target.write_text(text, encoding="utf-8")
             return

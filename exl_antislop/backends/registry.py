@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import AntislopError, LoadError, first_line
-from ..files import blaming, parse_json, read_text
+from ..files import naming_the_file, parse_json, read_text
 from ..models.options import DEFAULT_MODEL, LoadOptions
 from .base import Backend
 
@@ -58,7 +58,7 @@ def locate(model: str, options: LoadOptions) -> tuple[Path, str]:
     else:
         raise LoadError(f"the model {model!r} does not exist; give a folder, a GGUF file or a hub id like owner/name")
     if path.is_file():
-        with blaming(path), path.open("rb") as file:
+        with naming_the_file(path), path.open("rb") as file:
             if file.read(4) != b"GGUF":
                 raise LoadError("this is not a GGUF file; for other formats, give the model's folder")
     elif not (path / "config.json").is_file():
@@ -91,7 +91,7 @@ def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
     """One of a model's JSON files, or nothing if it is absent."""
     if not (folder / name).is_file():
         return {}
-    with blaming(folder / name):
+    with naming_the_file(folder / name):
         config = parse_json(read_text(folder / name))
         if not isinstance(config, dict):
             raise LoadError("expected a JSON object")
@@ -103,7 +103,7 @@ def _quantisation(folder: Path) -> str | None:
         return str(method)
     # Early quantisations say nothing in config.json, but their tensors' names give them away.
     for weights in sorted(folder.glob("*.safetensors"))[:2]:
-        with blaming(weights), weights.open("rb") as file:
+        with naming_the_file(weights), weights.open("rb") as file:
             header = file.read(min(int.from_bytes(file.read(8), "little"), 2**24))
         for sign, method in ((b'.q_weight"', "exl2"), (b'.qweight"', "gptq")):
             if sign in header:

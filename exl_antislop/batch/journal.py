@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from ..errors import AntislopError, InvalidFile, shown
-from ..files import blaming, parse_json, to_json
+from ..files import naming_the_file, parse_json, to_json
 
 VERSION = 1
 _ROW_START = b'{"version": 1, "row": '
@@ -48,7 +48,7 @@ class Journal:
 
     def append(self, number: int, given: Any, result: Mapping[str, Any]) -> None:
         """Record a row, on the disk, before returning."""
-        with blaming(self._path):
+        with naming_the_file(self._path):
             self._file.write(to_json({"version": VERSION, "row": number, "input": given, **result}).encode() + b"\n")
             self._file.flush()
             os.fsync(self._file.fileno())
@@ -60,7 +60,7 @@ class Journal:
 def open_journal(path: Path, inputs: Mapping[int, Any]) -> Iterator[Journal]:
     """Open or resume an output file, and keep other runs out of it."""
     with contextlib.ExitStack() as stack:
-        with blaming(path):
+        with naming_the_file(path):
             if path.exists() and not path.is_file():
                 raise InvalidFile("the output must be a regular file, since a rerun reads it")
             path.parent.mkdir(parents=True, exist_ok=True)

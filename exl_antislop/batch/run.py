@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import AntislopError, InvalidFile, InvalidRequest, shown
-from ..files import blaming, check_writable, numbered_lines, parse_json, read_text
+from ..files import check_writable, naming_the_file, numbered_lines, parse_json, read_text
 from ..generation.settings import Settings
 from ..progress import progress_bar
 from .journal import Journal, open_journal
@@ -57,7 +57,7 @@ def run_batch(
 
 def _read_rows(source: Path) -> tuple[dict[int, Any], dict[int, AntislopError]]:
     """Rows by number from 1, not counting blank lines, and what is wrong with those that are no request."""
-    with blaming(source):
+    with naming_the_file(source):
         lines = [line for _, line in numbered_lines(read_text(source))]
         if lines and lines[0].strip() in ("[", "{"):
             raise InvalidFile("this is indented JSON; a batch needs JSON lines, with one object on each line")

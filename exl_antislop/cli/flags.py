@@ -10,7 +10,7 @@ from typing import Any
 from ..client import Client
 from ..engine.engine import Engine
 from ..errors import InvalidRequest
-from ..files import blaming, read_text
+from ..files import naming_the_file, read_text
 from ..generation.settings import parse_settings
 from ..models.options import BACKENDS, CACHE_MODES, DEFAULT_MODEL, DTYPES
 from ..slop.lists import load_regex_list, load_slop_list
@@ -87,7 +87,7 @@ def model_arguments(args: argparse.Namespace) -> dict[str, Any]:
             raise InvalidRequest("give --gpu or --device, not both")
         arguments["device"] = f"cuda:{args.gpu}"
     if args.chat_template:
-        with blaming(args.chat_template):
+        with naming_the_file(args.chat_template):
             arguments["chat_template"] = read_text(args.chat_template)
     return arguments
 

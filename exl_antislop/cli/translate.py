@@ -12,7 +12,7 @@ from typing import Any
 from ..client import Client
 from ..engine.engine import Engine
 from ..errors import InvalidFile, InvalidRequest
-from ..files import blaming, check_writable, read_text, write_atomically
+from ..files import check_writable, naming_the_file, read_text, write_atomically
 from ..translate import Page, Translation, load_glossary, output, translate_page
 from ..translate.folder import Context, Sheet, sheets_of_file, sheets_of_folder, translate_sheets
 from ..translate.overlay import find_image, image_type, render_overlay
@@ -98,7 +98,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     if args.examples:
         options["examples"] = load_glossary(args.examples)
     if args.template:
-        with blaming(args.template):
+        with naming_the_file(args.template):
             options["template"] = read_text(args.template)
     parse_task({"regions": [], **options})
     return options

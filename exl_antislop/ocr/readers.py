@@ -1,7 +1,7 @@
 """Reads an OCR file, and tells its format from its content."""
 
 from ..errors import InvalidFile, InvalidRequest, shown
-from ..files import PathLike, blaming, parse_json, read_text
+from ..files import PathLike, naming_the_file, parse_json, read_text
 from . import lines
 from .literals import parse_printed
 from .pages import Page
@@ -14,7 +14,7 @@ _FORMATS = (
 
 def read_ocr(path: PathLike) -> list[Page]:
     """The pages of an OCR file in any format of docs/translate.md."""
-    with blaming(path):
+    with naming_the_file(path):
         return parse_ocr(read_text(path))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import AntislopError, InvalidFile, shown
-from ..files import blaming, files_under, numbered_lines, parse_json, read_text
+from ..files import files_under, naming_the_file, numbered_lines, parse_json, read_text
 
 _TEXT_FIELDS = ("text", "output", "response", "completion", "content")
 _SUFFIXES = (".txt", ".md", ".json", ".jsonl", ".ndjson")
@@ -28,7 +28,7 @@ def read_documents(path: Path, prompts: bool = False) -> list[Document]:
         if not files:
             raise InvalidFile(f"{path}: it holds no {', '.join(_SUFFIXES)} files")
         return [document for file in files for document in read_documents(file, prompts)]
-    with blaming(path):
+    with naming_the_file(path):
         text = read_text(path)
         if path.suffix.lower() not in (".json", ".jsonl", ".ndjson") and not text.lstrip().startswith('{"'):
             return [Document(text)]

@@ -11,7 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from ..errors import InvalidFile, InvalidRequest, shown
-from ..files import PathLike, blaming, numbered_lines, parse_json, parse_table, read_text
+from ..files import PathLike, naming_the_file, numbered_lines, parse_json, parse_table, read_text
 from ..text.patterns import compile_pattern
 from ..text.phrase_list import are_counts, entries_of, phrase_list
 
@@ -30,7 +30,7 @@ def load_slop_list(path: PathLike) -> Mapping[str, float]:
 
     The mapping is read-only and compiles once, so pass the same one with every request.
     """
-    with blaming(path):
+    with naming_the_file(path):
         text = read_text(_BUILTIN if path == "builtin" else path)
         is_json = _JSON_START.match(text) or (Path(path).suffix.lower() == ".json" and text.strip())
         value = parse_json(text, trailing_commas=True) if is_json else _columns(text, Path(path).suffix.lower())
@@ -45,7 +45,7 @@ def load_slop_list(path: PathLike) -> Mapping[str, float]:
 
 def load_regex_list(path: PathLike) -> list[str]:
     """Read regex bans: a JSON list, or a pattern a line, bare or in double quotes. Each one is checked."""
-    with blaming(path):
+    with naming_the_file(path):
         text = read_text(path)
         lines = [(f"line {number}", _unquoted(line.strip())) for number, line in numbered_lines(text)]
         if re.match(r'\s*\[\s*(\[\s*)?"', text) and text.rstrip().endswith("]") and not _is_one_set(text):

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from ..errors import InvalidFile
-from ..files import blaming, files_under, read_text, write_atomically
+from ..files import files_under, naming_the_file, read_text, write_atomically
 from ..ocr.pages import Page, Translation
 from ..ocr.readers import read_ocr
 from ..progress import progress_bar
@@ -113,7 +113,7 @@ def translate_sheets(
 
 
 def _saved(sheet: Sheet, path: Path, as_json: bool) -> list[Translation]:
-    with blaming(path):
+    with naming_the_file(path):
         regions = (output.from_json if as_json else output.from_text)(read_text(path))
     if not as_json:  # the text format keeps no sources, but the polygons tell which they were
         sources = {str(region.polygon): region.text for region in sheet.page.regions}

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import limits
 from ..errors import InvalidRequest, shown
-from ..files import PathLike, blaming, numbered_lines, parse_json, parse_table, read_text
+from ..files import PathLike, naming_the_file, numbered_lines, parse_json, parse_table, read_text
 from ..text.characters import fold_loosely
 from ..text.phrases import PhraseMatcher
 from .languages import is_known
@@ -46,7 +46,7 @@ def _compiled(sources: tuple[str, ...]) -> PhraseMatcher:
 
 def load_glossary(path: PathLike) -> dict[str, str]:
     """Read source and target terms from JSON, from two columns, or from `source->target` lines."""
-    with blaming(path):
+    with naming_the_file(path):
         return parse_glossary(read_text(path))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 
 from ..errors import InvalidFile
-from ..files import blaming
+from ..files import naming_the_file
 from ..ocr.pages import translation_fields
 from .output import TranslatedPage
 
@@ -53,7 +53,7 @@ def _is_image_file(path: Path) -> bool:
 
 def image_type(image: Path) -> str:
     """An image's media subtype, from its first bytes."""
-    with blaming(image), image.open("rb") as file:
+    with naming_the_file(image), image.open("rb") as file:
         start = file.read(12)
         kind = next((kind for kind, signature in _SIGNATURES.items() if start.startswith(signature)), None)
         if kind is None and start[4:] != b"ftypavif":
