@@ -16,7 +16,9 @@ import torch
 
 from exl_antislop import AntislopError, Engine, load_slop_list
 from exl_antislop.backends.exllamav2.cuda import import_exllamav2
+from exl_antislop.backends.registry import load_backend
 from exl_antislop.cli import main as exl_antislop
+from exl_antislop.models.options import LoadOptions
 
 from .common import PROMPTS, SAMPLING, TOKENS, Row, interleaved, ratio_row, timed
 from .models import english_text, make_small_model
@@ -84,8 +86,8 @@ def race(model: Path) -> Row:
     """Tokens a second with the starter list as `banned_strings`, on one loaded model."""
     exllamav2, banned = import_exllamav2(), list(load_slop_list("builtin"))
     classes = sys.modules["exllamav2.generator"]
-    with Engine.load(model, backend="exllamav2", max_seq_len=1024, progress=False) as engine:
-        backend: Any = engine._runtime.backend
+    backend: Any = load_backend(model, "exllamav2", LoadOptions(max_seq_len=1024, progress=False))
+    with Engine(lambda: backend) as engine:
         tokenizer = exllamav2.ExLlamaV2Tokenizer(backend.model.config)
         generator = classes.ExLlamaV2StreamingGenerator(backend.model, backend.cache, tokenizer)
         generator.set_stop_conditions([])
@@ -95,7 +97,7 @@ def race(model: Path) -> Row:
         settings.disallow_tokens(tokenizer, sorted(backend.tokenizer.eos_ids))
 
         def ours(number: int) -> None:
-            backend.rewind(backend.lanes[0], 0)  # the two sides share the cache, and both start cold
+            engine.clear_prefix_cache()  # the two sides share the cache, and both start cold
             engine.generate(engine.tokenize(PROMPTS[number]), seed=number, banned_strings=banned, **SAMPLING)
 
         def theirs(number: int) -> None:

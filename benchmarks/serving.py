@@ -18,6 +18,7 @@ from exl_antislop import Done
 from exl_antislop.backends.base import Backend, Feed
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.client import AsyncClient, Client
+from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import LoadOptions
 
 from .common import PROMPTS, TOKENS, Lists, Row, interleaved, ratio_row, served, story, timed
@@ -75,10 +76,9 @@ def gguf(lists: Lists) -> Iterator[Row]:
 
 def _decode_only(backend: Backend, number: int) -> None:
     prompt = backend.tokenizer.encode(backend.tokenizer.render_chat(story(number)["messages"]))
-    lane = backend.open(prompt)
-    for tokens in (prompt[len(lane.tokens) :], *([token] for token in range(1_000, 999 + TOKENS))):
-        backend.forward([Feed(lane, tokens, 1)])
-    backend.close(lane)
+    slot = PrefixCache(backend).acquire(prompt)
+    for tokens in (prompt[len(slot.tokens) :], *([token] for token in range(1_000, 999 + TOKENS))):
+        backend.forward([Feed(slot, tokens, 1)])
 
 
 @contextmanager

@@ -14,7 +14,8 @@ from .stories import Measured, measure, summary
 
 def run(lists: Lists) -> Iterator[Row]:
     """Each shortcut against the same engine without it."""
-    with Engine.load(fetch(), device="cpu", progress=False) as engine:
+    load = partial(Engine.load, fetch(), device="cpu", progress=False)
+    with load() as engine, load(draft=8) as drafting:
         tokens, cold, warm = engine.tokenize(english_text()[:60_000]), [], []
         for start in range(0, 7_000, 1_000):
             prefix = tokens[start : start + 1_000]
@@ -28,8 +29,7 @@ def run(lists: Lists) -> Iterator[Row]:
         yield ratio_row("Time to the first token, cold ÷ with a cached 1,000-token prefix", cold, warm, detail)
 
         def generate(requests: list[dict[str, Any]], draft: int, number: int) -> Measured:
-            engine._runtime.scheduler.draft = draft
-            return measure(engine, **requests[number])
+            return measure(drafting if draft else engine, **requests[number])
 
         requests = list(map(story, range(len(PROMPTS))))
         for task in ("free prose", "copying a story"):

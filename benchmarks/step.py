@@ -15,10 +15,13 @@ import torch
 import transformers
 
 from exl_antislop import AntislopError, Done
-from exl_antislop.backends.base import Backend, Feed, Lane
+from exl_antislop.backends.base import Backend, CacheShape, Feed, Slot
 from exl_antislop.backends.logits import HostLogits, Logits, Values
 from exl_antislop.engine.job import Job, Outcome
-from exl_antislop.engine.runtime import Runtime
+from exl_antislop.engine.scheduler import Scheduler
+from exl_antislop.generation.loop import Generation
+from exl_antislop.generation.request import prepare_request
+from exl_antislop.generation.settings import parse_settings
 from exl_antislop.text.phrase_list import phrase_list
 from exl_antislop.tokenizers.folder import load_tokenizer
 
@@ -39,7 +42,7 @@ class Replay(Backend):
     name = "replay"
 
     def __init__(self, rows: Values) -> None:
-        super().__init__("replay", load_tokenizer(fetch(), VOCABULARY), 10_000, 256)
+        super().__init__("replay", load_tokenizer(fetch(), VOCABULARY), CacheShape(10_000, 256))
         self.tokenizer.size = VOCABULARY
         self._rows, self._left = rows, 0.0
         self.gaps: list[tuple[int, float]] = []  # (position, seconds since the last pass)
@@ -48,17 +51,17 @@ class Replay(Backend):
         """There is nothing to free."""
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
-        position = len(feeds[0].lane.tokens)
+        position = len(feeds[0].slot.tokens)
         if position:
             self.gaps.append((position, time.perf_counter() - self._left))
         row = HostLogits(self._rows[position % len(self._rows)].copy())  # fresh, as a model's would be
         self._left = time.perf_counter()
         return [row]
 
-    def _truncate(self, lane: Lane) -> None:
+    def _truncate(self, slot: Slot) -> None:
         """The position alone picks the row."""
 
-    def _copy(self, source: Lane, target: Lane, length: int) -> None:
+    def _copy(self, source: Slot, target: Slot, length: int) -> None:
         """The position alone picks the row."""
 
 
@@ -88,12 +91,12 @@ def run(lists: Lists) -> Iterator[Row]:
     phrases = {str(count): lists.first(count) for count in (500, 8_000, 50_000)}
     unfinished = {f"{phrase}qz": weight for phrase, weight in phrases["50000"].items() if phrase not in phrases["500"]}
     phrases["quiet"] = phrase_list({**phrases["500"], **unfinished})
-    with closing(Runtime(lambda: backend)) as runtime:
+    with closing(Scheduler(lambda: backend)) as scheduler:
 
         def ours(size: str, seed: int, tokens: int = TOKENS, **cutoff: Any) -> list[tuple[int, float]]:
             backend.gaps = []
             _run_alone(
-                runtime,
+                scheduler,
                 {
                     "prompt": [0],
                     "seed": seed,
@@ -160,7 +163,7 @@ def run(lists: Lists) -> Iterator[Row]:
     )
 
 
-def _run_alone(runtime: Runtime, settings: dict[str, Any]) -> None:
+def _run_alone(scheduler: Scheduler, settings: dict[str, Any]) -> None:
     """Run through the scheduler with no reader, whose waking would be counted as the engine's time."""
     finished, last = threading.Event(), []
 
@@ -169,7 +172,9 @@ def _run_alone(runtime: Runtime, settings: dict[str, Any]) -> None:
             last.append(outcomes[-1])
             finished.set()
 
-    runtime.scheduler.submit(Job(runtime.prepare(settings), deliver, None))
+    backend = scheduler.backend
+    request = prepare_request(parse_settings(settings), backend.tokenizer, backend.shape.max_seq_len)
+    scheduler.submit(Job(Generation(request, backend.tokenizer), deliver, None))
     finished.wait()
     if not isinstance(last[0], Done) or last[0].finish_reason != "length":
         raise RuntimeError(f"the replay ended early: {last[0]!r:.200}")

@@ -29,14 +29,15 @@ class Measured(NamedTuple):
 
 def measure(engine: Engine, **settings: Any) -> Measured:
     """Run a request from a cold cache."""
-    backend = engine._runtime.backend
-    for lane in backend.lanes:
-        backend.rewind(lane, 0)
-    passes, evaluated = backend.passes, backend.evaluated_tokens
+    engine.clear_prefix_cache()
+    before = engine.status()
     seconds, events = timed(lambda: list(engine.stream(**settings)))
     held = sum(len(engine.tokenize(event.text)) for event in events if isinstance(event, Held))
     assert isinstance(events[-1], Done)
-    return Measured(seconds, events[-1], backend.passes - passes, backend.evaluated_tokens - evaluated, held)
+    after = engine.status()
+    return Measured(
+        seconds, events[-1], after.passes - before.passes, after.evaluated_tokens - before.evaluated_tokens, held
+    )
 
 
 def summary(runs: list[Measured]) -> str:

@@ -89,14 +89,16 @@ def _compare(model: Path, **options: Any) -> Iterator[Row]:
 
 
 def _measure(engine: Engine, pages: list[_Page], side: str, number: int) -> _Outcome:
-    backend, page = engine._runtime.backend, pages[number]
-    for lane in backend.lanes:
-        backend.rewind(lane, 0)
-    passes, evaluated = backend.passes, backend.evaluated_tokens
+    page = pages[number]
+    engine.clear_prefix_cache()
+    before = engine.status()
     seconds, pairs = timed(lambda: _SIDES[side](engine, page))
     texts = [next((text for text, found in pairs if found == polygon), "") for polygon in page.polygons]
     in_place = sum(found == polygon for (_, found), polygon in zip(pairs, page.polygons, strict=False))
-    return _Outcome(seconds, backend.passes - passes, backend.evaluated_tokens - evaluated, texts, in_place)
+    after = engine.status()
+    return _Outcome(
+        seconds, after.passes - before.passes, after.evaluated_tokens - before.evaluated_tokens, texts, in_place
+    )
 
 
 def _by_slots(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:

@@ -1,26 +1,60 @@
-"""Field checks whose errors name the field, the range and the value given."""
+"""Field types for pydantic models, and errors that name the field, the range and the value given.
+
+Declare a field with pydantic's constraints, as in `top_k: Whole = Field(0, ge=0, le=100)`, and validate with `build`.
+"""
 
 import difflib
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, PlainValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from .errors import InvalidRequest, shown
 
 Model = TypeVar("Model", bound=BaseModel)
 
+MAX_WHOLE = 2**31  # the upper bound of a count that has no natural one
+
+_EXPECTED_TYPES = {"bool_type": "true or false", "string_type": "a string"}
+_OUT_OF_RANGE = ("greater_than_equal", "less_than_equal", "float_type")  # the last is a number too large for a float
+
+
+def is_whole(value: object) -> bool:
+    """True for integers of any library, but not for booleans."""
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _as_number(value: object) -> object:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise ValueError(f"must be a number, got {shown(value)}")
+    return value
+
+
+def _as_whole(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1:
+        raise ValueError(f"must be a whole number, got {shown(value)}")
+    return int(value // 1)
+
+
+# pydantic's strict mode refuses 40.0 and numpy's integers, and its lax mode takes True and "40".
+Number = Annotated[float, BeforeValidator(_as_number)]
+Whole = Annotated[int, BeforeValidator(_as_whole)]
+
 
 def listed(value: object) -> list[Any]:
     """A field's items. A lone item stands for a list of one."""
-    return list(value) if isinstance(value, (list, tuple, set, frozenset)) else [value]
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return list(value)
+    return [value]
 
 
 def check(holds: Callable[[Any], bool], expected: str) -> PlainValidator:
     """A validator that passes a value on unchanged, or says what was `expected`."""
 
-    def validate(value: Any) -> Any:
+    def validate(value: object) -> object:
         if not holds(value):
             raise ValueError(f"must be {expected}, got {shown(value)}")
         return value
@@ -28,9 +62,56 @@ def check(holds: Callable[[Any], bool], expected: str) -> PlainValidator:
     return PlainValidator(validate)
 
 
-def is_whole(value: object) -> bool:
-    """True for integers of any library, but not for booleans."""
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+def build(model: type[Model], values: Mapping[str, Any]) -> Model:
+    """Validate `values` as `model`, or raise InvalidRequest. None stands for a field's default."""
+    for name in values:
+        if name not in model.model_fields:
+            raise InvalidRequest(_unknown_field(name, model))
+    given = {name: value for name, value in values.items() if value is not None}
+    try:
+        return model.model_validate(given)
+    except ValidationError as failure:
+        error = failure.errors(include_url=False, include_input=False)[0]
+    raise InvalidRequest(_describe(error, model, given))
+
+
+def _unknown_field(name: str, model: type[BaseModel]) -> str:
+    message = f"unknown field {shown(name)}"
+    similar = difflib.get_close_matches(name[:60], model.model_fields, n=1, cutoff=0.75)
+    if similar:
+        message += f"; did you mean {similar[0]!r}?"
+    return message
+
+
+def _describe(error: ErrorDetails, model: type[BaseModel], given: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, in our words."""
+    kind = error["type"]
+    context = error.get("ctx", {})
+    if not error["loc"]:  # it is about several fields together
+        return str(context.get("error", error["msg"]))
+    name = str(error["loc"][0])
+    if kind == "missing":
+        return f"{name} is required"
+    if kind == "value_error":
+        cause = context["error"]
+        # A validator's own message goes on from the field's name. An InvalidRequest is a whole sentence.
+        return f"{name}: {cause}" if isinstance(cause, InvalidRequest) else f"{name} {cause}"
+    expected = _EXPECTED_TYPES.get(kind)
+    if kind == "literal_error":
+        expected = context["expected"]
+    elif kind in _OUT_OF_RANGE:
+        expected = _range_of(model.model_fields[name])
+    if expected is None:
+        return f"{name}: {error['msg']}, got {shown(given[name])}"
+    return f"{name} must be {expected}, got {shown(given[name])}"
+
+
+def _range_of(field: FieldInfo) -> str | None:
+    lows = [constraint.ge for constraint in field.metadata if hasattr(constraint, "ge")]
+    highs = [constraint.le for constraint in field.metadata if hasattr(constraint, "le")]
+    if lows and highs:
+        return f"between {lows[0]} and {highs[0]}"
+    return None
 
 
 def number(low: float, high: float) -> PlainValidator:
@@ -62,19 +143,3 @@ def one_of(*choices: str) -> PlainValidator:
 
 FLAG = check(lambda value: isinstance(value, bool), "true or false")
 TEXT = check(lambda value: isinstance(value, str), "a string")
-
-
-def build(model: type[Model], values: Mapping[str, Any]) -> Model:
-    """Validate `values` as `model`. None stands for a field's default."""
-    for name in values:
-        if name not in model.model_fields:
-            close = difflib.get_close_matches(name[:60], model.model_fields, n=1, cutoff=0.75)
-            raise InvalidRequest(f"unknown field {shown(name)}" + (f"; did you mean {close[0]!r}?" if close else ""))
-    try:
-        return model(**{name: value for name, value in values.items() if value is not None})
-    except ValidationError as failure:
-        error = failure.errors(include_url=False, include_input=False)[0]
-    cause = error.get("ctx", {}).get("error", "is required" if error["type"] == "missing" else error["msg"])
-    if not error["loc"]:
-        raise InvalidRequest(str(cause))
-    raise InvalidRequest(f"{error['loc'][0]}{':' if isinstance(cause, InvalidRequest) else ''} {cause}")

@@ -6,9 +6,8 @@ import time
 import numpy as np
 
 from exl_antislop import Engine, Held, Released, Rewound
-from exl_antislop.backends.base import Backend
+from exl_antislop.backends.base import Backend, CacheShape
 from exl_antislop.backends.logits import HostLogits
-from exl_antislop.engine.runtime import Runtime
 from exl_antislop.tokenizers.base import Tokenizer
 
 CONTROLS = [b"<s>", b"EOS", b"<end>", b"EOS2"]
@@ -113,9 +112,10 @@ class ScriptedBackend(Backend):
     name = "scripted"
 
     def __init__(self, policy, max_seq_len=2048, chunk_size=256, slots=1, spare=0, pause=0.0):
-        super().__init__("scripted-model", ScriptedTokenizer(policy.words), max_seq_len, chunk_size, slots, spare)
+        shape = CacheShape(max_seq_len, chunk_size, slots, spare)
+        super().__init__("scripted-model", ScriptedTokenizer(policy.words), shape)
         self.policy, self.pause = policy, pause
-        self.caches = [[] for _ in self.lanes]
+        self.caches = [[] for _ in self.slots]
         self.before_pass = lambda feeds: None
         self.unloaded = False
 
@@ -127,10 +127,10 @@ class ScriptedBackend(Backend):
         if self.pause:
             time.sleep(self.pause)
         rows = []
-        for lane, tokens, scored in feeds:
-            cache = self.caches[lane.index]
+        for slot, tokens, scored in feeds:
+            cache = self.caches[slot.index]
             cache += tokens
-            assert len(cache) <= self.max_seq_len
+            assert len(cache) <= self.shape.max_seq_len
             for end in range(len(cache) - scored + 1, len(cache) + 1):
                 row = np.full(self.tokenizer.size, -np.inf, np.float32)
                 scores = self.policy.scores(cache[:end])
@@ -138,19 +138,34 @@ class ScriptedBackend(Backend):
                 rows.append(HostLogits(row))
         return rows
 
-    def _truncate(self, lane):
-        del self.caches[lane.index][len(lane.tokens) :]
+    def _truncate(self, slot):
+        del self.caches[slot.index][len(slot.tokens) :]
 
     def _copy(self, source, target, length):
         self.caches[target.index] += self.caches[source.index][:length]
 
 
+class CheckpointBackend(ScriptedBackend):
+    """Like a recurrent model, it can go back only to a checkpoint, of which it has one every 7 tokens."""
+
+    def rewind_point(self, slot, length):
+        return length if length == len(slot.tokens) else length - length % 7
+
+    def _truncate(self, slot):
+        assert len(slot.tokens) % 7 == 0
+        super()._truncate(slot)
+
+    def _copy(self, source, target, length):
+        assert length % 7 == 0 or length == len(source.tokens)
+        super()._copy(source, target, length)
+
+
 def engine_on(backend, draft=0):
-    return Engine(Runtime(lambda: backend, draft))
+    return Engine(lambda: backend, draft)
 
 
 def backend_of(engine):
-    return engine._runtime.backend
+    return engine._backend
 
 
 class Run:

@@ -1,4 +1,4 @@
-"""What every backend offers, and the bookkeeping of cached prefixes that they share."""
+"""The contract of a backend: a model, and slots of KV cache that can be extended, rewound and copied."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,100 +8,109 @@ from typing import ClassVar, NamedTuple
 from ..tokenizers.base import Tokenizer
 from .logits import Logits
 
-_WORTH_KEEPING = 32
+_OUT_OF_MEMORY = ("out of memory", "outofmemory", "insufficient vram", "insufficient space", "allocate memory")
+
+
+@dataclass(frozen=True)
+class CacheShape:
+    """The sizes of a KV cache, and of the passes that fill it."""
+
+    max_seq_len: int  # tokens that one slot holds
+    chunk_size: int  # prompt tokens that one pass takes
+    active_slots: int = 1  # requests that run at once
+    spare_slots: int = 0  # further slots, in which the prefix cache keeps idle conversations
+
+    @property
+    def total_slots(self) -> int:
+        """How many sequences the cache must have room for."""
+        return self.active_slots + self.spare_slots
 
 
 @dataclass(eq=False)
-class Lane:
-    """Room in the cache for one sequence. `tokens` are those it holds; an idle lane keeps them for reuse."""
+class Slot:
+    """Room in the KV cache for one sequence. `tokens` are those that it holds; only `Backend` changes them."""
 
     index: int
     tokens: list[int] = field(default_factory=list)
-    busy: bool = False
-    last_used: int = 0
 
 
 class Feed(NamedTuple):
-    """Tokens to append to a lane. Logits are wanted after none, after the last, or after all (up to `max_scored`)."""
+    """Tokens to append to a slot. Logits are wanted after the last `scored` of them: none, one, or all."""
 
-    lane: Lane
+    slot: Slot
     tokens: list[int]
     scored: int
 
 
 class Backend(ABC):
-    """A model with a cache that can be cut back. Use it from one thread at a time.
+    """A model with a KV cache. Use it from one thread at a time.
 
-    `open` a lane, `forward` and `rewind` it as often as needed, then `close` it. At most `slots` are open at once.
+    The engine calls `forward`, `rewind` and `copy`, which keep each slot's `tokens` in step with the
+    cache. A subclass implements the abstract methods, which touch only the model and the cache.
     """
 
     name: ClassVar[str]
     memory_advice: ClassVar[str] = "Lower --max-seq-len, --slots, --chunk-size or --prefix-cache."
-    max_scored: ClassVar[int] = 16
+    max_scored: ClassVar[int] = 16  # the most rows of logits that one feed asks for
 
-    def __init__(
-        self, model_name: str, tokenizer: Tokenizer, max_seq_len: int, chunk_size: int, slots: int = 1, spare: int = 0
-    ) -> None:
-        self.model_name, self.tokenizer = model_name, tokenizer
-        self.max_seq_len, self.chunk_size, self.slots = max_seq_len, chunk_size, slots
-        self.lanes = [Lane(index) for index in range(slots + spare)]
-        self.passes = self.evaluated_tokens = self._closed_lanes = 0
-
-    def open(self, prompt: Sequence[int], reuse: bool = True) -> Lane:
-        """A lane that holds the longest cached prefix of `prompt`, short of its last token."""
-        shared = {lane: _shared_length(lane.tokens, prompt[:-1]) if reuse else 0 for lane in self.lanes}
-        source = max(self.lanes, key=lambda lane: (shared[lane], not lane.busy, -len(lane.tokens)))
-        # Continue in place unless that would wipe out someone else's conversation.
-        if not source.busy and len(source.tokens) - shared[source] <= max(_WORTH_KEEPING, shared[source] // 4):
-            lane = source
-        else:
-            lane = min((lane for lane in self.lanes if not lane.busy), key=lambda lane: lane.last_used)
-        lane.busy = True
-        if shared[source] > shared[lane]:
-            self.rewind(lane, 0)
-            self._copy(source, lane, shared[source])
-            lane.tokens = source.tokens[: shared[source]]
-        else:
-            self.rewind(lane, shared[lane])
-        return lane
+    def __init__(self, model_name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
+        self.model_name = model_name
+        self.tokenizer = tokenizer
+        self.shape = shape
+        self.slots = [Slot(index) for index in range(shape.total_slots)]
+        self.passes = 0
+        self.evaluated_tokens = 0
 
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        """Evaluate every feed, in one pass where the runtime can, and return the rows of each."""
+        """Evaluate every feed, in one pass where the runtime can, and return the rows of logits of each."""
         rows = iter(self._forward(feeds))
         self.passes += 1
         for feed in feeds:
-            feed.lane.tokens += feed.tokens
+            feed.slot.tokens += feed.tokens
             self.evaluated_tokens += len(feed.tokens)
         return [[next(rows) for _ in range(feed.scored)] for feed in feeds]
 
-    def rewind(self, lane: Lane, length: int) -> None:
-        """Cut a lane back to at most `length` tokens."""
-        if length < len(lane.tokens):
-            del lane.tokens[length:]
-            self._truncate(lane)
+    def rewind(self, slot: Slot, length: int) -> int:
+        """Cut a slot back to at most `length` tokens, and return the length reached. The caller feeds any gap again."""
+        if length < len(slot.tokens):
+            del slot.tokens[self.rewind_point(slot, length) :]
+            self._truncate(slot)
+        return len(slot.tokens)
 
-    def close(self, lane: Lane) -> None:
-        """Give a lane back. Its tokens stay cached until the room is needed."""
-        self._closed_lanes += 1
-        lane.busy, lane.last_used = False, self._closed_lanes
+    def copy(self, source: Slot, target: Slot, length: int) -> int:
+        """Make `target` hold at most the first `length` tokens of `source`, and return the length reached."""
+        self.rewind(target, 0)
+        reached = self.rewind_point(source, length)
+        if reached:
+            self._copy(source, target, reached)
+            target.tokens = source.tokens[:reached]
+        return reached
+
+    def rewind_point(self, slot: Slot, length: int) -> int:
+        """The longest prefix, of at most `length` tokens, from which the slot can go on.
+
+        A KV cache can be cut anywhere. A backend that can return only to checkpoints overrides this.
+        """
+        return length
 
     def reset(self) -> None:
-        """After a fault: close and empty every lane, and raise if the model still cannot run."""
-        for lane in self.lanes:
-            lane.busy, lane.tokens = False, []
-        for lane in self.lanes:
-            self._truncate(lane)
+        """After a fault: empty every slot, and raise if the model still cannot run."""
+        for slot in self.slots:
+            slot.tokens = []
+        for slot in self.slots:
+            self._truncate(slot)
+        trial = self.slots[0]
         try:
-            self.forward([Feed(self.lanes[0], [0], 1)])
+            self.forward([Feed(trial, [0], 1)])
         finally:
-            self.lanes[0].tokens = []
-            self._truncate(self.lanes[0])
+            trial.tokens = []
+            self._truncate(trial)
 
     @staticmethod
     def is_out_of_memory(error: BaseException) -> bool:
         """Whether `error` is one of the ways in which the runtimes say so."""
-        signs = ("out of memory", "outofmemory", "insufficient vram", "insufficient space", "allocate memory")
-        return isinstance(error, MemoryError) or any(sign in repr(error).lower() for sign in signs)
+        description = repr(error).lower()
+        return isinstance(error, MemoryError) or any(sign in description for sign in _OUT_OF_MEMORY)
 
     @abstractmethod
     def unload(self) -> None:
@@ -109,17 +118,12 @@ class Backend(ABC):
 
     @abstractmethod
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
-        """Append each feed after `len(lane.tokens)` cached tokens, and return all scored rows in order."""
+        """Append each feed after the `len(slot.tokens)` cached tokens, and return all scored rows in order."""
 
     @abstractmethod
-    def _truncate(self, lane: Lane) -> None:
-        """Cut the cache back to `len(lane.tokens)`."""
+    def _truncate(self, slot: Slot) -> None:
+        """Cut the cache back to `len(slot.tokens)`."""
 
     @abstractmethod
-    def _copy(self, source: Lane, target: Lane, length: int) -> None:
+    def _copy(self, source: Slot, target: Slot, length: int) -> None:
         """Fill the empty `target` with the first `length` tokens of `source`."""
-
-
-def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

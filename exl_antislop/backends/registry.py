@@ -8,19 +8,37 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..errors import AntislopError, LoadError, first_line
+from ..errors import AntislopError, InvalidRequest, LoadError, first_line, shown
 from ..files import naming_the_file, parse_json, read_text
 from ..models.options import DEFAULT_MODEL, LoadOptions
 from .base import Backend
 
 logger = logging.getLogger("exl_antislop")
 
+BACKENDS = ("exllamav2", "transformers", "llama_cpp")
+_ONLY_FOR = {
+    **dict.fromkeys(("cache_mode", "gpu_split", "reserve_vram"), ("exllamav2",)),
+    **dict.fromkeys(("device", "dtype", "load_in_4bit", "load_in_8bit"), ("transformers",)),
+    "gpu_layers": ("llama_cpp",),
+    "threads": ("transformers", "llama_cpp"),
+}
 _HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:/(.+\.gguf))?")
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
 
 
+def backends_taking(option: str) -> tuple[str, ...]:
+    """The names of the backends to which a load option applies."""
+    return _ONLY_FOR.get(option, BACKENDS)
+
+
+def _unsupported(options: LoadOptions, backend: str) -> list[str]:
+    return [option for option in options.given() if backend not in backends_taking(option)]
+
+
 def load_backend(model: str | os.PathLike[str] | None, backend: str | None, options: LoadOptions) -> Backend:
     """Load a folder, a GGUF file or a hub id. Every failure is a LoadError."""
+    if backend is not None and backend not in BACKENDS:
+        raise InvalidRequest(f"backend must be {' or '.join(map(repr, BACKENDS))}, got {shown(backend)}")
     if model is None:
         logger.warning("No model was named, so this uses %s.", DEFAULT_MODEL)
     path, name = locate(DEFAULT_MODEL if model is None else os.fspath(model), options)
@@ -28,7 +46,7 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
     if (backend == "llama_cpp") != path.is_file():
         kind = "a GGUF file" if backend == "llama_cpp" else "a model folder"
         raise LoadError(f"the {backend} backend needs {kind}, and {path} is not one")
-    for option in options.unsupported_by(backend):
+    for option in _unsupported(options, backend):
         raise LoadError(f"--{option.replace('_', '-')} does not apply to the {backend} backend")
     if backend == "transformers" and _quantisation(path) == "exl2":
         raise LoadError(f"{name} is an EXL2 model, which only the exllamav2 backend can run")
@@ -78,7 +96,7 @@ def choose(path: Path, options: LoadOptions) -> str:
         return "llama_cpp"
     if _quantisation(path) in ("exl2", "gptq") or options.cache_mode or options.gpu_split or options.reserve_vram:
         return "exllamav2"
-    if _quantisation(path) or options.unsupported_by("exllamav2") or not any(path.glob("*.safetensors")):
+    if _quantisation(path) or _unsupported(options, "exllamav2") or not any(path.glob("*.safetensors")):
         return "transformers"
     if not importlib.util.find_spec("exllamav2"):
         return "transformers"

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from ..engine.loading import load_runtime
+from ..engine.engine import Engine
 from ..errors import AntislopError, first_line, import_extra
 from ..generation.settings import over_defaults
 
@@ -30,12 +30,12 @@ class Worker:
     """One engine, and the settings that all rows share."""
 
     def __init__(self, arguments: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-        self._defaults, self._runtime = defaults, load_runtime(arguments)
+        self._defaults, self._engine = defaults, Engine.load(**arguments)
 
     def run(self, row: Mapping[str, Any]) -> Result:
         """A row's result, or its error. The model's own faults stop the run, and leave the row for the next."""
         try:
-            done = self._runtime.generate(over_defaults(row, self._defaults))
+            done = self._engine.generate(**over_defaults(row, self._defaults))
         except AntislopError as error:
             if error.code in ("closed", "out_of_memory", "backend_error"):
                 raise
@@ -49,7 +49,7 @@ class Worker:
 
     def close(self) -> None:
         """Cancel the running rows, and free the model."""
-        self._runtime.close()
+        self._engine.close()
 
 
 @contextmanager

@@ -12,35 +12,11 @@ from ..engine.engine import Engine
 from ..errors import InvalidRequest
 from ..files import naming_the_file, read_text
 from ..generation.settings import parse_settings
-from ..models.options import BACKENDS, CACHE_MODES, DEFAULT_MODEL, DTYPES
 from ..slop.lists import load_regex_list, load_slop_list
+from .load_options import add_load_option_flags, dashed, given_load_options
 
 KEY_VARIABLE = "EXL_ANTISLOP_API_KEY"
 
-_SWITCH: dict[str, Any] = {"action": "store_const", "const": True}
-_MODEL_FLAGS: dict[str, tuple[str, dict[str, Any]]] = {
-    "model": (f"a folder, a GGUF file or a Hugging Face id (default: {DEFAULT_MODEL})", {}),
-    "revision": ("a hub id's branch; EXL2 repositories keep each bitrate on one", {}),
-    "backend": ("chosen from the model and the machine unless given", {"choices": BACKENDS}),
-    "max_seq_len": ("tokens of context (default: 4096, or the model's own if less)", {"type": int, "metavar": "N"}),
-    "slots": ("requests that run at once (default: 1)", {"type": int, "metavar": "N"}),
-    "chunk_size": ("prompt tokens a pass; lower it to save memory", {"type": int, "metavar": "N"}),
-    "prefix_cache": ("memory for idle conversations (default: 1024, or 0 on a GPU)", {"type": int, "metavar": "MIB"}),
-    "draft": (
-        "guess up to N tokens a pass from the prompt; 8 suits copying (default: 0)",
-        {"type": int, "metavar": "N"},
-    ),
-    "chat_template": ("a Jinja file to use instead of the model's template", {"metavar": "FILE"}),
-    "cache_mode": ("exllamav2: the cache's precision (default: fp16)", {"choices": CACHE_MODES}),
-    "gpu_split": ("exllamav2: GiB of weights for each card (default: auto)", {"metavar": "6,8"}),
-    "reserve_vram": ("exllamav2: what autosplit leaves free on each card", {"type": int, "metavar": "MIB"}),
-    "device": ("transformers: cpu, cuda:N, mps or auto", {}),
-    "dtype": ("transformers: float32 on a CPU, and the model's own on a GPU, unless given", {"choices": DTYPES}),
-    "load_in_4bit": ("transformers: quantise with bitsandbytes", _SWITCH),
-    "load_in_8bit": ("transformers: quantise with bitsandbytes", _SWITCH),
-    "gpu_layers": ("llama_cpp: layers on the GPU (default: all)", {"type": int, "metavar": "N"}),
-    "threads": ("transformers, llama_cpp: CPU threads", {"type": int, "metavar": "N"}),
-}
 _SAMPLING_FLAGS = {
     "max_tokens": int,
     "temperature": float,
@@ -63,16 +39,10 @@ def bounded(kind: type, low: float, high: float = 2**31) -> Callable[[str], Any]
     return number
 
 
-def _dashed(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def add_model_flags(parser: argparse.ArgumentParser, remote: bool = False) -> None:
     """Flags for loading a model, and with `remote` for using a server's instead."""
     group = parser.add_argument_group("model")
-    for name, (meaning, extra) in _MODEL_FLAGS.items():
-        aliases = [f"--{name}"] if name.startswith("load_in") else []  # as antislop-sampler spells them
-        group.add_argument(_dashed(name), *aliases, help=meaning, **extra)
+    add_load_option_flags(group.add_argument)
     group.add_argument("--gpu", type=int, metavar="N", help="transformers: the same as --device cuda:N")
     if remote:
         group.add_argument("--server", metavar="ws://HOST:PORT", help="use a running server instead of loading a model")
@@ -81,7 +51,7 @@ def add_model_flags(parser: argparse.ArgumentParser, remote: bool = False) -> No
 
 def model_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords for `Engine.load`."""
-    arguments = {name: getattr(args, name) for name in _MODEL_FLAGS if getattr(args, name) is not None}
+    arguments = given_load_options(args)
     if args.gpu is not None:
         if args.device:
             raise InvalidRequest("give --gpu or --device, not both")
@@ -97,7 +67,7 @@ def engine_or_client(args: argparse.Namespace) -> Iterator[Engine | Client]:
     """The server that `--server` names, or else a model loaded here."""
     arguments = model_arguments(args)
     if args.server and arguments:
-        raise InvalidRequest(f"{_dashed(next(iter(arguments)))} does not apply with --server, which has its own model")
+        raise InvalidRequest(f"{dashed(next(iter(arguments)))} does not apply with --server, which has its own model")
     if args.api_key and not args.server:
         raise InvalidRequest("--api-key applies only with --server")
     key = args.api_key or os.environ.get(KEY_VARIABLE)
@@ -135,7 +105,7 @@ def add_generation_flags(parser: argparse.ArgumentParser) -> None:
         "--chat", action="store_true", help="send a prompt as a user's message, through the chat template"
     )
     for name, kind in _SAMPLING_FLAGS.items():
-        group.add_argument(_dashed(name), type=kind, metavar="N" if kind is int else "X")
+        group.add_argument(dashed(name), type=kind, metavar="N" if kind is int else "X")
     group.add_argument("--stop", action="append", metavar="TEXT", help="end before this text; repeatable")
     group.add_argument(
         "--set", action="append", metavar="NAME=JSON", help="any other setting, such as xtc_probability=0.5"

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from ..engine.loading import load_runtime
+from ..engine.engine import Engine
 from ..errors import InvalidRequest
 from ..text.phrase_list import phrase_list
 from . import flags
@@ -57,4 +57,4 @@ def run(args: argparse.Namespace) -> None:
         log_prompts=args.log_prompts,
         defaults=defaults,
     )
-    serve(config, lambda: load_runtime(arguments))
+    serve(config, lambda: Engine.load(**arguments))

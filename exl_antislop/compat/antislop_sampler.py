@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+from ..backends.base import CacheShape
 from ..engine.engine import Engine
-from ..engine.runtime import Runtime
 from ..generation.events import Released
 from ..tokenizers.folder import HuggingFaceTokenizer
 
@@ -63,8 +63,8 @@ def _tokens(
     ours = _wrapped(tokenizer, model.config.get_text_config().vocab_size, _eos(model))
     ids = ours.encode(prompt, add_bos=settings.get("add_bos_token", True))
     room = [most for most in (max_new, max_length and max(0, max_length - len(ids))) if most is not None]
-    backend = CachedBackend(model, model.name_or_path, ours, trained_context(model), 512)
-    with Engine(Runtime(lambda: backend)) as engine:
+    backend = CachedBackend(model, model.name_or_path, ours, CacheShape(trained_context(model), 512))
+    with Engine(lambda: backend) as engine:
         for event in engine.stream(ids, max_tokens=min(room, default=None), **settings):
             if isinstance(event, Released):
                 yield from event.tokens

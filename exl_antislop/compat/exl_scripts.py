@@ -12,7 +12,6 @@ from weakref import WeakValueDictionary
 
 from ..backends.registry import choose, load_backend, locate
 from ..engine.engine import Engine
-from ..engine.runtime import Runtime
 from ..files import PathLike
 from ..generation.events import Released
 from ..models.options import LoadOptions
@@ -48,7 +47,7 @@ def load_model(model_directory: PathLike) -> tuple[Any, Any, Any, Any]:
     if choose(path, options) != "exllamav2" and not _has_exllamav2_card(path):
         engine = Engine.load(path, max_seq_len=_CONTEXT)
         config = SimpleNamespace(model_dir=str(path), max_seq_len=engine.max_seq_len)
-        return config, _described(engine._runtime.tokenizer), None, engine
+        return config, _described(engine.tokenizer), None, engine
     backend: Any = load_backend(path, "exllamav2", options)
     generator, config = backend.generators[0], backend.model.config
     has_json = (path / "tokenizer.json").is_file()
@@ -76,7 +75,7 @@ def generate_response_stream(
     needed: the one in the model's folder is used.
     """
     with _engine_for(generator) as engine:
-        values = {} if settings is None else _translated(settings, engine._runtime.tokenizer.size)
+        values = {} if settings is None else _translated(settings, engine.tokenizer.size)
         events = engine.stream(prompt, max_tokens=max_length, stop=stop_sequences, stop_case_sensitive=False, **values)
         for event in events:
             if isinstance(event, Released):
@@ -107,7 +106,7 @@ def _engine_for(generator: Any) -> Iterator[Engine]:
     tokenizer = _tokenizer_in(Path(config.model_dir), config.vocab_size)
     if abandoned := _running.get(id(generator)):  # its thread would go on writing to the same cache
         abandoned.close()
-    with Engine(Runtime(lambda: BorrowedBackend(generator, tokenizer))) as engine:
+    with Engine(lambda: BorrowedBackend(generator, tokenizer)) as engine:
         _running[id(generator)] = engine
         yield engine
 

@@ -1,1 +1,1 @@
-"""Settings in, events out: the sampler, the one generation loop and the model thread."""
+"""Runs generations on a model: `Engine`, its scheduler and jobs, the prefix cache, and drafting."""

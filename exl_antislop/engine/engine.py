@@ -1,67 +1,79 @@
-"""The engine's public face."""
+"""The engine: the one way to a loaded model, for users' programs and for this project's front ends."""
 
 import asyncio
+import contextlib
 import os
+import queue
 import weakref
-from collections.abc import AsyncGenerator, Generator, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Generator, Hashable, Mapping, Sequence
 from typing import Any
 
+from ..backends.base import Backend
+from ..backends.registry import load_backend
+from ..errors import AntislopError
 from ..generation.events import Done, Event
 from ..generation.loop import Generation
-from .loading import load_runtime
-from .runtime import Runtime
+from ..generation.request import prepare_request
+from ..generation.settings import parse_settings
+from ..models.options import parse_load_options
+from ..tokenizers.base import Tokenizer
+from .job import Job, Outcome
+from .scheduler import Scheduler, Status
+
+Prompt = str | Sequence[int] | None
 
 
 class Engine:
     """A loaded model. Get one from `Engine.load`; any number of threads and tasks may then use it.
 
     Requests take the settings in docs/settings.md as keywords. Failures raise `AntislopError`.
+    The members that docs/python.md lists keep working in later releases. Those marked "Internal"
+    serve this project's own front ends, and may change.
     """
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self._close = weakref.finalize(self, runtime.close)
+    def __init__(self, load: Callable[[], Backend], draft: int = 0) -> None:
+        """Internal. Start the model thread, and wait while it calls `load`."""
+        self._scheduler = Scheduler(load, draft)
+        self._backend = self._scheduler.backend
+        self._close = weakref.finalize(self, self._scheduler.close)
 
     @classmethod
-    def load(cls, model: str | os.PathLike[str] | None = None, **options: Any) -> "Engine":
+    def load(cls, /, model: str | os.PathLike[str] | None = None, **options: Any) -> "Engine":
         """Load a model folder, a GGUF file or a Hugging Face id. docs/models.md lists the options."""
-        return cls(load_runtime({"model": model, **options}))
+        checked = parse_load_options({"model": model, **options})
+        return cls(lambda: load_backend(checked.model, checked.backend, checked), checked.draft)
 
     @property
     def model(self) -> str:
         """The model's name."""
-        return self._runtime.backend.model_name
+        return self._backend.model_name
 
     @property
     def backend(self) -> str:
         """`exllamav2`, `transformers` or `llama_cpp`."""
-        return self._runtime.backend.name
+        return self._backend.name
 
     @property
     def max_seq_len(self) -> int:
         """How many tokens a prompt and its reply may have together."""
-        return self._runtime.backend.max_seq_len
+        return self._backend.shape.max_seq_len
 
     def tokenize(self, text: str) -> list[int]:
         """The token ids of `text`, with no BOS added."""
-        return self._runtime.tokenizer.encode(text)
+        return self.tokenizer.encode(text)
 
-    def generate(self, prompt: str | Sequence[int] | None = None, **settings: Any) -> Done:
+    def generate(self, /, prompt: Prompt = None, **settings: Any) -> Done:
         """Run a request to its end."""
-        return self._runtime.generate({"prompt": prompt, **settings})
+        return next(event for event in self.stream(prompt, **settings) if isinstance(event, Done))
 
-    def stream(self, prompt: str | Sequence[int] | None = None, **settings: Any) -> Generator[Event, None, None]:
+    def stream(self, /, prompt: Prompt = None, **settings: Any) -> Generator[Event, None, None]:
         """Yield Released, Held and Rewound events, and then Done. Closing the iterator cancels the request."""
-        return self._stream(self._runtime.prepare({"prompt": prompt, **settings}))
+        return self._run(self.prepare({"prompt": prompt, **settings}))
 
-    def _stream(self, generation: Generation) -> Generator[Event, None, None]:
-        yield from self._runtime.stream(generation)  # this frame keeps the engine alive
-
-    async def astream(self, prompt: str | Sequence[int] | None = None, **settings: Any) -> AsyncGenerator[Event, None]:
+    async def astream(self, /, prompt: Prompt = None, **settings: Any) -> AsyncGenerator[Event, None]:
         """`stream` for asyncio. It never blocks the event loop."""
-        generation = await asyncio.to_thread(self._runtime.prepare, {"prompt": prompt, **settings})
-        async with aclosing(self._runtime.astream(generation)) as events:
+        generation = await asyncio.to_thread(self.prepare, {"prompt": prompt, **settings})
+        async with contextlib.aclosing(self.astream_prepared(generation)) as events:
             async for event in events:
                 yield event
 
@@ -74,3 +86,78 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """Internal. The model's tokenizer and chat template."""
+        return self._backend.tokenizer
+
+    @property
+    def slots(self) -> int:
+        """Internal. How many requests run at once."""
+        return self._backend.shape.active_slots
+
+    def status(self) -> Status:
+        """Internal. The queue, the model's health, and the work done so far."""
+        return self._scheduler.status()
+
+    def clear_prefix_cache(self) -> None:
+        """Internal. The next request reuses nothing of those that have ended."""
+        self._scheduler.clear_prefix_cache()
+
+    def prepare(self, settings: Mapping[str, Any]) -> Generation:
+        """Internal. Validate, tokenise and compile a request. It can take a while, so keep it off an event loop."""
+        request = prepare_request(parse_settings(settings), self.tokenizer, self.max_seq_len)
+        return Generation(request, self.tokenizer)
+
+    async def astream_prepared(
+        self, generation: Generation, client: Hashable = None, cancel: asyncio.Future[None] | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Internal. Run what `prepare` returned. Generations of different `client`s take turns in the queue.
+
+        Closing the iterator cancels it. So does completing `cancel`, and then Done still arrives.
+        """
+        loop = asyncio.get_running_loop()
+        inbox: asyncio.Queue[Sequence[Outcome]] = asyncio.Queue()  # bounded by max_tokens
+
+        def deliver(outcomes: Sequence[Outcome]) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody is listening
+                loop.call_soon_threadsafe(inbox.put_nowait, outcomes)
+
+        def on_cancel(_: object) -> None:
+            self._scheduler.cancel(job)
+
+        job = Job(generation, deliver, client)
+        job.cancelled = cancel is not None and cancel.done()
+        self._scheduler.submit(job)
+        if cancel is not None:
+            cancel.add_done_callback(on_cancel)
+        try:
+            while True:
+                for outcome in await inbox.get():
+                    yield _event_or_raise(outcome)
+                    if isinstance(outcome, Done):
+                        return
+        finally:
+            if cancel is not None:
+                cancel.remove_done_callback(on_cancel)
+            self._scheduler.cancel(job)
+
+    def _run(self, generation: Generation) -> Generator[Event, None, None]:
+        inbox: queue.SimpleQueue[Sequence[Outcome]] = queue.SimpleQueue()
+        job = Job(generation, inbox.put, client=None)
+        self._scheduler.submit(job)
+        try:
+            while True:
+                for outcome in inbox.get():
+                    yield _event_or_raise(outcome)
+                    if isinstance(outcome, Done):
+                        return
+        finally:
+            self._scheduler.cancel(job)
+
+
+def _event_or_raise(outcome: Outcome) -> Event:
+    if isinstance(outcome, AntislopError):
+        raise outcome
+    return outcome

@@ -1,28 +1,43 @@
-"""The model thread: it queues jobs fairly, runs those in the slots in one pass, and survives faults."""
+"""The model thread: it queues jobs fairly, runs those that have a slot in one pass, and survives faults."""
 
 import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from dataclasses import dataclass
 
 from ..backends.base import Backend
 from ..errors import AntislopError, first_line
+from .drafting import Drafter, PromptLookup
 from .job import Job, Outcome
+from .prefix_cache import PrefixCache
 
 logger = logging.getLogger("exl_antislop")
 
 
+@dataclass(frozen=True)
+class Status:
+    """What the model thread is doing, and how much it has done."""
+
+    waiting: int  # generations that wait for a slot
+    running: int  # generations that have one
+    healthy: bool  # False while the model does not answer after a fault
+    passes: int
+    evaluated_tokens: int
+
+
 class Scheduler:
-    """Owns the backend. Only `submit`, `cancel`, `close` and the counts are for other threads."""
+    """Owns the backend. Its public methods are for other threads; the rest run on the model thread."""
 
     def __init__(self, load: Callable[[], Backend], draft: int = 0) -> None:
-        self.draft = draft
+        self._draft = draft
         self._changed = threading.Condition()
         self._queues: dict[Hashable, deque[Job]] = {}  # in the order in which clients get their turn
         self._active: list[Job] = []
         self._closed = False
-        self.healthy = True
+        self._healthy = True
+        self._cache_is_unwanted = False
         # The model is loaded where it will run: a second thread that uses torch brings a second
         # OpenMP pool, and the two slow each other down.
         loaded: Future[Backend] = Future()
@@ -34,16 +49,16 @@ class Scheduler:
             self._closed = True
             raise
 
-    @property
-    def waiting(self) -> int:
-        """How many jobs wait for a slot."""
+    def status(self) -> Status:
+        """The counts as they stand."""
         with self._changed:
-            return sum(map(len, self._queues.values()))
-
-    @property
-    def running(self) -> int:
-        """How many slots are in use."""
-        return len(self._active)
+            return Status(
+                waiting=sum(len(queue) for queue in self._queues.values()),
+                running=len(self._active),
+                healthy=self._healthy,
+                passes=self.backend.passes,
+                evaluated_tokens=self.backend.evaluated_tokens,
+            )
 
     def submit(self, job: Job) -> None:
         """Queue a job behind its client's others. Clients take turns."""
@@ -57,19 +72,22 @@ class Scheduler:
         """End a waiting job at once, and a running one within a step."""
         with self._changed:
             job.cancelled = True
-            queue = self._queues.get(job.client)
-            if queue is None or job not in queue:
+            if job not in self._queues.get(job.client, ()):
                 return
-            queue.remove(job)
-            if not queue:
-                del self._queues[job.client]
+            self._dequeue(job)
         job.deliver([job.done()])
+
+    def clear_prefix_cache(self) -> None:
+        """Have the idle slots emptied before the next job starts."""
+        self._cache_is_unwanted = True
 
     def close(self) -> None:
         """Cancel every job, and free the model."""
         with self._changed:
             self._closed = True
-            jobs = [*self._active, *(job for queue in self._queues.values() for job in queue)]
+            jobs = list(self._active)
+            for queue in self._queues.values():
+                jobs += queue
             for job in jobs:
                 self.cancel(job)
             self._changed.notify()
@@ -82,6 +100,7 @@ class Scheduler:
         except BaseException as error:
             loaded.set_exception(error)
             return
+        self._prefix_cache = PrefixCache(self.backend)
         loaded.set_result(self.backend)
         while self._wait_for_work():
             try:
@@ -92,48 +111,79 @@ class Scheduler:
         self.backend.unload()
 
     def _wait_for_work(self) -> bool:
+        """Block until there is a job. False means that the scheduler is closed, and has none left."""
         with self._changed:
             self._changed.wait_for(lambda: self._active or self._queues or self._closed)
             return bool(self._active or self._queues)
 
     def _admit(self) -> None:
-        while self._queues and len(self._active) < self.backend.slots:
+        """Start waiting jobs while slots are free."""
+        while self._queues and len(self._active) < self.backend.shape.active_slots:
             with self._changed:
-                if not self._queues:
+                if not self._queues:  # the last one was cancelled just now
                     return
-                # The client with the fewest running goes first. `_end` sends it to the back of the line.
-                client = min(self._queues, key=lambda name: sum(job.client == name for job in self._active))
-                job = self._queues[client].popleft()
-                if not self._queues[client]:
-                    del self._queues[client]
+                # The client with the fewest running goes first. `_retire` sends it to the back of the line.
+                client = min(self._queues, key=self._running_for)
+                job = self._queues[client][0]
+                self._dequeue(job)
                 self._active.append(job)
-            job.start(self.backend, self.draft)
+            if self._cache_is_unwanted:
+                self._cache_is_unwanted = False
+                self._prefix_cache.clear()
+            request = job.generation.request
+            slot = self._prefix_cache.acquire(request.prompt, reuse=not request.settings.prompt_logprobs)
+            job.start(slot, self._new_drafter())
+
+    def _running_for(self, client: Hashable) -> int:
+        return sum(job.client == client for job in self._active)
+
+    def _dequeue(self, job: Job) -> None:
+        queue = self._queues[job.client]
+        queue.remove(job)
+        if not queue:
+            del self._queues[job.client]
+
+    def _new_drafter(self) -> Drafter | None:
+        if not self._draft:
+            return None
+        return PromptLookup(min(self._draft, self.backend.max_scored - 1))
 
     def _step(self) -> None:
-        if ended := [job for job in self._active if job.cancelled or job.finished]:
-            for job in ended:
-                self._end(job, job.done())
+        """End the jobs that are over, so that others can have their slots. If none is, run one pass for all."""
+        over = [job for job in self._active if job.cancelled or job.finished]
+        for job in over:
+            self._end(job, job.done())
+        if over or not self._active:
             return
-        jobs, backend = list(self._active), self.backend
-        reading = sum(job.unread > 1 for job in jobs)
-        # Prompts share one chunk a pass, and a smaller one while others are waiting for their next token.
-        chunk = backend.chunk_size if reading == len(jobs) else backend.chunk_size // 4
-        feeds = [job.next_feed(max(1, chunk // max(1, reading)), backend.max_scored) for job in jobs]
-        results = backend.forward(feeds) if feeds else []
-        self.healthy = True
+        jobs = list(self._active)
+        backend = self.backend
+        chunk_size = self._prefill_share(jobs)
+        feeds = [job.next_feed(chunk_size, backend.max_scored) for job in jobs]
+        results = backend.forward(feeds)
+        self._healthy = True
         for job, feed, rows in zip(jobs, feeds, results, strict=True):
             try:
                 job.absorb(feed, rows, backend)
             except AntislopError as error:
                 self._end(job, error)
 
-    def _end(self, job: Job, outcome: Outcome, lane_is_open: bool = True) -> None:
-        if lane_is_open:
-            self.backend.close(job.lane)
+    def _prefill_share(self, jobs: list[Job]) -> int:
+        """Prompts share one chunk a pass, and a smaller one while other jobs are waiting for their next token."""
+        prefilling = sum(job.unread > 1 for job in jobs)
+        chunk_size = self.backend.shape.chunk_size
+        if prefilling < len(jobs):
+            chunk_size //= 4
+        return max(1, chunk_size // max(1, prefilling))
+
+    def _end(self, job: Job, outcome: Outcome) -> None:
+        self._prefix_cache.release(job.slot)
+        self._retire(job, outcome)
+
+    def _retire(self, job: Job, outcome: Outcome) -> None:
         with self._changed:
             self._active.remove(job)
-            if queue := self._queues.pop(job.client, None):
-                self._queues[job.client] = queue
+            if job.client in self._queues:
+                self._queues[job.client] = self._queues.pop(job.client)
         job.deliver([outcome])
 
     def _recover(self, error: Exception) -> None:
@@ -144,10 +194,11 @@ class Scheduler:
         else:
             message, code = f"the model failed: {first_line(error)}", "backend_error"
         error.__traceback__ = None  # its frames hold the tensors that filled the memory
+        self._prefix_cache = PrefixCache(self.backend)
         try:
             self.backend.reset()
         except Exception as again:
             logger.error("the model does not answer any more: %s", first_line(again))
-            self.healthy = False
+            self._healthy = False
         for job in list(self._active):
-            self._end(job, AntislopError(message, code), lane_is_open=False)
+            self._retire(job, AntislopError(message, code))

@@ -21,7 +21,7 @@ class Request:
     healed: bytes
 
 
-def prepare(settings: Settings, tokenizer: Tokenizer, max_seq_len: int) -> Request:
+def prepare_request(settings: Settings, tokenizer: Tokenizer, max_seq_len: int) -> Request:
     """Tokenise the prompt, and check it against the model."""
     prompt = _prompt_tokens(settings, tokenizer)
     named = {

@@ -1,70 +1,126 @@
-"""Loading options, and the sizes that follow from them."""
+"""How a model is to be loaded. `Engine.load`'s keywords, the commands' flags and their errors all come from here."""
 
 import logging
-from dataclasses import dataclass, fields
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args
 
-from ..errors import LoadError
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr
+
+from ..errors import LoadError, shown
+from ..fields import MAX_WHOLE, Whole, build, check
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-BACKENDS = ("exllamav2", "transformers", "llama_cpp")
-CACHE_MODES = ("fp16", "q8", "q6", "q4")
-DTYPES = ("float32", "float16", "bfloat16")
+CacheMode = Literal["fp16", "q8", "q6", "q4"]
+CACHE_MODES: tuple[CacheMode, ...] = get_args(CacheMode)
 
 _DEFAULT_CONTEXT = 4096
 _DEFAULT_PREFIX_CACHE = 1024
-_MOST_SPARE_LANES = 32
-_ONLY_FOR = {
-    "cache_mode": ("exllamav2",),
-    "gpu_split": ("exllamav2",),
-    "reserve_vram": ("exllamav2",),
-    "device": ("transformers",),
-    "dtype": ("transformers",),
-    "load_in_4bit": ("transformers",),
-    "load_in_8bit": ("transformers",),
-    "gpu_layers": ("llama_cpp",),
-    "threads": ("transformers", "llama_cpp"),
-}
+_MOST_SPARE_SLOTS = 32
+_MIB = 2**20
 
 logger = logging.getLogger("exl_antislop")
 
 
 @dataclass(frozen=True)
-class LoadOptions:
-    """None leaves the choice to the backend. Memory is in MiB, except `gpu_split`, which is in GiB."""
+class Metavar:
+    """How a flag's help writes its value."""
 
-    revision: str | None = None
-    max_seq_len: int | None = None
-    slots: int = 1
-    chunk_size: int | None = None
-    prefix_cache: int | None = None
-    chat_template: str | None = None
-    cache_mode: str | None = None
-    gpu_split: tuple[float, ...] | None = None
-    reserve_vram: int | None = None
-    device: str | None = None
-    dtype: str | None = None
-    load_in_4bit: bool = False
-    load_in_8bit: bool = False
-    gpu_layers: int | None = None
-    threads: int | None = None
-    progress: bool = True
+    text: str
 
-    def unsupported_by(self, backend: str) -> list[str]:
-        """The options that are set, and that `backend` would have to ignore."""
-        given = [field.name for field in fields(self) if getattr(self, field.name) is not field.default]
-        return [name for name in given if backend not in _ONLY_FOR.get(name, BACKENDS)]
+
+def _gpu_split(value: Any) -> tuple[float, ...] | None:
+    if value is None or value == "auto":
+        return None
+    parts = value.split(",") if isinstance(value, str) else value
+    try:
+        split = tuple(float(part) for part in parts)
+    except (TypeError, ValueError):
+        split = ()
+    if not any(split) or not all(0 <= size < 1e6 for size in split):
+        raise ValueError(f'must be "auto" or gigabytes for each card, such as 6,8; got {shown(value)}')
+    return split
+
+
+_PATH_OR_ID = check(lambda value: value is None or isinstance(value, (str, os.PathLike)), "a path or a hub id")
+
+
+class LoadOptions(BaseModel):
+    """None leaves the choice to the backend. A field with a description is also a flag, and that is its help."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+
+    model: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID] = Field(
+        None, description=f"a folder, a GGUF file or a Hugging Face id (default: {DEFAULT_MODEL})"
+    )
+    revision: StrictStr | None = Field(
+        None, description="a hub id's branch; EXL2 repositories keep each bitrate on one"
+    )
+    backend: StrictStr | None = Field(None, description="chosen from the model and the machine unless given")
+    max_seq_len: Whole | None = Field(
+        None, ge=2, le=2**24, description=f"tokens of context (default: {_DEFAULT_CONTEXT}, or the model's own if less)"
+    )
+    slots: Whole = Field(1, ge=1, le=128, description="requests that run at once (default: 1)")
+    chunk_size: Whole | None = Field(
+        None, ge=16, le=65_536, description="prompt tokens a pass; lower it to save memory"
+    )
+    prefix_cache: Annotated[Whole | None, Metavar("MIB")] = Field(
+        None,
+        ge=0,
+        le=MAX_WHOLE,
+        description=f"memory for idle conversations (default: {_DEFAULT_PREFIX_CACHE}, or 0 on a GPU)",
+    )
+    draft: Whole = Field(
+        0, ge=0, le=15, description="guess up to N tokens a pass from the prompt; 8 suits copying (default: 0)"
+    )
+    # In Python this is the template's text. The flag names a file, which the command reads.
+    chat_template: Annotated[StrictStr | None, Metavar("FILE")] = Field(
+        None, description="a Jinja file to use instead of the model's template"
+    )
+    cache_mode: CacheMode | None = Field(None, description="the KV cache's precision (default: fp16)")
+    gpu_split: Annotated[tuple[float, ...] | None, PlainValidator(_gpu_split), Metavar("6,8")] = Field(
+        None, description="GiB of weights for each card (default: auto)"
+    )
+    reserve_vram: Annotated[Whole | None, Metavar("MIB")] = Field(
+        None, ge=0, le=MAX_WHOLE, description="what autosplit leaves free on each card"
+    )
+    device: StrictStr | None = Field(None, description="cpu, cuda:N, mps or auto")
+    dtype: Literal["float32", "float16", "bfloat16"] | None = Field(
+        None, description="float32 on a CPU, and the model's own on a GPU, unless given"
+    )
+    load_in_4bit: StrictBool = Field(False, description="quantise with bitsandbytes")
+    load_in_8bit: StrictBool = Field(False, description="quantise with bitsandbytes")
+    gpu_layers: Whole | None = Field(None, ge=-1, le=MAX_WHOLE, description="layers on the GPU (default: all)")
+    threads: Whole | None = Field(None, ge=1, le=1024, description="CPU threads")
+    progress: StrictBool = True
+
+    def given(self) -> list[str]:
+        """The names of the options that differ from their defaults."""
+        return [name for name, field in LoadOptions.model_fields.items() if getattr(self, name) != field.default]
 
     def context(self, trained: int) -> int:
         """The context length. The default is modest, since a model's own maximum rarely fits a small card."""
-        if self.max_seq_len is not None and self.max_seq_len > trained:
+        if self.max_seq_len is None:
+            return min(trained, _DEFAULT_CONTEXT)
+        if self.max_seq_len > trained:
             raise LoadError(f"--max-seq-len is {self.max_seq_len}, but this model holds at most {trained} tokens")
-        return self.max_seq_len or min(trained, _DEFAULT_CONTEXT)
+        return self.max_seq_len
 
-    def spare_lanes(self, lane_bytes: float, on_gpu: bool) -> int:
+    def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:
         """How many whole sequences fit the prefix cache. VRAM is scarce, so none is taken unasked."""
-        default = 0 if on_gpu else _DEFAULT_PREFIX_CACHE
-        budget = default if self.prefix_cache is None else self.prefix_cache
-        spare = min(int(budget * 2**20 // max(lane_bytes, 1)), _MOST_SPARE_LANES)
-        if self.prefix_cache and not spare:
-            logger.warning("--prefix-cache %d holds no sequence: one takes %d MiB", budget, -(-lane_bytes // 2**20))
-        return spare
+        budget = self.prefix_cache
+        if budget is None:
+            budget = 0 if on_gpu else _DEFAULT_PREFIX_CACHE
+        fitting = int(budget * _MIB // max(slot_bytes, 1))
+        if self.prefix_cache and not fitting:
+            logger.warning(
+                "--prefix-cache %d holds no sequence: one takes %d MiB", budget, math.ceil(slot_bytes / _MIB)
+            )
+        return min(fitting, _MOST_SPARE_SLOTS)
+
+
+def parse_load_options(values: Mapping[str, Any]) -> LoadOptions:
+    """Validate `Engine.load`'s keywords, or raise InvalidRequest."""
+    return build(LoadOptions, values)

@@ -21,7 +21,7 @@ def translate_page(
     """Yield one Translation for each region, in order. docs/translate.md lists the options."""
     languages = {"source_language": source_language, "target_language": target_language}
     task, settings = parse_task({"regions": regions, **languages, **options})
-    return _run(engine, Translator(task, settings, Model.of(engine._runtime.tokenizer, engine.max_seq_len)))
+    return _run(engine, Translator(task, settings, Model.of(engine.tokenizer, engine.max_seq_len)))
 
 
 def _run(engine: Engine, translator: Translator) -> Iterator[Translation]:

@@ -2,8 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
-from exl_antislop import Usage
-from exl_antislop.engine.scheduler import Scheduler
+from exl_antislop import Engine, Usage
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
@@ -11,13 +10,13 @@ _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 class Metrics:
     """One server's counters."""
 
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         for name, meaning, read in (
-            ("antislop_queued", "Generations that wait for a slot.", lambda: scheduler.waiting),
-            ("antislop_running", "Slots in use.", lambda: scheduler.running),
-            ("antislop_healthy", "1 while the model answers.", lambda: scheduler.healthy),
+            ("antislop_queued", "Generations that wait for a slot.", lambda: engine.status().waiting),
+            ("antislop_running", "Slots in use.", lambda: engine.status().running),
+            ("antislop_healthy", "1 while the model answers.", lambda: engine.status().healthy),
         ):
             Gauge(name, meaning, registry=registry).set_function(read)
         self._requests = Counter("antislop_requests", "Ended requests.", ["protocol", "outcome"], registry=registry)

@@ -11,7 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, closing
 
 import uvicorn
 
-from exl_antislop.engine.runtime import Runtime
+from exl_antislop import Engine
 from exl_antislop.errors import AntislopError
 
 from .config import MESSAGE_BYTES, Config
@@ -22,13 +22,13 @@ from .ws.listener import listen
 logger = logging.getLogger("exl_antislop")
 
 
-def run(config: Config, load: Callable[[], Runtime]) -> None:
+def run(config: Config, load: Callable[[], Engine]) -> None:
     """Serve until Ctrl-C or SIGTERM. The ports are taken first, so that a clash shows before a long load."""
     with ExitStack() as stack:
         ws_socket = stack.enter_context(bind(config, config.ws_port, "--ws-port"))
         http_socket = stack.enter_context(bind(config, config.port, "--port"))
-        runtime = stack.enter_context(closing(load()))
-        asyncio.run(_until_signalled(Service(runtime, config), ws_socket, http_socket))
+        engine = stack.enter_context(closing(load()))
+        asyncio.run(_until_signalled(Service(engine, config), ws_socket, http_socket))
 
 
 def bind(config: Config, port: int, flag: str) -> socket.socket:
@@ -97,9 +97,9 @@ async def _until_signalled(service: Service, ws_socket: socket.socket, http_sock
         except NotImplementedError:  # Windows
             signal.signal(number, lambda caught, _: loop.call_soon_threadsafe(on_signal, caught))
     async with serving(service, ws_socket, http_socket):
-        backend = service.runtime.backend
+        engine = service.engine
         places = (_url("ws", ws_socket), _url("http", http_socket))
-        print(f"Serving {backend.model_name} ({backend.name}, {backend.max_seq_len} tokens) on", *places, flush=True)
+        print(f"Serving {engine.model} ({engine.backend}, {engine.max_seq_len} tokens) on", *places, flush=True)
         await stop.wait()
         logger.info("Stopping")
         await service.drain(service.config.grace_seconds, hurry)

@@ -9,8 +9,7 @@ from dataclasses import astuple
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from exl_antislop import AntislopError, Done, Released, Usage
-from exl_antislop.engine.runtime import Runtime
+from exl_antislop import AntislopError, Done, Engine, Released, Usage
 from exl_antislop.errors import InvalidRequest
 from exl_antislop.generation.events import Event
 from exl_antislop.generation.loop import Generation
@@ -38,11 +37,11 @@ class Ticket:
         values = self._service.with_defaults(values) if with_defaults else values
         if self._service.config.log_prompts:
             logger.info("prompt: %r", values.get("prompt", values.get("messages")))
-        return await self._service.off_loop(self._client, lambda: self._service.runtime.prepare(values))
+        return await self._service.off_loop(self._client, lambda: self._service.engine.prepare(values))
 
     async def stream(self, generation: Generation) -> AsyncGenerator[Event, None]:
         """Run a generation. Use it inside `aclosing`."""
-        async with aclosing(self._service.runtime.astream(generation, self._client, self.cancelled)) as events:
+        async with aclosing(self._service.engine.astream_prepared(generation, self._client, self.cancelled)) as events:
             async for event in events:
                 if isinstance(event, Released) and not self._has_text:
                     self._has_text = True
@@ -56,9 +55,9 @@ class Ticket:
 class Service:
     """The model as the protocols see it. Use it on the event loop only."""
 
-    def __init__(self, runtime: Runtime, config: Config) -> None:
-        self.runtime, self.config = runtime, config
-        self.metrics = Metrics(runtime.scheduler)
+    def __init__(self, engine: Engine, config: Config) -> None:
+        self.engine, self.config = engine, config
+        self.metrics = Metrics(engine)
         self.started = int(time.time())
         self.draining = False
         self._tickets: dict[Ticket, int] = {}
@@ -75,7 +74,7 @@ class Service:
         try:
             if self.draining:
                 raise AntislopError("the server is shutting down", "shutting_down")
-            if sum(self._tickets.values()) + size > self.config.max_queue + self.runtime.backend.slots:
+            if sum(self._tickets.values()) + size > self.config.max_queue + self.engine.slots:
                 message = f"the queue is full: the limit is {self.config.max_queue}; try again shortly"
                 raise AntislopError(message, "overloaded")
             self._tickets[ticket] = size
@@ -106,18 +105,18 @@ class Service:
         """Tokenise a client's text, off the event loop."""
         if not isinstance(text, str):
             raise InvalidRequest(f"text must be a string, got {type(text).__name__}")
-        return await self.off_loop(client, lambda: self.runtime.tokenizer.encode(text, add_bos))
+        return await self.off_loop(client, lambda: self.engine.tokenizer.encode(text, add_bos))
 
     def room_for_prompt(self, max_tokens: object) -> int:
         """How long a prompt may be beside its reply. A reply of no stated or no possible length gets half."""
-        context = self.runtime.backend.max_seq_len
+        context = self.engine.max_seq_len
         return context - (max_tokens if isinstance(max_tokens, int) and 0 < max_tokens < context - 1 else context // 2)
 
     def left_trimmed(self, tokens: list[int], length: int) -> list[int]:
         """The last `length` tokens. A BOS stays in front, since models go wrong without it."""
         if len(tokens) <= length:
             return tokens
-        head = tokens[:1] if length and tokens[0] == self.runtime.tokenizer.bos_id else []
+        head = tokens[:1] if length and tokens[0] == self.engine.tokenizer.bos_id else []
         return head + tokens[len(tokens) - length + len(head) :]
 
     async def within_stall_time(self, sending: Awaitable[None]) -> None:

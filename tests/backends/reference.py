@@ -38,9 +38,9 @@ def error(row, expected):
     return np.linalg.norm(values_of(row) - expected) / np.linalg.norm(expected)
 
 
-def feed(backend, lane, tokens, scored=1):
-    """Bring a lane up to `tokens`, in chunks, and return the last `scored` rows."""
-    while len(tokens) - len(lane.tokens) > (backend.chunk_size if scored == 1 else scored):
-        size = min(backend.chunk_size, len(tokens) - len(lane.tokens) - scored)
-        backend.forward([Feed(lane, tokens[len(lane.tokens) :][:size], 0)])
-    return backend.forward([Feed(lane, tokens[len(lane.tokens) :], scored)])[0]
+def feed(backend, slot, tokens, scored=1):
+    """Bring a slot up to `tokens`, in chunks, and return the last `scored` rows."""
+    while len(tokens) - len(slot.tokens) > (backend.shape.chunk_size if scored == 1 else scored):
+        size = min(backend.shape.chunk_size, len(tokens) - len(slot.tokens) - scored)
+        backend.forward([Feed(slot, tokens[len(slot.tokens) :][:size], 0)])
+    return backend.forward([Feed(slot, tokens[len(slot.tokens) :], scored)])[0]

@@ -14,6 +14,7 @@ from benchmarks.models import english_text, make_small_model, write_gguf
 from exl_antislop.backends.base import Backend, Feed
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.backends.transformers import batched
+from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import CACHE_MODES, LoadOptions
 from tests import oracle
 from tests.backends.emulation import emulated_exllamav2
@@ -41,6 +42,7 @@ class Subject:
     texts: list  # two that share their first 270 tokens, and one that shares none
     expected: list  # for each, the logits after every token
     tolerance: float
+    cache: PrefixCache | None = None
 
     def check(self, rows, text, length):
         """`rows` must be the logits at the last positions of the first `length` tokens of a text."""
@@ -48,7 +50,7 @@ class Subject:
             assert error(row, self.expected[text][position]) < self.tolerance, (text, position)
 
     def read(self, text, length=LENGTH, scored=1):
-        lane = self.backend.open(self.texts[text][:length])
+        lane = self.cache.acquire(self.texts[text][:length])
         cached = len(lane.tokens)
         self.check(feed(self.backend, lane, self.texts[text][:length], scored), text, length)
         return lane, cached
@@ -59,7 +61,7 @@ def own_logits(backend):
 
     def logits(tokens):
         backend.reset()
-        lane = backend.open(tokens)
+        lane = backend.slots[0]
         return np.array([values_of(feed(backend, lane, tokens[: n + 1])[0]) for n in range(len(tokens))])
 
     return logits
@@ -99,12 +101,13 @@ def loaded(request, tmp_path_factory):
 @pytest.fixture
 def subject(loaded):
     loaded.backend.reset()
+    loaded.cache = PrefixCache(loaded.backend)
     return loaded
 
 
 def test_the_tolerance_tells_a_wrong_context_from_the_right_one(subject):
     spliced = subject.texts[2][:-1] + subject.texts[0][-1:]
-    row = feed(subject.backend, subject.backend.open(spliced), spliced)[0]
+    row = feed(subject.backend, subject.cache.acquire(spliced), spliced)[0]
     assert error(row, subject.expected[0][-1]) > subject.tolerance
 
 
@@ -134,16 +137,16 @@ def test_a_rewind_evaluates_nothing_twice(subject):
 def test_a_prefix_is_reused(subject):
     for text, cached in ((0, 0), (0, LENGTH - 1), (1, 270), (2, 0)):
         lane, found = subject.read(text)
-        subject.backend.close(lane)
+        subject.cache.release(lane)
         assert found == cached
 
 
 def test_lanes_share_passes_and_prefixes_and_stay_apart(subject):
     backend, texts = subject.backend, subject.texts
-    if backend.slots == 1:
+    if backend.shape.active_slots == 1:
         pytest.skip("one slot")
     first, (second, cached) = subject.read(0, 280)[0], subject.read(1, 275)
-    third = backend.open(texts[2])
+    third = subject.cache.acquire(texts[2])
     assert cached == 270
     for size in (1, 1, 4):
         feeds = [
@@ -157,14 +160,14 @@ def test_lanes_share_passes_and_prefixes_and_stay_apart(subject):
 
 
 def test_prompts_of_one_length_end_in_the_same_pass(subject):
-    backend, chosen = subject.backend, (0, 2)[: subject.backend.slots]
-    feeds = [Feed(backend.open(subject.texts[text]), subject.texts[text][:7], 1) for text in chosen]
+    backend, chosen = subject.backend, (0, 2)[: subject.backend.shape.active_slots]
+    feeds = [Feed(subject.cache.acquire(subject.texts[text]), subject.texts[text][:7], 1) for text in chosen]
     for text, rows in zip(chosen, backend.forward(feeds), strict=True):
         subject.check(rows, text, 7)
 
 
 def test_rows_outlive_later_passes(subject):
-    lane = subject.backend.open(subject.texts[0][:9])
+    lane = subject.cache.acquire(subject.texts[0][:9])
     rows = feed(subject.backend, lane, subject.texts[0][:9])
     feed(subject.backend, lane, subject.texts[0][:20], 2)
     subject.check(rows, 0, 9)

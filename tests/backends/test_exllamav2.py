@@ -9,6 +9,7 @@ from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine, Rewound
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.client import Client
+from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import LoadOptions
 from tests.backends.emulation import MIB, emulated_exllamav2
 from tests.backends.reference import error, feed, needs_emulation, stock_logits
@@ -32,7 +33,7 @@ def test_autosplit_spills_to_a_second_card_and_the_logits_match_transformers(mod
         assert backend.name == "exllamav2" and set(layers_by_card(backend)) == {"cuda:0", "cuda:1"}
         tokens = backend.tokenizer.encode(TEXT)
         other = tokens[:15] + tokens[:4]
-        lane = backend.open(tokens)
+        lane = backend.slots[0]
         assert error(feed(backend, lane, tokens)[0], reference(tokens)[-1]) < 0.01
 
         backend.rewind(lane, 15)
@@ -40,8 +41,7 @@ def test_autosplit_spills_to_a_second_card_and_the_logits_match_transformers(mod
         assert generator.sequence_ids.tolist() == [tokens[:15]] and generator.cache.current_seq_len == 15
         assert error(feed(backend, lane, other[:16])[0], reference(other[:16])[-1]) < 0.01
 
-        backend.close(lane)
-        lane, evaluated, forward = backend.open(other), [], backend.model.forward
+        lane, evaluated, forward = PrefixCache(backend).acquire(other), [], backend.model.forward
         backend.model.forward = lambda ids, *rest, **more: evaluated.append(ids.shape[1]) or forward(ids, *rest, **more)
         assert error(feed(backend, lane, other)[0], reference(other)[-1]) < 0.01
         assert sum(evaluated) == 3  # the generator reused the rest
@@ -83,7 +83,7 @@ def test_all_cache_memory_is_claimed_at_load(small_folder, flash):
         Engine.load(small_folder, slots=3, prefix_cache=1, **SMALL) as engine,
     ):
         backend, before = backend_of(engine), cards.used[0]
-        assert len(backend.lanes) == 11 and backend.cache.key_states[0].shape[1] == 11 * 256
+        assert len(backend.slots) == 11 and backend.cache.key_states[0].shape[1] == 11 * 256
         for seed in range(4):
             engine.generate(f"{seed} " * 60, max_tokens=5, seed=seed)
         assert cards.used[0] <= before
@@ -106,7 +106,7 @@ def test_a_sliding_window_is_right_without_flash_attn(tmp_path):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(exllamav2, "ExLlamaV2Config", Windowed)
             backend = load_backend(folder, "exllamav2", LoadOptions(**SMALL))
-        rows = feed(backend, backend.open(tokens), tokens, 4)
+        rows = feed(backend, backend.slots[0], tokens, 4)
     assert max(map(error, rows, expected[-4:])) < 0.02
 
 

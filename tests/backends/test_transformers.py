@@ -3,8 +3,10 @@ import transformers
 
 from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine
+from exl_antislop.backends.base import CacheShape
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.backends.transformers import batched
+from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import LoadOptions
 from exl_antislop.tokenizers.folder import load_tokenizer
 from tests.backends.reference import error, feed, stock_logits
@@ -27,9 +29,10 @@ def test_rewinds_and_reuse_are_right_past_a_sliding_window(tmp_path, architectur
     backend = load_backend(folder, "transformers", LoadOptions(device="cpu", chunk_size=16, slots=2, progress=False))
     assert isinstance(backend, batched.BatchedBackend) == (architecture in batched.ARCHITECTURES)
     tokens, other = list(range(100, 150)), [*range(100, 120), 7, 8, 9]
-    lane = backend.open(tokens)
+    cache = PrefixCache(backend)
+    lane = cache.acquire(tokens)
     assert error(feed(backend, lane, tokens)[0], reference(tokens)[-1]) < 1e-3
-    copied = backend.open(other)
+    copied = cache.acquire(other)
     backend.rewind(lane, 20)
     for each, length in ((lane, 21), (lane, 23), (copied, 23)):
         assert error(feed(backend, each, other[:length])[0], reference(other)[length - 1]) < 1e-3
@@ -41,10 +44,10 @@ def test_a_model_that_is_spread_over_devices_keeps_its_cache(small_folder, tmp_p
         small_folder, dtype="float32", device_map=places | {"model.layers.1": "disk"}, offload_folder=tmp_path
     )
     backend, tokens = (
-        batched.BatchedBackend(model, "spread", load_tokenizer(small_folder, 1000), 99, 16),
+        batched.BatchedBackend(model, "spread", load_tokenizer(small_folder, 1000), CacheShape(99, 16)),
         list(range(40)),
     )
-    assert error(feed(backend, backend.open(tokens), tokens)[0], stock_logits(small_folder)(tokens)[-1]) < 1e-3
+    assert error(feed(backend, backend.slots[0], tokens)[0], stock_logits(small_folder)(tokens)[-1]) < 1e-3
 
 
 def test_a_model_that_cannot_rewind_is_refused_at_load(tmp_path):
@@ -57,9 +60,10 @@ def test_a_model_that_cannot_rewind_is_refused_at_load(tmp_path):
 def test_the_prefix_cache_stays_within_its_memory(small_folder):
     options = LoadOptions(device="cpu", max_seq_len=512, prefix_cache=1, progress=False)
     backend = load_backend(small_folder, "transformers", options)
+    cache = PrefixCache(backend)
     for first in range(10):
-        lane = backend.open([first] * 500)
+        lane = cache.acquire([first] * 500)
         feed(backend, lane, [first] * 500)
-        backend.close(lane)
+        cache.release(lane)
     held = sum(buffer.nbytes for lane in backend._buffers.values() for buffer in lane.values())
     assert held == 2**19 + 2**20  # the slot's own half MiB, and the one that was allowed

@@ -7,7 +7,7 @@ import pytest
 
 from exl_antislop import AntislopError, Done, Released
 from exl_antislop.engine.job import Job
-from tests.scripted import Babbles, Run, Wants, backend_of, wait_until
+from tests.scripted import Babbles, CheckpointBackend, Run, Wants, backend_of, engine_on, wait_until
 
 WORDS = ["a", "b", " ", "c", "ab ", "\n"]
 
@@ -30,6 +30,32 @@ def test_batched_cached_and_drafted_runs_equal_plain_ones(make_engine, options, 
         assert [run.events for run in pool.map(lambda request: Run(engine, **request), requests())] == plain
 
 
+@pytest.mark.parametrize("draft", [0, 4])
+@pytest.mark.parametrize("options", [{}, {"slots": 3, "spare": 2, "chunk_size": 4}])
+def test_a_backend_that_rewinds_only_to_checkpoints_is_fed_the_gap(make_engine, options, draft):
+    policy = Babbles(WORDS, spread=4)  # its logits depend on every token in the cache
+    some = [*requests(), {"prompt": "score me", "seed": 1, "max_tokens": 40, "banned_strings": "ab c"}]
+    some[-1]["prompt_logprobs"] = True
+    plain = [Run(make_engine(policy), **request) for request in some]
+    with engine_on(CheckpointBackend(policy, **options), draft) as engine, ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(lambda request: Run(engine, **request), some))
+    assert [run.events for run in runs] == [run.events for run in plain]
+    assert plain[-1].usage.discarded_tokens > plain[-1].usage.rewinds
+    assert [entry.token for entry in runs[-1].done.prompt_logprobs] == engine.tokenize("score me")
+
+
+def test_a_prefix_is_reused_up_to_its_last_checkpoint():
+    with engine_on(CheckpointBackend(Wants("ok"))) as engine:
+        assert [Run(engine, "a" * 30).usage.cached_tokens for _ in range(2)] == [0, 28]
+
+
+def test_a_cleared_prefix_cache_gives_nothing(make_engine):
+    engine = make_engine(Wants("ok"), spare=1)
+    Run(engine, "a" * 30)
+    engine.clear_prefix_cache()
+    assert [Run(engine, "a" * 30).usage.cached_tokens for _ in range(2)] == [0, 30]
+
+
 def test_drafts_save_passes_on_repetitive_text_and_back_off_elsewhere(make_engine):
     copying, rambling = make_engine(Babbles(WORDS, memory=1), draft=8), make_engine(Babbles(WORDS, spread=0), draft=8)
     Run(copying, temperature=0, max_tokens=400)
@@ -49,8 +75,8 @@ def submit(engine, finished, name, client, **settings):
         if isinstance(outcomes[-1], (Done, AntislopError)):
             finished.put((name, outcomes[-1]))
 
-    job = Job(engine._runtime.prepare({"prompt": "> ", "max_tokens": 3, **settings}), deliver, client)
-    engine._runtime.scheduler.submit(job)
+    job = Job(engine.prepare({"prompt": "> ", "max_tokens": 3, **settings}), deliver, client)
+    engine._scheduler.submit(job)
     return job
 
 
@@ -80,10 +106,10 @@ def test_a_long_prompt_is_read_in_chunks_and_stalls_nobody(make_engine):
 
 def test_cancelling_ends_a_waiting_job_at_once_and_a_running_one_within_a_step(make_engine):
     engine, finished = make_engine(Wants("a· testament· to")), queue.SimpleQueue()
-    gate, scheduler = gated(engine), engine._runtime.scheduler
+    gate, scheduler = gated(engine), engine._scheduler
     running = submit(engine, finished, "running", "a", slop_phrases="a testament to")
     waiting = submit(engine, finished, "waiting", "a")
-    wait_until(lambda: scheduler.running)
+    wait_until(lambda: engine.status().running)
     scheduler.cancel(waiting)
     assert finished.get(timeout=5)[0] == "waiting"
     scheduler.cancel(running)
@@ -117,7 +143,7 @@ def test_a_fault_ends_its_requests_and_leaves_a_clean_cache(make_engine, fault, 
     backend.before_pass = fail_once
     with pytest.raises(AntislopError) as caught:
         Run(engine)
-    assert caught.value.code == code and engine._runtime.scheduler.healthy
+    assert caught.value.code == code and engine.status().healthy
     assert Run(engine, seed=1, max_tokens=9).text == expected
 
 

@@ -70,14 +70,14 @@ def test_a_list_of_counts_bans_every_phrase(make_engine):
 
 
 def test_a_chat_goes_on_from_the_assistants_own_words(make_engine):
-    tokenizer = make_engine(Wants("a"))._runtime.tokenizer
+    tokenizer = make_engine(Wants("a")).tokenizer
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Well,"}]
     assert tokenizer.render_chat(messages) == "<s>user: Hi\nassistant: Well,"
 
 
 def test_chat_templates_render_in_a_sandbox(make_engine):
     engine = make_engine(Wants("a"))
-    engine._runtime.tokenizer.chat_template = "{{ ''.__class__.__mro__[1].__subclasses__() }}"
+    engine.tokenizer.chat_template = "{{ ''.__class__.__mro__[1].__subclasses__() }}"
     with pytest.raises(AntislopError, match="unsafe"):
         engine.generate(messages=[{"role": "user", "content": "x"}])
 

@@ -10,12 +10,13 @@ from websockets.sync.client import connect
 from exl_antislop_server.config import Config
 from exl_antislop_server.run import bind, serving
 from exl_antislop_server.service import Service
+from tests.scripted import backend_of
 
 
 class Server:
     def __init__(self, engine, **config):
         self.engine, self.config = engine, Config(**config)
-        self.scheduler, self.backend = engine._runtime.scheduler, engine._runtime.backend
+        self.backend = backend_of(engine)
 
     def __enter__(self):
         sockets = bind(self.config, 0, "--ws-port"), bind(self.config, 0, "--port")
@@ -25,7 +26,7 @@ class Server:
 
         async def main():
             self.loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-            self.service = Service(self.engine._runtime, self.config)
+            self.service = Service(self.engine, self.config)
             async with serving(self.service, *sockets):
                 ready.set_result(None)
                 await self._stop.wait()

@@ -188,11 +188,11 @@ def test_models_answers_during_a_generation_and_a_disconnect_cancels_it(serve, s
     server = serve(Babbles(["a"], memory=1), {"pause": 0.005, "max_seq_len": 100_000})
     connection = http.client.HTTPConnection("127.0.0.1", server.port)
     connection.request("POST", "/v1/completions", json.dumps({"prompt": "x", "stream": stream, "n": 2}))
-    wait_until(lambda: server.scheduler.running)
+    wait_until(lambda: server.engine.status().running)
     with client_of(server) as client:
         assert [model.id for model in client.models.list()] == [client.models.retrieve("scripted-model").id]
     connection.close()
-    wait_until(lambda: not server.scheduler.running and not server.scheduler.waiting)
+    wait_until(lambda: not server.engine.status().running and not server.engine.status().waiting)
 
 
 def test_truncation_leaves_room_for_the_reply_or_says_that_it_does_not_apply(server):

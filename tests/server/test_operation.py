@@ -116,15 +116,15 @@ def test_one_request_past_the_queue_or_the_connections_limit(serve, max_queue, a
             peer.send(json.dumps(generate(number)))
         refusal = exchange(peer, generate("last"))[-1]
         assert (refusal["request_id"], refusal["code"]) == ("last", "overloaded")
-        wait_until(lambda: server.scheduler.waiting == admitted - 1)
+        wait_until(lambda: server.engine.status().waiting == admitted - 1)
         if max_queue == 3:
             assert httpx.post(f"{server.http}/v1/completions", json={"prompt": "x"}).status_code == 429
 
 
 def test_one_clients_slow_preparation_leaves_threads_for_the_others(serve):
     server, gate = serve(OK), threading.Event()
-    prepare = server.engine._runtime.prepare
-    server.engine._runtime.prepare = lambda values: (values["prompt"] != "slow" or gate.wait(30)) and prepare(values)
+    prepare = server.engine.prepare
+    server.engine.prepare = lambda values: (values["prompt"] != "slow" or gate.wait(30)) and prepare(values)
     with ThreadPoolExecutor(40) as pool, Client(server.ws) as other:
         slow = [
             pool.submit(httpx.post, f"{server.http}/v1/completions", json={"prompt": "slow"}, timeout=60)
@@ -161,8 +161,8 @@ def test_a_client_that_stops_reading_is_dropped(serve, way, caplog):
             raw.sendall(b"GET /ws HTTP/1.1\r\nHost: localhost\r\n" + upgrade + b"==\r\n\r\n")
             assert b" 101 " in raw.recv(4096)
             raw.sendall(bytes([0x81, 0x80 | len(body), 0, 0, 0, 0]) + body)
-        wait_until(lambda: server.scheduler.running)
-        wait_until(lambda: not server.scheduler.running)
+        wait_until(lambda: server.engine.status().running)
+        wait_until(lambda: not server.engine.status().running)
     assert "stopped reading" in caplog.text
 
 
@@ -184,7 +184,7 @@ def test_draining_refuses_new_work_and_gives_running_requests_their_grace(serve,
     server = serve(*ENDLESS)
     with Client(server.ws) as client, Client(server.ws) as late, ThreadPoolExecutor() as pool:
         running = pool.submit(client.generate, "> ", max_tokens=max_tokens)
-        wait_until(lambda: server.scheduler.running)
+        wait_until(lambda: server.engine.status().running)
         drained = asyncio.run_coroutine_threadsafe(server.service.drain(grace, asyncio.Event()), server.loop)
         with pytest.raises(AntislopError, match="shutting down"):
             late.generate("> ")

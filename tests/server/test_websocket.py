@@ -108,7 +108,7 @@ def test_a_disconnect_frees_the_model(serve):
         socket.send(json.dumps(generate("b")))
         socket.send(json.dumps(generate("c")))
         receive(socket)
-    wait_until(lambda: not server.scheduler.running and not server.scheduler.waiting)
+    wait_until(lambda: not server.engine.status().running and not server.engine.status().waiting)
 
 
 async def test_many_requests_share_a_connection(serve):

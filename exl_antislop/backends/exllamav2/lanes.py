@@ -1,4 +1,4 @@
-"""Runs a loaded ExLlamaV2 model. Each lane owns a fixed stretch of one cache."""
+"""Runs a loaded ExLlamaV2 model. Each slot owns a fixed stretch of one cache."""
 
 import copy
 import gc
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ...tokenizers.base import Tokenizer
-from ..base import Backend, Feed, Lane
+from ..base import Backend, CacheShape, Feed, Slot
 from ..device_logits import rows_of
 from ..logits import Logits
 from . import cuda
@@ -43,10 +43,10 @@ class _ExLlamaV2Backend(Backend):
         "Lower --max-seq-len, --slots or --chunk-size, use --cache-mode q4, or take a model with fewer bits a weight."
     )
 
-    def __init__(self, model: Any, cache: Any, *sizes: Any) -> None:
-        super().__init__(*sizes)
+    def __init__(self, model: Any, cache: Any, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
+        super().__init__(name, tokenizer, shape)
         self.model, self.cache = model, cache
-        self._lane_length = cache.max_seq_len // len(self.lanes)
+        self._slot_length = cache.max_seq_len // len(self.slots)
 
     def unload(self) -> None:
         self.model.unload()
@@ -55,44 +55,44 @@ class _ExLlamaV2Backend(Backend):
         torch.cuda.empty_cache()
 
     @torch.inference_mode()
-    def _copy(self, source: Lane, target: Lane, length: int) -> None:
+    def _copy(self, source: Slot, target: Slot, length: int) -> None:
         span = -(-length // PAGE) * PAGE  # quantised caches pack several tokens into a block
         for part in _CACHE_PARTS:
             for tensor in getattr(self.cache, part):
                 self._stretch(tensor, target)[:, :span] = self._stretch(tensor, source)[:, :span]
 
-    def _stretch(self, tensor: torch.Tensor, lane: Lane) -> torch.Tensor:
-        return tensor.narrow(1, lane.index * self._lane_length, self._lane_length)
+    def _stretch(self, tensor: torch.Tensor, slot: Slot) -> torch.Tensor:
+        return tensor.narrow(1, slot.index * self._slot_length, self._slot_length)
 
 
 class StreamingBackend(_ExLlamaV2Backend):
-    """One ExLlamaV2StreamingGenerator a lane. The generator prefills; the engine samples from the model's logits.
+    """One ExLlamaV2StreamingGenerator a slot. The generator prefills; the engine samples from the model's logits.
 
     Between calls, a generator's `sequence_ids` are exactly the tokens in its cache.
     """
 
-    def __init__(self, model: Any, cache: Any, name: str, tokenizer: Tokenizer, *sizes: int) -> None:
-        super().__init__(model, cache, name, tokenizer, *sizes)
+    def __init__(self, model: Any, cache: Any, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
+        super().__init__(model, cache, name, tokenizer, shape)
         classes = sys.modules["exllamav2.generator"]
         # The generator reads nothing else from its tokenizer, and upstream's cannot load tokenizer.model alone.
         ids = SimpleNamespace(eos_token_id=min(tokenizer.eos_ids, default=0))
-        self.generators = [classes.ExLlamaV2StreamingGenerator(model, self._view(lane), ids) for lane in self.lanes]
+        self.generators = [classes.ExLlamaV2StreamingGenerator(model, self._view(slot), ids) for slot in self.slots]
         self._begun: set[Any] = set()  # a generator cannot be fed before its first `begin_stream_ex`
         self._settings = classes.ExLlamaV2Sampler.Settings()
         # Without flash-attn, upstream cuts one window for all rows of a pass, which is right for one row only.
         windows = [getattr(getattr(module, "attn", module), "sliding_window", 0) for module in model.modules]
         self._window = 0 if _uses_flash(model.config) else min(filter(None, windows), default=0)
 
-    def _view(self, lane: Lane) -> Any:
-        if len(self.lanes) == 1:
+    def _view(self, slot: Slot) -> Any:
+        if len(self.slots) == 1:
             return self.cache
         view = copy.copy(self.cache)
-        view.max_seq_len = self._lane_length
+        view.max_seq_len = self._slot_length
         for part in _CACHE_PARTS:
-            setattr(view, part, [self._stretch(tensor, lane) for tensor in getattr(self.cache, part)])
+            setattr(view, part, [self._stretch(tensor, slot) for tensor in getattr(self.cache, part)])
         if hasattr(view, "temp_tensors"):
             scratch = self.cache.temp_tensors.items()
-            view.temp_tensors = {card: tuple(self._stretch(t, lane) for t in pair) for card, pair in scratch}
+            view.temp_tensors = {card: tuple(self._stretch(t, slot) for t in pair) for card, pair in scratch}
         return view
 
     def unload(self) -> None:
@@ -101,15 +101,15 @@ class StreamingBackend(_ExLlamaV2Backend):
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         rows: list[Logits] = []
-        for lane, tokens, scored in feeds:
-            generator, unscored = self.generators[lane.index], len(tokens) - scored
-            for piece in self._passes(tokens[:unscored], len(lane.tokens), len(tokens)):
+        for slot, tokens, scored in feeds:
+            generator, unscored = self.generators[slot.index], len(tokens) - scored
+            for piece in self._passes(tokens[:unscored], len(slot.tokens), len(tokens)):
                 self._prefill(
                     generator, piece, continues=generator in self._begun and generator.sequence_ids is not None
                 )
                 self._begun.add(generator)
             most = self.model.config.max_output_len or scored
-            for piece in self._passes(tokens[unscored:], len(lane.tokens) + unscored, most):
+            for piece in self._passes(tokens[unscored:], len(slot.tokens) + unscored, most):
                 ids = torch.tensor([piece])
                 rows += rows_of(self.model.forward(ids, generator.cache)[0], self.tokenizer.size)
                 generator.sequence_ids = self._joined(generator, ids)
@@ -139,12 +139,12 @@ class StreamingBackend(_ExLlamaV2Backend):
     def _joined(generator: Any, ids: torch.Tensor) -> torch.Tensor:
         return ids if generator.sequence_ids is None else torch.cat((generator.sequence_ids, ids), 1)
 
-    def _truncate(self, lane: Lane) -> None:
-        generator = self.generators[lane.index]
-        generator.cache.current_seq_len = len(lane.tokens)
-        generator.sequence_ids = generator.sequence_ids[:, : len(lane.tokens)] if lane.tokens else None
+    def _truncate(self, slot: Slot) -> None:
+        generator = self.generators[slot.index]
+        generator.cache.current_seq_len = len(slot.tokens)
+        generator.sequence_ids = generator.sequence_ids[:, : len(slot.tokens)] if slot.tokens else None
 
-    def _copy(self, source: Lane, target: Lane, length: int) -> None:
+    def _copy(self, source: Slot, target: Slot, length: int) -> None:
         super()._copy(source, target, length)
         generator = self.generators[target.index]
         generator.cache.current_seq_len = length
@@ -152,14 +152,14 @@ class StreamingBackend(_ExLlamaV2Backend):
 
 
 class PagedBackend(_ExLlamaV2Backend):
-    """Several lanes in one pass, through flash-attn's paged attention."""
+    """Several slots in one pass, through flash-attn's paged attention."""
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         # A pass is a rectangle, so feeds go together when they have the same shape. Next tokens always do.
         groups: defaultdict[tuple[int, int], list[Feed]] = defaultdict(list)
         for feed in feeds:
             groups[len(feed.tokens), feed.scored].append(feed)
-        rows: dict[Lane, list[Logits]] = {}
+        rows: dict[Slot, list[Logits]] = {}
         for (length, scored), group in groups.items():
             height = max(1, self.model.config.max_input_len // length)  # what the scratch buffers hold
             if (
@@ -170,13 +170,13 @@ class PagedBackend(_ExLlamaV2Backend):
                 batch = group[first : first + height]
                 logits = self._pass(batch, length, scored)
                 for index, feed in enumerate(batch):
-                    rows[feed.lane] = rows_of(logits[index, -scored:], self.tokenizer.size) if scored else []
-        return [row for feed in feeds for row in rows[feed.lane]]
+                    rows[feed.slot] = rows_of(logits[index, -scored:], self.tokenizer.size) if scored else []
+        return [row for feed in feeds for row in rows[feed.slot]]
 
     def _pass(self, batch: list[Feed], length: int, scored: int) -> Any:
-        cached = [len(feed.lane.tokens) for feed in batch]
-        used, owned = -(-(max(cached) + length) // PAGE), self._lane_length // PAGE
-        pages = [[feed.lane.index * owned + page for page in range(used)] for feed in batch]
+        cached = [len(feed.slot.tokens) for feed in batch]
+        used, owned = -(-(max(cached) + length) // PAGE), self._slot_length // PAGE
+        pages = [[feed.slot.index * owned + page for page in range(used)] for feed in batch]
         params = sys.modules["exllamav2.attn"].ExLlamaV2Attention.PagedParams(
             len(batch),
             torch.tensor(pages, dtype=torch.int32),
@@ -195,8 +195,8 @@ class PagedBackend(_ExLlamaV2Backend):
         )
         return result.get("logits")
 
-    def _truncate(self, lane: Lane) -> None:
-        """Each pass is told the lanes' lengths, so there is nothing to cut."""
+    def _truncate(self, slot: Slot) -> None:
+        """Each pass is told the slots' lengths, so there is nothing to cut."""
 
 
 class BorrowedBackend(StreamingBackend):
@@ -208,11 +208,11 @@ class BorrowedBackend(StreamingBackend):
             generator.sequence_ids = None  # what is cached may have been read with the faulty attention
         mend_attention(config)
         context = min(config.max_seq_len, cache.max_seq_len)
-        super().__init__(generator.model, cache, config.model_dir, tokenizer, context, config.max_input_len)
+        super().__init__(generator.model, cache, config.model_dir, tokenizer, CacheShape(context, config.max_input_len))
         self.generators = [generator]
         if generator.sequence_ids is not None and len(generator.sequence_ids) == 1:
-            self.lanes[0].tokens = generator.sequence_ids[0, : cache.current_seq_len].tolist()
-        self._truncate(self.lanes[0])
+            self.slots[0].tokens = generator.sequence_ids[0, : cache.current_seq_len].tolist()
+        self._truncate(self.slots[0])
 
     def unload(self) -> None:
         """The model is the caller's."""

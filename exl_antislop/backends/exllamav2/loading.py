@@ -12,7 +12,7 @@ from ...errors import LoadError
 from ...models.options import LoadOptions
 from ...progress import progress_bar
 from ...tokenizers.folder import load_tokenizer
-from ..base import Backend
+from ..base import Backend, CacheShape
 from . import cuda
 from .lanes import PAGE, PagedBackend, StreamingBackend, mend_attention, supports_paging
 
@@ -49,7 +49,7 @@ def load(folder: Path, name: str, options: LoadOptions) -> Backend:
 
     cache_class, width = _CACHES[options.cache_mode or "fp16"]
     lane_bytes = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim * lane_length * width
-    spare = options.spare_lanes(lane_bytes, on_gpu=True)
+    spare = options.spare_slots(lane_bytes, on_gpu=True)
     lanes = options.slots + spare
     loaded = _load_weights(exllamav2, config, getattr(exllamav2, cache_class), lanes * lane_length, options)
     if loaded is None:
@@ -65,7 +65,7 @@ def load(folder: Path, name: str, options: LoadOptions) -> Backend:
     if options.slots > 1 and not paged:
         logger.warning("The slots take turns: batching needs flash-attn 2.5.7 or later, on Ampere or newer cards")
     kind = PagedBackend if paged else StreamingBackend
-    return kind(model, cache, name, tokenizer, context, chunk_size, options.slots, spare)
+    return kind(model, cache, name, tokenizer, CacheShape(context, chunk_size, options.slots, spare))
 
 
 def _load_weights(

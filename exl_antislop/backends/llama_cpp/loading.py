@@ -15,7 +15,7 @@ from ...errors import AntislopError, LoadError, import_extra
 from ...models.options import LoadOptions
 from ...progress import progress_bar
 from ...tokenizers.base import Tokenizer
-from ..base import Backend, Feed, Lane
+from ..base import Backend, CacheShape, Feed, Slot
 from ..logits import HostLogits, Logits
 
 llama: Any = import_extra("llama_cpp", "llama-cpp")
@@ -63,7 +63,7 @@ def load(file: Path, name: str, options: LoadOptions) -> Backend:
 
 
 class LlamaCppBackend(Backend):
-    """A lane is a llama.cpp sequence, and all slots share a batch."""
+    """A slot is a llama.cpp sequence, and all slots share a batch."""
 
     name = "llama_cpp"
 
@@ -71,13 +71,13 @@ class LlamaCppBackend(Backend):
         context = options.context(llama.llama_model_n_ctx_train(model))
         head = llama.llama_model_n_embd(model) // max(1, llama.llama_model_n_head(model))
         head = int(_metadata(model, f"{_metadata(model, 'general.architecture')}.attention.key_length") or head)
-        lane_bytes = 4 * llama.llama_model_n_layer(model) * llama.llama_model_n_head_kv(model) * head * context
-        chunk, spare = options.chunk_size or 512, options.spare_lanes(lane_bytes, on_gpu)
-        super().__init__(name, GgufTokenizer(model), context, chunk, options.slots, spare)
+        slot_bytes = 4 * llama.llama_model_n_layer(model) * llama.llama_model_n_head_kv(model) * head * context
+        chunk, spare = options.chunk_size or 512, options.spare_slots(slot_bytes, on_gpu)
+        super().__init__(name, GgufTokenizer(model), CacheShape(context, chunk, options.slots, spare))
 
         params = llama.llama_context_default_params()
-        params.n_seq_max = len(self.lanes)
-        params.n_ctx = len(self.lanes) * -(-context // 256) * 256
+        params.n_seq_max = len(self.slots)
+        params.n_ctx = len(self.slots) * -(-context // 256) * 256
         params.n_batch = params.n_ubatch = capacity = chunk + options.slots * self.max_scored
         params.n_threads = params.n_threads_batch = options.threads or _usable_cores()
         params.swa_full = True  # a sliding window that forgets cannot be rewound
@@ -95,28 +95,28 @@ class LlamaCppBackend(Backend):
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         batch, count = self._batch, 0
-        scored: dict[Lane, range] = {}
-        for lane, tokens, wanted in sorted(feeds, key=lambda feed: feed.lane.index):  # it batches neighbours only
-            scored[lane] = range(count + len(tokens) - wanted, count + len(tokens))
-            for position, token in enumerate(tokens, len(lane.tokens)):
-                batch.token[count], batch.pos[count], batch.logits[count] = token, position, count in scored[lane]
-                batch.n_seq_id[count], batch.seq_id[count][0] = 1, lane.index
+        scored: dict[Slot, range] = {}
+        for slot, tokens, wanted in sorted(feeds, key=lambda feed: feed.slot.index):  # it batches neighbours only
+            scored[slot] = range(count + len(tokens) - wanted, count + len(tokens))
+            for position, token in enumerate(tokens, len(slot.tokens)):
+                batch.token[count], batch.pos[count], batch.logits[count] = token, position, count in scored[slot]
+                batch.n_seq_id[count], batch.seq_id[count][0] = 1, slot.index
                 count += 1
         batch.n_tokens = count
         if status := llama.llama_decode(self._context, batch):
             raise RuntimeError(f"llama_decode returned {status}: {'; '.join(_errors)}")
-        return [self._row(index) for feed in feeds for index in scored[feed.lane]]
+        return [self._row(index) for feed in feeds for index in scored[feed.slot]]
 
     def _row(self, index: int) -> Logits:
         row = np.empty(self.tokenizer.size, np.float32)
         ctypes.memmove(row.ctypes.data, llama.llama_get_logits_ith(self._context, index), row.nbytes)
         return HostLogits(row)
 
-    def _truncate(self, lane: Lane) -> None:
-        if not llama.llama_memory_seq_rm(self._memory, lane.index, len(lane.tokens), -1):
+    def _truncate(self, slot: Slot) -> None:
+        if not llama.llama_memory_seq_rm(self._memory, slot.index, len(slot.tokens), -1):
             raise RuntimeError("llama.cpp cannot rewind this model's cache")
 
-    def _copy(self, source: Lane, target: Lane, length: int) -> None:
+    def _copy(self, source: Slot, target: Slot, length: int) -> None:
         llama.llama_memory_seq_cp(self._memory, source.index, target.index, -1, -1)  # it copies whole sequences only
         llama.llama_memory_seq_rm(self._memory, target.index, length, -1)
 

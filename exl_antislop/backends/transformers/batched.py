@@ -1,7 +1,7 @@
-"""Continuous batching for transformers: every lane's tokens in one row, with no padding.
+"""Continuous batching for transformers: every slot's tokens in one row, with no padding.
 
 The model runs without its own cache or mask. Its attention function is replaced by one that knows
-which tokens belong to which lane, and keeps each lane's keys and values in a buffer of its own.
+which tokens belong to which slot, and keeps each slot's keys and values in a buffer of its own.
 A rewind is then only a smaller length.
 """
 
@@ -15,7 +15,7 @@ import transformers
 from torch.nn.functional import scaled_dot_product_attention
 
 from ...tokenizers.base import Tokenizer
-from ..base import Backend, Feed, Lane
+from ..base import Backend, CacheShape, Feed, Slot
 from ..device_logits import rows_of
 from ..logits import Logits
 
@@ -26,7 +26,7 @@ _GROWTH = 256
 
 
 def supports(model: Any) -> bool:
-    """Whether the model can be packed. A rotary embedding that changes with the length would mix lanes up."""
+    """Whether the model can be packed. A rotary embedding that changes with the length would mix slots up."""
     config = model.config
     rope = str(getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None))
     plain = not getattr(config, "use_bidirectional_attention", False)
@@ -35,7 +35,7 @@ def supports(model: Any) -> bool:
 
 @dataclass
 class _Span:
-    """One lane's part of the packed row. It is no tuple, since accelerate copies those between devices."""
+    """One slot's part of the packed row. It is no tuple, since accelerate copies those between devices."""
 
     first: int
     size: int
@@ -49,12 +49,12 @@ class BatchedBackend(Backend):
 
     name = "transformers"
 
-    def __init__(self, model: Any, name: str, tokenizer: Tokenizer, *sizes: int) -> None:
-        super().__init__(name, tokenizer, *sizes)
+    def __init__(self, model: Any, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
+        super().__init__(name, tokenizer, shape)
         transformers.AttentionInterface.register(_ATTENTION, _attend)
         model.set_attn_implementation(_ATTENTION)
         self.model = model
-        self._buffers: dict[Lane, dict[int, torch.Tensor]] = {}
+        self._buffers: dict[Slot, dict[int, torch.Tensor]] = {}
 
     def unload(self) -> None:
         self.model, self._buffers = None, {}
@@ -68,8 +68,8 @@ class BatchedBackend(Backend):
         scored: list[int] = []
         spans = []
         for feed in feeds:
-            cached, count = len(feed.lane.tokens), len(feed.tokens)
-            spans.append(_Span(len(tokens), count, cached, self._buffers.setdefault(feed.lane, {}), {}))
+            cached, count = len(feed.slot.tokens), len(feed.tokens)
+            spans.append(_Span(len(tokens), count, cached, self._buffers.setdefault(feed.slot, {}), {}))
             tokens += feed.tokens
             positions += range(cached, cached + count)
             scored += range(len(tokens) - feed.scored, len(tokens))
@@ -79,16 +79,16 @@ class BatchedBackend(Backend):
             position_ids=torch.tensor([positions], device=device),
             use_cache=False,
             logits_to_keep=torch.tensor(scored or [0]),
-            lane_spans=spans,
+            slot_spans=spans,
         )
         return rows_of(output.logits[0], self.tokenizer.size) if scored else []
 
-    def _truncate(self, lane: Lane) -> None:
-        if not lane.tokens:
-            self._buffers.pop(lane, None)
+    def _truncate(self, slot: Slot) -> None:
+        if not slot.tokens:
+            self._buffers.pop(slot, None)
 
     @torch.inference_mode()
-    def _copy(self, source: Lane, target: Lane, length: int) -> None:
+    def _copy(self, source: Slot, target: Slot, length: int) -> None:
         self._buffers[target] = {layer: kept[..., :length, :].clone() for layer, kept in self._buffers[source].items()}
 
 
@@ -99,7 +99,7 @@ def _attend(
     value: torch.Tensor,
     attention_mask: object,
     *,
-    lane_spans: list[_Span],
+    slot_spans: list[_Span],
     scaling: float | None = None,
     sliding_window: int | None = None,
     **unused: object,
@@ -107,7 +107,7 @@ def _attend(
     new = torch.stack((key, value))
     _, heads, _, width = query.shape
     outputs = []
-    for span in lane_spans:
+    for span in slot_spans:
         end = span.cached + span.size
         start = max(0, span.cached + 1 - sliding_window) if sliding_window else 0
         buffer = _room(span, module.layer_idx, new)
@@ -125,7 +125,7 @@ def _attend(
 
 
 def _room(span: _Span, layer: int, like: torch.Tensor) -> torch.Tensor:
-    """The lane's buffer for a layer, grown if the span would not fit."""
+    """The slot's buffer for a layer, grown if the span would not fit."""
     old, needed = span.buffers.get(layer), span.cached + span.size
     if old is not None and old.shape[3] >= needed:
         return old

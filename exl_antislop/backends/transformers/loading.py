@@ -14,7 +14,7 @@ from ...errors import LoadError, first_line, import_extra
 from ...models.options import LoadOptions
 from ...tokenizers.base import Tokenizer
 from ...tokenizers.folder import load_tokenizer
-from ..base import Backend, Feed, Lane
+from ..base import Backend, CacheShape, Feed, Slot
 from ..device_logits import rows_of
 from ..logits import Logits
 from . import batched
@@ -40,7 +40,7 @@ def load(folder: Path, name: str, options: LoadOptions) -> Backend:
     on_gpu = model.device.type != "cpu"
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    spare = options.spare_lanes(2 * config.num_hidden_layers * heads * width * context * model.dtype.itemsize, on_gpu)
+    spare = options.spare_slots(2 * config.num_hidden_layers * heads * width * context * model.dtype.itemsize, on_gpu)
 
     batches = batched.supports(model)
     if batches and not on_gpu:
@@ -48,9 +48,8 @@ def load(folder: Path, name: str, options: LoadOptions) -> Backend:
     if options.slots > 1 and not batches:
         logger.warning("The slots take turns: %s models are not batched", config.model_type)
     kind = batched.BatchedBackend if batches else CachedBackend
-    backend = kind(
-        model, name, tokenizer, context, options.chunk_size or (512 if on_gpu else 256), options.slots, spare
-    )
+    shape = CacheShape(context, options.chunk_size or (512 if on_gpu else 256), options.slots, spare)
+    backend = kind(model, name, tokenizer, shape)
     backend.reset()  # a trial pass, so that a model that cannot run is refused now
     return backend
 
@@ -91,10 +90,10 @@ class CachedBackend(Backend):
 
     name = "transformers"
 
-    def __init__(self, model: Any, name: str, tokenizer: Tokenizer, *sizes: int) -> None:
-        super().__init__(name, tokenizer, *sizes)
+    def __init__(self, model: Any, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
+        super().__init__(name, tokenizer, shape)
         self.model = model
-        self._caches: dict[Lane, Any] = {}
+        self._caches: dict[Slot, Any] = {}
         parameters = inspect.signature(model.forward).parameters
         self._cache_argument = "cache" if "cache" in parameters else "past_key_values"
         self._trims_logits = "logits_to_keep" in parameters
@@ -107,23 +106,23 @@ class CachedBackend(Backend):
     @torch.inference_mode()
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         rows: list[Logits] = []
-        for lane, tokens, scored in feeds:
+        for slot, tokens, scored in feeds:
             # Made without the config, the cache keeps every position even for sliding-window layers, so
             # it can be cut back anywhere. The model's own mask still applies the window.
-            cache = self._caches[lane] = self._caches[lane] if lane in self._caches else transformers.DynamicCache()
+            cache = self._caches[slot] = self._caches[slot] if slot in self._caches else transformers.DynamicCache()
             arguments = {self._cache_argument: cache} | ({"logits_to_keep": scored or 1} if self._trims_logits else {})
             logits = self.model(torch.tensor([tokens], device=self.model.device), use_cache=True, **arguments).logits
             rows += rows_of(logits[0, -scored:], self.tokenizer.size) if scored else []
         return rows
 
-    def _truncate(self, lane: Lane) -> None:
-        if not lane.tokens:
-            self._caches.pop(lane, None)
+    def _truncate(self, slot: Slot) -> None:
+        if not slot.tokens:
+            self._caches.pop(slot, None)
         else:
-            self._caches[lane].crop(len(lane.tokens) - self._caches[lane].get_seq_length())
+            self._caches[slot].crop(len(slot.tokens) - self._caches[slot].get_seq_length())
 
     @torch.inference_mode()
-    def _copy(self, source: Lane, target: Lane, length: int) -> None:
+    def _copy(self, source: Slot, target: Slot, length: int) -> None:
         cache = self._caches[target] = transformers.DynamicCache()
         for index, layer in enumerate(self._caches[source].layers):
             if layer.keys is not None:

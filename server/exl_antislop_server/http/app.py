@@ -104,8 +104,8 @@ async def list_models(request: Request) -> dict[str, Any]:
 async def loaded_model(request: Request) -> dict[str, Any]:
     """The one model, with its context length where TabbyAPI's clients look for it."""
     service = _service(request)
-    card = {"id": service.runtime.backend.model_name, "object": "model", "created": service.started}
-    return card | {"owned_by": "exl-antislop", "parameters": {"max_seq_len": service.runtime.backend.max_seq_len}}
+    card = {"id": service.engine.model, "object": "model", "created": service.started}
+    return card | {"owned_by": "exl-antislop", "parameters": {"max_seq_len": service.engine.max_seq_len}}
 
 
 @router.get("/v1/models/{name:path}")
@@ -129,7 +129,7 @@ async def encode(request: Request) -> dict[str, Any]:
 async def health(request: Request) -> Response:
     """200 while the server takes work, and 503 with the reason when it does not."""
     service = _service(request)
-    status = "shutting_down" if service.draining else "ok" if service.runtime.scheduler.healthy else "model_failed"
+    status = "shutting_down" if service.draining else "ok" if service.engine.status().healthy else "model_failed"
     return JSONResponse({"status": status}, 200 if status == "ok" else 503)
 
 

@@ -24,7 +24,7 @@ class Completion(Response):
     def __init__(self, service: Service, call: Call, client: Hashable) -> None:
         super().__init__()
         self._service, self._call, self._client = service, call, client
-        self._heading = heading(call, service.runtime.backend.model_name)
+        self._heading = heading(call, service.engine.model)
         self._started = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -85,7 +85,7 @@ class Completion(Response):
         return [task.result() for task in tasks]
 
     async def _run(self, ticket: Ticket, index: int, generation: Generation) -> tuple[Body, Usage]:
-        call, tokenizer, request = self._call, self._service.runtime.tokenizer, generation.request
+        call, tokenizer, request = self._call, self._service.engine.tokenizer, generation.request
         choice = Choice(call, index, tokenizer)
         given = request.settings.prompt
         scores_prompt = request.settings.prompt_logprobs

@@ -35,7 +35,7 @@ async def translate(exchange: Exchange) -> Frame:
     with exchange.admit("translate") as ticket:
         if request.get("antislop_enabled") is True:  # the server's list applies only when asked for
             request = service.with_defaults(request)
-        model = Model.of(service.runtime.tokenizer, service.runtime.backend.max_seq_len)
+        model = Model.of(service.engine.tokenizer, service.engine.max_seq_len)
         steps = await service.off_loop(exchange.client, lambda: Translator(*parse_task(request), model).steps())
         regions: list[Frame] = []
         while not exchange.cancelled.done():
@@ -88,8 +88,8 @@ async def tokenize(exchange: Exchange) -> Frame:
 async def info(exchange: Exchange) -> Frame:
     """What is loaded."""
     exchange.expect_only()
-    backend = exchange.service.runtime.backend
-    return {"event": "done", "model": backend.model_name, "backend": backend.name, "max_seq_len": backend.max_seq_len}
+    engine = exchange.service.engine
+    return {"event": "done", "model": engine.model, "backend": engine.backend, "max_seq_len": engine.max_seq_len}
 
 
 ACTIONS = {handler.__name__: handler for handler in (generate, translate, read_ocr, tokenize, info)}

@@ -95,7 +95,7 @@ async def _generate(
 def _text_of(exchange: Exchange, text: str, tokens: list[int], kept: list[int]) -> str:
     if kept == tokens:
         return text
-    tokenizer = exchange.service.runtime.tokenizer
+    tokenizer = exchange.service.engine.tokenizer
     added_bos = tokenizer.has_added_bos(kept, text)
     return tokenizer.decode(kept[added_bos:]).lstrip("\ufffd")  # the cut may fall inside a character
 

@@ -1,0 +1,66 @@
+"""Makes a flag of each described field of `LoadOptions`."""
+
+import argparse
+from collections.abc import Callable
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from ..backends.registry import BACKENDS, backends_taking
+from ..models.options import LoadOptions, Metavar
+
+_FLAG_FIELDS = {name: field for name, field in LoadOptions.model_fields.items() if field.description}
+_SPELLED_WITH_UNDERSCORES = ("load_in_4bit", "load_in_8bit")  # as antislop-sampler has them
+
+
+def dashed(name: str) -> str:
+    """The flag for an option or a setting."""
+    return "--" + name.replace("_", "-")
+
+
+def add_load_option_flags(add_argument: Callable[..., object]) -> None:
+    """Add the flags. Their ranges are checked later, by `Engine.load`."""
+    for name, field in _FLAG_FIELDS.items():
+        spellings = [dashed(name)]
+        if name in _SPELLED_WITH_UNDERSCORES:
+            spellings.append(f"--{name}")
+        keywords = {"choices": BACKENDS} if name == "backend" else _value_keywords(field)
+        add_argument(*spellings, help=_help(name, field), **keywords)
+
+
+def given_load_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options whose flags were given."""
+    return {name: getattr(args, name) for name in _FLAG_FIELDS if getattr(args, name) is not None}
+
+
+def _help(name: str, field: FieldInfo) -> str | None:
+    backends = backends_taking(name)
+    if len(backends) == len(BACKENDS):
+        return field.description
+    return f"{', '.join(backends)}: {field.description}"
+
+
+def _value_keywords(field: FieldInfo) -> dict[str, Any]:
+    """What argparse must know of a field's value. Anything but a switch, a choice or a number stays text."""
+    kind = _plain_type(field.annotation)
+    keywords: dict[str, Any] = {}
+    if kind is bool:
+        keywords.update(action="store_const", const=True)
+    elif kind is int:
+        keywords.update(type=int, metavar="N")
+    elif kind is float:
+        keywords.update(type=float, metavar="X")
+    elif get_origin(kind) is Literal:
+        keywords.update(choices=get_args(kind))
+    for marker in field.metadata:
+        if isinstance(marker, Metavar):
+            keywords.update(metavar=marker.text)
+    return keywords
+
+
+def _plain_type(annotation: object) -> object:
+    """The type inside `Annotated[...]` and `... | None`."""
+    while get_origin(annotation) in (Annotated, Union, UnionType):
+        annotation = get_args(annotation)[0]
+    return annotation

@@ -1,0 +1,57 @@
+"""Decides which slot of the KV cache a prompt gets, and so which earlier prompts stay cached."""
+
+from collections.abc import Sequence
+
+from ..backends.base import Backend, Slot
+
+# Up to this many cached tokens may be overwritten without a second thought.
+_CHEAP_TO_LOSE = 32
+
+
+class PrefixCache:
+    """Hands out a backend's slots. A released slot keeps its tokens, for a later prompt that starts the same way."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._idle = list(backend.slots)  # the least recently used comes first
+
+    def acquire(self, prompt: Sequence[int], reuse: bool = True) -> Slot:
+        """A slot that holds the longest cached prefix of `prompt`, or nothing if `reuse` is off.
+
+        The prompt's last token is left out, since the logits after it must be computed.
+        """
+        wanted = prompt[:-1] if reuse else []
+        reusable = {slot: self._reusable_length(slot, wanted) for slot in self._backend.slots}
+        # Of equally good slots, an idle one needs no copy, and a shorter one loses less.
+        source = max(reusable, key=lambda slot: (reusable[slot], slot in self._idle, -len(slot.tokens)))
+        target = source if self._can_continue(source, reusable[source]) else self._idle[0]
+        self._idle.remove(target)
+        if reusable[source] > reusable[target]:
+            self._backend.copy(source, target, reusable[source])
+        else:
+            self._backend.rewind(target, reusable[target])
+        return target
+
+    def release(self, slot: Slot) -> None:
+        """Give a slot back. Its tokens stay cached until the room is needed."""
+        self._idle.append(slot)
+
+    def clear(self) -> None:
+        """Forget what the idle slots hold."""
+        for slot in self._idle:
+            self._backend.rewind(slot, 0)
+
+    def _reusable_length(self, slot: Slot, tokens: Sequence[int]) -> int:
+        return self._backend.rewind_point(slot, _common_prefix_length(slot.tokens, tokens))
+
+    def _can_continue(self, slot: Slot, kept: int) -> bool:
+        """Whether a prompt may go on in `slot` itself, without wiping out another conversation."""
+        overwritten = len(slot.tokens) - kept
+        return slot in self._idle and overwritten <= max(_CHEAP_TO_LOSE, kept // 4)
+
+
+def _common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
+    for index, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return index
+    return min(len(first), len(second))
