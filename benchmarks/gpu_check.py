@@ -41,7 +41,7 @@ def main() -> int:
         suites = (
             []
             if model
-            else [["tests/engine/test_samplers.py"], ["tests/backends/test_contract.py", "-k", "not llama_cpp"]]
+            else [["tests/sampling/test_samplers.py"], ["tests/backends/test_contract.py", "-k", "not llama_cpp"]]
         )
         if not model:
             sizes: dict[str, Any] = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}

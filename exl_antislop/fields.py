@@ -1,6 +1,6 @@
 """Field types for pydantic models, and errors that name the field, the range and the value given.
 
-Declare a field with pydantic's constraints, as in `top_k: Whole = Field(0, ge=0, le=100)`, and validate with `build`.
+Declare a field as in `top_k: Whole = Field(default=0, ge=0, le=100)`, and validate with `build`.
 """
 
 import difflib
@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
+from . import limits
 from .errors import InvalidRequest, shown
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -49,6 +50,26 @@ def listed(value: object) -> list[Any]:
     if isinstance(value, (list, tuple, set, frozenset)):
         return list(value)
     return [value]
+
+
+def items(value: object, holds: Callable[[object], bool], expected: str, most: int) -> tuple[Any, ...]:
+    """A field's items, if there are at most `most` and each is as `expected`."""
+    found = tuple(listed(value))
+    limits.check("items", len(found), most)
+    for item in found:
+        if not holds(item):
+            raise ValueError(f"must hold {expected}, got {shown(item)}")
+    return found
+
+
+def strings(value: object, most: int) -> tuple[str, ...]:
+    """A field's strings."""
+    return items(value, lambda item: isinstance(item, str), "strings", most)
+
+
+def token_ids(value: object) -> tuple[int, ...]:
+    """A field's token ids, as Python's own integers."""
+    return tuple(int(item) for item in items(value, is_whole, "token ids", limits.PROMPT_CHARACTERS))
 
 
 def check(holds: Callable[[Any], bool], expected: str) -> PlainValidator:

@@ -1,21 +1,24 @@
 """Logits that stay on the card, so that only the candidates cross the bus."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .logits import HostLogits, Logits, Tokens, Values
+from .logits import Floats, HostLogits, Logits, Mask, Tokens, Values
 
 
 def rows_of(logits: torch.Tensor, vocabulary: int) -> list[Logits]:
     """Split a (positions, padded vocabulary) tensor into rows, without the padding."""
-    rows = logits[:, :vocabulary].float()
+    rows = logits[:, :vocabulary]
     if rows.device.type == "cuda":
-        return [DeviceLogits(row) for row in rows]
-    # Copies, so that a held row does not keep the whole batch alive.
-    return [HostLogits(row.copy() if len(rows) > 1 else row) for row in rows.cpu().numpy()]
+        return [DeviceLogits(_own_row(row)) for row in rows]
+    return [HostLogits(_own_row(row).numpy()) for row in rows.cpu()]
+
+
+def _own_row(row: torch.Tensor) -> torch.Tensor:
+    """A row in float32 that shares its memory with no other, so that holding it does not keep a whole batch alive."""
+    has_neighbours = row.untyped_storage().nbytes() >= 2 * row.nbytes
+    return row.to(torch.float32, copy=has_neighbours)
 
 
 class DeviceLogits(Logits):
@@ -43,14 +46,14 @@ class DeviceLogits(Logits):
     def take(self, tokens: Tokens) -> Values:
         return self._values[self._send(tokens)].cpu().numpy()
 
-    def replace(self, tokens: Tokens, values: NDArray[Any]) -> Logits:
+    def replace(self, tokens: Tokens, values: Floats) -> Logits:
         return DeviceLogits(self._values.index_put((self._send(tokens),), self._send(values.astype(np.float32))))
 
-    def only(self, allowed: NDArray[np.bool_]) -> Logits:
+    def only(self, allowed: Mask) -> Logits:
         return DeviceLogits(self._values.masked_fill(~self._send(allowed), float("-inf")))
 
     def _fetch(self, tokens: torch.Tensor) -> tuple[Tokens, Values]:
         return tokens.cpu().numpy(), self._values[tokens].cpu().numpy()
 
-    def _send(self, array: NDArray[Any]) -> torch.Tensor:
+    def _send(self, array: NDArray[np.generic]) -> torch.Tensor:
         return torch.from_numpy(array).to(self._values.device)

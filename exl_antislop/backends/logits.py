@@ -1,13 +1,16 @@
 """One position's logits, with the few operations that the sampler needs on a whole vocabulary."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Tokens = NDArray[np.intp]
 Values = NDArray[np.float32]
+Floats = NDArray[np.floating]  # of any precision
+Mask = NDArray[np.bool_]  # one flag for each token of the vocabulary
+
+_SAMPLE_STRIDE = 16
 
 
 class Logits(ABC):
@@ -37,14 +40,14 @@ class Logits(ABC):
         """The logits of these tokens."""
 
     @abstractmethod
-    def replace(self, tokens: Tokens, values: NDArray[Any]) -> "Logits":
+    def replace(self, tokens: Tokens, values: Floats) -> "Logits":
         """A copy with new logits for these tokens."""
 
     @abstractmethod
-    def only(self, allowed: NDArray[np.bool_]) -> "Logits":
+    def only(self, allowed: Mask) -> "Logits":
         """A copy in which only the allowed tokens are possible."""
 
-    def add(self, tokens: Tokens, amounts: NDArray[Any]) -> "Logits":
+    def add(self, tokens: Tokens, amounts: Floats) -> "Logits":
         """A copy with `amounts` added to the logits of these tokens."""
         return self.replace(tokens, self.take(tokens) + amounts)
 
@@ -68,8 +71,9 @@ class HostLogits(Logits):
 
     def top(self, count: int) -> tuple[Tokens, Values]:
         # Any sample's k-th best is a floor for the row's k-th best, and leaves little to partition.
-        sample = self._values[::16] if len(self) >= 16 * count else self._values
-        tokens, values = self.at_least(np.partition(sample, -count)[-count])
+        sample = self._values[::_SAMPLE_STRIDE] if len(self) >= _SAMPLE_STRIDE * count else self._values
+        floor = np.partition(sample, -count)[-count]
+        tokens, values = self.at_least(floor)
         kept = np.sort(np.argpartition(values, -count)[-count:])
         return tokens[kept], values[kept]
 
@@ -82,10 +86,10 @@ class HostLogits(Logits):
     def take(self, tokens: Tokens) -> Values:
         return self._values[tokens]
 
-    def replace(self, tokens: Tokens, values: NDArray[Any]) -> Logits:
+    def replace(self, tokens: Tokens, values: Floats) -> Logits:
         copy = self._values.copy()
         copy[tokens] = values
         return HostLogits(copy)
 
-    def only(self, allowed: NDArray[np.bool_]) -> Logits:
+    def only(self, allowed: Mask) -> Logits:
         return HostLogits(np.where(allowed, self._values, np.float32("-inf")))

@@ -6,8 +6,8 @@ from ..backends.base import Backend, Feed, Slot
 from ..backends.logits import Logits
 from ..errors import AntislopError
 from ..generation.events import Done, Event, Logprob
+from ..generation.logprobs import logprob_of
 from ..generation.loop import Generation
-from ..sampling.sampler import logprob_of
 from .drafting import Drafter
 
 Outcome = Event | AntislopError

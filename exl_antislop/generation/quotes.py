@@ -5,17 +5,18 @@ from typing import NamedTuple
 from ..backends.logits import Logits
 from ..tokenizers.base import Tokenizer
 
-RULE = "unescaped quote"
+UNESCAPED_QUOTE = "unescaped quote"  # the `match` of such a rewind
+_AFTER_A_VALUE = b",:}]`"  # the backtick closes a Markdown fence
 
 
-class _Place(NamedTuple):
+class _JsonState(NamedTuple):
     """Where the JSON stands after a token."""
 
-    brackets: str = ""
+    open_brackets: str = ""
     in_string: bool = False
-    escaped: bool = False
-    is_key: bool = False
-    closed_value: bool = False
+    after_backslash: bool = False
+    in_key: bool = False
+    just_closed_value: bool = False
 
 
 class Quotes:
@@ -27,18 +28,22 @@ class Quotes:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._places = [_Place()]
+        self._states = [_JsonState()]
 
     @property
     def undecided(self) -> bool:
         """Whether the last token ends with the quote that closes a string value."""
-        return self._places[-1].closed_value
+        return self._states[-1].just_closed_value
 
     def meant_inside(self, free_logits: Logits) -> bool:
         """Whether the model, left alone, goes on as if the last quote had closed nothing."""
+        if not self.undecided:
+            return False
         token, _ = free_logits.best()
-        following = b"" if token in self._tokenizer.control_ids else self._tokenizer.piece(token).strip()
-        return self.undecided and following[:1] not in b",:}]`"
+        if token in self._tokenizer.control_ids:
+            return False
+        following = self._tokenizer.piece(token).strip()
+        return bool(following) and following[0] not in _AFTER_A_VALUE
 
     def escaped(self, token: int) -> list[int]:
         """The tokens that spell `token` with a backslash before its last quote."""
@@ -46,22 +51,27 @@ class Quotes:
 
     def push(self, piece: bytes) -> None:
         """Move past a token."""
-        brackets, in_string, escaped, is_key, closed = self._places[-1]
-        for character in piece.decode("latin-1"):
-            closed = False
-            if escaped:
-                escaped = False
+        open_brackets, in_string, after_backslash, in_key, _ = self._states[-1]
+        just_closed_value = False
+        for character in piece.decode("latin-1"):  # JSON's own marks are ASCII, so any one-byte reading will do
+            just_closed_value = False
+            if after_backslash:
+                after_backslash = False
             elif character == '"':
-                closed = in_string and not is_key
+                just_closed_value = in_string and not in_key
                 in_string = not in_string
             elif in_string:
-                escaped = character == "\\"
-            elif character in "{[]},:":
-                brackets = brackets + character if character in "{[" else brackets
-                brackets = brackets[:-1] if character in "]}" else brackets
-                is_key = character != ":" and brackets.endswith("{")
-        self._places.append(_Place(brackets, in_string, escaped, is_key, closed and bool(piece)))
+                after_backslash = character == "\\"
+            elif character == ":":
+                in_key = False
+            elif character in "{[]},":
+                if character in "{[":
+                    open_brackets += character
+                elif character in "]}":
+                    open_brackets = open_brackets[:-1]
+                in_key = open_brackets.endswith("{")
+        self._states.append(_JsonState(open_brackets, in_string, after_backslash, in_key, just_closed_value))
 
     def truncate(self, tokens: int) -> None:
         """Go back to where only the first `tokens` tokens had been pushed."""
-        del self._places[tokens + 1 :]
+        del self._states[tokens + 1 :]

@@ -1,41 +1,30 @@
 """One request's settings: the same names in Python, on the websocket and over HTTP."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, StrictBool, StrictStr, model_validator
 
 from .. import limits
 from ..errors import shown
-from ..fields import FLAG, TEXT, build, is_whole, listed, number, one_of, whole
+from ..fields import Whole, build, is_whole, items, listed, strings, token_ids
+from ..sampling.settings import SamplerSettings
 from ..text.patterns import Pattern, compile_pattern
 from ..text.phrase_list import PhraseList, phrase_list
 
 _NO_PHRASES = PhraseList(())
-
-
-def _items(value: object, holds: Callable[[Any], bool], expected: str, most: int) -> tuple[Any, ...]:
-    items = tuple(listed(value))
-    limits.check("items", len(items), most)
-    for item in items:
-        if not holds(item):
-            raise ValueError(f"must hold {expected}, got {shown(item)}")
-    return items
+_LIST_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
 
 
 def _slop_phrases(value: object) -> PhraseList:
     """A list's name would pass for one phrase, and so turn the bans off unnoticed."""
-    if isinstance(value, str) and (value == "builtin" or value.lower().endswith((".json", ".txt", ".csv", ".tsv"))):
+    if isinstance(value, str) and (value == "builtin" or value.lower().endswith(_LIST_SUFFIXES)):
         raise ValueError(f"must hold the phrases, and {shown(value)} looks like a list's name; use --slop for that")
     return phrase_list(value)
 
 
-def _strings(value: object, most: int) -> tuple[str, ...]:
-    return _items(value, lambda item: isinstance(item, str), "strings", most)
-
-
-def _token_ids(value: object) -> tuple[int, ...]:
-    return tuple(map(int, _items(value, is_whole, "token ids", limits.PROMPT_CHARACTERS)))
+def _banned_strings(value: object) -> PhraseList:
+    return phrase_list(strings(value, limits.PHRASES))
 
 
 def _prompt(value: object) -> str | tuple[int, ...]:
@@ -43,41 +32,32 @@ def _prompt(value: object) -> str | tuple[int, ...]:
         return value
     if not isinstance(value, (list, tuple)):
         raise ValueError(f"must be a string or a list of token ids, got {shown(value)}")
-    return _token_ids(value)
+    return token_ids(value)
 
 
 def _messages(value: object) -> tuple[dict[str, Any], ...]:
     def is_message(item: object) -> bool:
         return isinstance(item, Mapping) and all(isinstance(item.get(key), str) for key in ("role", "content"))
 
-    messages = _items(value, is_message, 'objects with a string "role" and "content"', limits.MESSAGES)
+    messages = items(value, is_message, 'objects with a string "role" and "content"', limits.MESSAGES)
     if not messages:
         raise ValueError("must hold at least one message")
-    return tuple(map(dict, messages))
+    return tuple(dict(message) for message in messages)
 
 
 def _stops(value: object) -> tuple[str | int, ...]:
-    stops = _items(value, lambda item: isinstance(item, str) or is_whole(item), "strings or token ids", limits.STOPS)
+    stops = items(value, lambda item: isinstance(item, str) or is_whole(item), "strings or token ids", limits.STOPS)
     longest = max((len(stop) for stop in stops if isinstance(stop, str)), default=0)
     limits.check("characters in a stop", longest, limits.STOP_LENGTH)
     return tuple(stop if isinstance(stop, str) else int(stop) for stop in stops)
 
 
 def _regexes(value: object) -> tuple[Pattern, ...]:
-    sources = () if value is False else _strings(value, limits.REGEXES)
-    limits.check("characters in all regexes", sum(map(len, sources)), limits.REGEX_CHARACTERS)
-    return tuple(map(compile_pattern, sources))
-
-
-def _logit_bias(value: object) -> dict[int, float]:
-    try:
-        bias = {int(token): float(amount) for token, amount in dict(value).items()}  # type: ignore[call-overload]
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"must map token ids to numbers, got {shown(value)}") from None
-    for amount in bias.values():
-        if not -100 <= amount <= 100:
-            raise ValueError(f"must hold numbers between -100 and 100, got {amount}")
-    return bias
+    if value is False:  # how a request turns the server's regexes off
+        return ()
+    sources = strings(value, limits.REGEXES)
+    limits.check("characters in all regexes", sum(len(source) for source in sources), limits.REGEX_CHARACTERS)
+    return tuple(compile_pattern(source) for source in sources)
 
 
 def _response_format(value: Any) -> dict[str, Any] | None:
@@ -97,72 +77,41 @@ def _response_format(value: Any) -> dict[str, Any] | None:
     )
 
 
-Flag = Annotated[bool, FLAG]
-Count = Annotated[int, whole(0)]
-Fraction = Annotated[float, number(0, 1)]
-
-
-class Settings(BaseModel):
-    """Validated once, then only read. docs/settings.md explains each field."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+class Settings(SamplerSettings):
+    """The sampler's settings, and those of the prompt, the stops, the bans and the output's shape."""
 
     prompt: Annotated[str | tuple[int, ...] | None, PlainValidator(_prompt)] = None
     messages: Annotated[tuple[dict[str, Any], ...] | None, PlainValidator(_messages)] = None
-    add_bos_token: Flag = True
-    token_healing: Flag = False
+    add_bos_token: StrictBool = True
+    token_healing: StrictBool = False
 
-    max_tokens: Annotated[int | None, whole(0, 2**63)] = None
-    min_tokens: Count = 0
-    ignore_eos: Flag = False
+    max_tokens: Whole | None = Field(default=None, ge=0, le=2**63)
     stop: Annotated[tuple[str | int, ...], PlainValidator(_stops)] = ()
-    stop_case_sensitive: Flag = True
+    stop_case_sensitive: StrictBool = True
 
     slop_phrases: Annotated[PhraseList, PlainValidator(_slop_phrases)] = Field(default_factory=lambda: _NO_PHRASES)
-    adjustment_strength: Annotated[float, number(0, 10_000)] = 20.0
-    match: Annotated[Literal["word", "substring"], one_of("word", "substring")] = "word"
-    antislop_enabled: Flag = True
-    banned_strings: Annotated[
-        PhraseList, PlainValidator(lambda value: phrase_list(_strings(value, limits.PHRASES)))
-    ] = Field(default_factory=lambda: _NO_PHRASES)
+    match: Literal["word", "substring"] = "word"
+    antislop_enabled: StrictBool = True
+    banned_strings: Annotated[PhraseList, PlainValidator(_banned_strings)] = Field(default_factory=lambda: _NO_PHRASES)
     regex_bans: Annotated[tuple[Pattern, ...], PlainValidator(_regexes)] = ()
-    regex_window: Annotated[int, whole(1, limits.REGEX_WINDOW)] = 256
-
-    seed: Annotated[int | None, whole(-(2**63), 2**64)] = None
-    temperature: Annotated[float, number(0, 100)] = 1.0
-    temperature_last: Flag = False
-    top_k: Count = 0
-    top_p: Fraction = 1.0
-    min_p: Fraction = 0.0
-    top_a: Fraction = 0.0
-    tfs: Fraction = 1.0
-    typical_p: Fraction = 1.0
-    xtc_probability: Fraction = 0.0
-    xtc_threshold: Fraction = 0.1
-    mirostat_mode: Annotated[int, whole(0, 2)] = 0
-    mirostat_tau: Annotated[float, number(0, 100)] = 5.0
-    mirostat_eta: Annotated[float, number(0, 10)] = 0.1
-
-    repetition_penalty: Annotated[float, number(0.01, 100)] = 1.0
-    frequency_penalty: Annotated[float, number(-10, 10)] = 0.0
-    presence_penalty: Annotated[float, number(-10, 10)] = 0.0
-    penalty_range: Count = 0
-    dry_multiplier: Annotated[float, number(0, 100)] = 0.0
-    dry_base: Annotated[float, number(1, 10)] = 1.75
-    dry_allowed_length: Annotated[int, whole(1, 50)] = 2
-    dry_range: Count = 0
-    dry_sequence_breakers: Annotated[tuple[str, ...], PlainValidator(lambda value: _strings(value, limits.STOPS))] = (
-        tuple('\n:"*')
-    )
-    logit_bias: Annotated[dict[int, float], PlainValidator(_logit_bias)] = {}
-    banned_tokens: Annotated[tuple[int, ...], PlainValidator(_token_ids)] = ()
+    regex_window: Whole = Field(default=256, ge=1, le=limits.REGEX_WINDOW)
 
     response_format: Annotated[dict[str, Any] | None, PlainValidator(_response_format)] = None
-    enforce_json: Flag = False
-    grammar: Annotated[str, TEXT] = ""
+    enforce_json: StrictBool = False
+    grammar: StrictStr = ""
 
-    logprobs: Annotated[int | None, whole(0, 20)] = None
-    prompt_logprobs: Flag = False
+    logprobs: Whole | None = Field(default=None, ge=0, le=20)
+    prompt_logprobs: StrictBool = False
+
+    @property
+    def stop_strings(self) -> list[str]:
+        """The stops that are text."""
+        return [stop for stop in self.stop if isinstance(stop, str)]
+
+    @property
+    def stop_tokens(self) -> list[int]:
+        """The stops that are token ids."""
+        return [stop for stop in self.stop if isinstance(stop, int)]
 
     @property
     def json_schema(self) -> dict[str, Any] | None:

@@ -53,47 +53,50 @@ class LoadOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
 
     model: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID] = Field(
-        None, description=f"a folder, a GGUF file or a Hugging Face id (default: {DEFAULT_MODEL})"
+        default=None, description=f"a folder, a GGUF file or a Hugging Face id (default: {DEFAULT_MODEL})"
     )
     revision: StrictStr | None = Field(
-        None, description="a hub id's branch; EXL2 repositories keep each bitrate on one"
+        default=None, description="a hub id's branch; EXL2 repositories keep each bitrate on one"
     )
-    backend: StrictStr | None = Field(None, description="chosen from the model and the machine unless given")
+    backend: StrictStr | None = Field(default=None, description="chosen from the model and the machine unless given")
     max_seq_len: Whole | None = Field(
-        None, ge=2, le=2**24, description=f"tokens of context (default: {_DEFAULT_CONTEXT}, or the model's own if less)"
+        default=None,
+        ge=2,
+        le=2**24,
+        description=f"tokens of context (default: {_DEFAULT_CONTEXT}, or the model's own if less)",
     )
-    slots: Whole = Field(1, ge=1, le=128, description="requests that run at once (default: 1)")
+    slots: Whole = Field(default=1, ge=1, le=128, description="requests that run at once (default: 1)")
     chunk_size: Whole | None = Field(
-        None, ge=16, le=65_536, description="prompt tokens a pass; lower it to save memory"
+        default=None, ge=16, le=65_536, description="prompt tokens a pass; lower it to save memory"
     )
     prefix_cache: Annotated[Whole | None, Metavar("MIB")] = Field(
-        None,
+        default=None,
         ge=0,
         le=MAX_WHOLE,
         description=f"memory for idle conversations (default: {_DEFAULT_PREFIX_CACHE}, or 0 on a GPU)",
     )
     draft: Whole = Field(
-        0, ge=0, le=15, description="guess up to N tokens a pass from the prompt; 8 suits copying (default: 0)"
+        default=0, ge=0, le=15, description="guess up to N tokens a pass from the prompt; 8 suits copying (default: 0)"
     )
     # In Python this is the template's text. The flag names a file, which the command reads.
     chat_template: Annotated[StrictStr | None, Metavar("FILE")] = Field(
-        None, description="a Jinja file to use instead of the model's template"
+        default=None, description="a Jinja file to use instead of the model's template"
     )
-    cache_mode: CacheMode | None = Field(None, description="the KV cache's precision (default: fp16)")
+    cache_mode: CacheMode | None = Field(default=None, description="the KV cache's precision (default: fp16)")
     gpu_split: Annotated[tuple[float, ...] | None, PlainValidator(_gpu_split), Metavar("6,8")] = Field(
-        None, description="GiB of weights for each card (default: auto)"
+        default=None, description="GiB of weights for each card (default: auto)"
     )
     reserve_vram: Annotated[Whole | None, Metavar("MIB")] = Field(
-        None, ge=0, le=MAX_WHOLE, description="what autosplit leaves free on each card"
+        default=None, ge=0, le=MAX_WHOLE, description="what autosplit leaves free on each card"
     )
-    device: StrictStr | None = Field(None, description="cpu, cuda:N, mps or auto")
+    device: StrictStr | None = Field(default=None, description="cpu, cuda:N, mps or auto")
     dtype: Literal["float32", "float16", "bfloat16"] | None = Field(
-        None, description="float32 on a CPU, and the model's own on a GPU, unless given"
+        default=None, description="float32 on a CPU, and the model's own on a GPU, unless given"
     )
-    load_in_4bit: StrictBool = Field(False, description="quantise with bitsandbytes")
-    load_in_8bit: StrictBool = Field(False, description="quantise with bitsandbytes")
-    gpu_layers: Whole | None = Field(None, ge=-1, le=MAX_WHOLE, description="layers on the GPU (default: all)")
-    threads: Whole | None = Field(None, ge=1, le=1024, description="CPU threads")
+    load_in_4bit: StrictBool = Field(default=False, description="quantise with bitsandbytes")
+    load_in_8bit: StrictBool = Field(default=False, description="quantise with bitsandbytes")
+    gpu_layers: Whole | None = Field(default=None, ge=-1, le=MAX_WHOLE, description="layers on the GPU (default: all)")
+    threads: Whole | None = Field(default=None, ge=1, le=1024, description="CPU threads")
     progress: StrictBool = True
 
     def given(self) -> list[str]:

@@ -1,64 +1,106 @@
-"""Candidate filters. Each takes probabilities that sum to 1, and returns the indices that stay."""
+"""Filters: small functions from one distribution to the next. `filters_for` chains those that are on."""
+
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-Probabilities = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from .distribution import Distribution, Indices, normalised
+from .settings import SamplerSettings
 
-
-def _likeliest_first(probabilities: Probabilities) -> Indices:
-    return np.argsort(-probabilities, kind="stable")
+# A filter must leave at least one candidate.
+Filter = Callable[[Distribution], Distribution]
 
 
-def _until_mass(order: Indices, probabilities: Probabilities, mass: float) -> Indices:
-    return order[: np.searchsorted(probabilities[order].cumsum(), mass) + 1]
+def filters_for(settings: SamplerSettings, chance: Callable[[str], float], mu: float, vocabulary: int) -> list[Filter]:
+    """The filters at one position, in order. A redraw at that position runs the same ones again.
+
+    `chance(name)` is a seeded uniform number for this position, and `mu` is mirostat's state there.
+    """
+    filters: list[Filter] = []
+    if settings.top_a:
+        filters.append(partial(top_a, factor=settings.top_a))
+    if settings.tfs < 1:
+        filters.append(partial(tail_free, z=settings.tfs))
+    if settings.typical_p < 1:
+        filters.append(partial(typical, mass=settings.typical_p))
+    if settings.xtc_probability and chance("xtc") < settings.xtc_probability:
+        filters.append(partial(exclude_top_choices, threshold=settings.xtc_threshold))
+    if settings.temperature_last:
+        filters.append(partial(apply_temperature, temperature=settings.temperature))
+    if settings.mirostat_mode == 1:
+        filters.append(partial(mirostat_1, mu=mu, vocabulary=vocabulary))
+    if settings.mirostat_mode == 2:
+        filters.append(partial(mirostat_2, mu=mu))
+    return filters
 
 
-def top_p(probabilities: Probabilities, mass: float) -> Indices:
-    """The fewest tokens whose probabilities add up to `mass`."""
-    return _until_mass(_likeliest_first(probabilities), probabilities, mass)
+def top_p(candidates: Distribution, mass: float) -> Distribution:
+    """Keep the fewest tokens whose probabilities add up to `mass`."""
+    return _keep_until(mass, candidates, _likeliest_first(candidates))
 
 
-def top_a(probabilities: Probabilities, factor: float) -> Indices:
-    """Tokens at least `factor` times the square of the largest probability."""
-    return np.flatnonzero(probabilities >= factor * probabilities.max() ** 2)
+def top_a(candidates: Distribution, factor: float) -> Distribution:
+    """Keep the tokens that reach `factor` times the square of the largest probability."""
+    probabilities = candidates.probabilities
+    return candidates.keep(np.flatnonzero(probabilities >= factor * probabilities.max() ** 2))
 
 
-def tail_free(probabilities: Probabilities, z: float) -> Indices:
-    """Tokens before the tail, which starts once `z` of the sorted curve's bending has passed."""
-    order = _likeliest_first(probabilities)
-    bends = np.abs(np.diff(probabilities[order], 2))
-    if not bends.sum() > 0:
-        return order
-    return order[: np.searchsorted((bends / bends.sum()).cumsum(), z, side="right") + 1]
+def tail_free(candidates: Distribution, z: float) -> Distribution:
+    """Cut off the tail, which starts once `z` of the sorted curve's bending has passed."""
+    order = _likeliest_first(candidates)
+    bends = np.abs(np.diff(candidates.probabilities[order], 2))
+    if bends.sum() > 0:
+        passed = (bends / bends.sum()).cumsum()
+        order = order[: np.searchsorted(passed, z, side="right") + 1]
+    return candidates.keep(order)
 
 
-def typical(probabilities: Probabilities, mass: float) -> Indices:
-    """The tokens whose surprise is closest to the entropy, up to `mass`."""
-    surprise = -np.log(probabilities)
-    return _until_mass(np.argsort(np.abs(surprise - probabilities @ surprise), kind="stable"), probabilities, mass)
+def typical(candidates: Distribution, mass: float) -> Distribution:
+    """Keep the tokens whose surprise is closest to the entropy, up to `mass`."""
+    surprise = -np.log(candidates.probabilities)
+    entropy = candidates.probabilities @ surprise
+    return _keep_until(mass, candidates, np.argsort(np.abs(surprise - entropy), kind="stable"))
 
 
-def exclude_top_choices(probabilities: Probabilities, threshold: float) -> Indices:
+def exclude_top_choices(candidates: Distribution, threshold: float) -> Distribution:
     """XTC: of the tokens that reach `threshold`, only the least likely stays."""
-    keep = probabilities < threshold
-    if not keep.all():
-        keep[np.where(keep, np.inf, probabilities).argmin()] = True
-    return np.flatnonzero(keep)
+    kept = candidates.probabilities < threshold
+    if not kept.all():
+        least_likely_top_choice = np.where(kept, np.inf, candidates.probabilities).argmin()
+        kept[least_likely_top_choice] = True
+    return candidates.keep(np.flatnonzero(kept))
 
 
-def mirostat_2(probabilities: Probabilities, mu: float) -> Indices:
-    """Tokens that surprise by at most `mu` bits, and always the likeliest."""
-    return np.flatnonzero(probabilities >= min(2.0 ** -max(mu, 0.0), probabilities.max()))
+def apply_temperature(candidates: Distribution, temperature: float) -> Distribution:
+    """Sharpen or flatten the distribution. No probability becomes 0, so that a redraw can still find every token."""
+    relative = candidates.probabilities / candidates.probabilities.max()
+    return normalised(candidates.tokens, np.maximum(relative ** (1 / temperature), 1e-300))
 
 
-def mirostat_1(probabilities: Probabilities, mu: float, vocabulary: int) -> Indices:
-    """The top k, with k chosen from the Zipf exponent of the 100 likeliest tokens so that surprise nears `mu`."""
-    order = _likeliest_first(probabilities)
-    head = probabilities[order[:100]]
-    ranks = np.log1p(1 / np.arange(1, len(head)))
-    with np.errstate(all="ignore"):
-        zipf = ranks @ np.log(head[:-1] / head[1:]) / (ranks @ ranks)
+def mirostat_1(candidates: Distribution, mu: float, vocabulary: int) -> Distribution:
+    """Keep the top k, with k chosen from the Zipf exponent of the 100 likeliest tokens so that surprise nears `mu`."""
+    order = _likeliest_first(candidates)
+    head = candidates.probabilities[order[:100]]
+    rank_steps = np.log1p(1 / np.arange(1, len(head)))
+    with np.errstate(all="ignore"):  # a flat or a one-token distribution gives no k, and is kept whole
+        zipf = rank_steps @ np.log(head[:-1] / head[1:]) / (rank_steps @ rank_steps)
         k = ((zipf - 1) * np.exp2(mu) / (1 - vocabulary ** (1 - zipf))) ** (1 / zipf)
-    return order[: max(1, int(k))] if k < len(order) else order
+    if k < len(order):
+        order = order[: max(1, int(k))]
+    return candidates.keep(order)
+
+
+def mirostat_2(candidates: Distribution, mu: float) -> Distribution:
+    """Keep the tokens that surprise by at most `mu` bits, and always the likeliest."""
+    floor = min(2.0 ** -max(mu, 0.0), candidates.probabilities.max())
+    return candidates.keep(np.flatnonzero(candidates.probabilities >= floor))
+
+
+def _likeliest_first(candidates: Distribution) -> Indices:
+    return np.argsort(-candidates.probabilities, kind="stable")
+
+
+def _keep_until(mass: float, candidates: Distribution, order: Indices) -> Distribution:
+    count = np.searchsorted(candidates.probabilities[order].cumsum(), mass) + 1
+    return candidates.keep(order[:count])

@@ -1,22 +1,18 @@
 """Structured output through llguidance, whose matcher rolls back with a rewind."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import Any
 
 import llguidance
 import numpy as np
 from llguidance.gbnf_to_lark import gbnf_to_lark
-from numpy.typing import NDArray
 
 from .. import limits
+from ..backends.logits import Mask
 from ..errors import AntislopError, InvalidRequest, first_line
-from ..generation.settings import Settings
 from ..tokenizers.base import Tokenizer
-
-# Free white space lets a weak model pad for ever.
-_JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
 
 
 class Grammar:
@@ -29,15 +25,39 @@ class Grammar:
         if self._matcher.is_error():
             raise InvalidRequest(f"the grammar or schema cannot be used: {self._problem()}")
 
-    def allowed(self) -> NDArray[np.bool_]:
+    @classmethod
+    def from_gbnf(cls, text: str, tokenizer: Tokenizer) -> "Grammar":
+        """The start of a grammar in llama.cpp's notation."""
+        with _compiling("grammar"):
+            limits.check("characters", len(text), limits.GRAMMAR_CHARACTERS)
+            source = llguidance.LLMatcher.grammar_from_lark(gbnf_to_lark(text))
+        return cls(source, tokenizer)
+
+    @classmethod
+    def from_json_schema(cls, schema: Mapping[str, object], tokenizer: Tokenizer) -> "Grammar":
+        """The start of a JSON value that fits `schema`."""
+        with _compiling("response_format"):
+            text = json.dumps(schema)
+            limits.check("characters", len(text), limits.GRAMMAR_CHARACTERS)
+            source = llguidance.LLMatcher.grammar_from_json_schema(
+                text,
+                # Free white space lets a weak model pad for ever.
+                defaults={"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"},
+            )
+        return cls(source, tokenizer)
+
+    def allowed(self) -> Mask:
         """Which tokens may come next. EOS is among them only where the output is complete."""
         bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         self._check()
         return np.unpackbits(bits, count=self._tokenizer.size, bitorder="little").view(np.bool_)
 
-    def accepts(self, tokens: Sequence[int]) -> bool:
-        """Whether these tokens may come next."""
-        return self._matcher.validate_tokens(list(tokens)) == len(tokens)
+    def accepts_instead_of(self, last_token: int, tokens: Sequence[int]) -> bool:
+        """Whether `tokens` could stand in the place of the token that was pushed last."""
+        self.truncate(self._consumed - 1)
+        accepted = self._matcher.validate_tokens(list(tokens))
+        self.push(last_token)
+        return accepted == len(tokens)
 
     def push(self, token: int) -> None:
         """Move past an allowed token."""
@@ -61,21 +81,13 @@ class Grammar:
         return self._matcher.get_error().strip().partition("\n")[0][:300]
 
 
-def grammar_for(settings: Settings, tokenizer: Tokenizer) -> Grammar | None:
-    """The grammar that these settings ask for, if any."""
-    if settings.json_schema is None and not settings.grammar:
-        return None
+@contextmanager
+def _compiling(setting: str) -> Iterator[None]:
+    """Blame `setting` for whatever goes wrong in the block."""
     try:
-        text = settings.grammar or json.dumps(settings.json_schema)
-        limits.check("characters", len(text), limits.GRAMMAR_CHARACTERS)
-        if settings.grammar:
-            source = llguidance.LLMatcher.grammar_from_lark(gbnf_to_lark(text))
-        else:
-            source = llguidance.LLMatcher.grammar_from_json_schema(text, defaults=_JSON_STYLE)
+        yield
     except Exception as error:  # the GBNF parser raises bare Exception
-        name = "grammar" if settings.grammar else "response_format"
-        raise InvalidRequest(f"{name} cannot be used: {first_line(error)}") from None
-    return Grammar(source, tokenizer)
+        raise InvalidRequest(f"{setting} cannot be used: {first_line(error)}") from None
 
 
 class _Vocabulary:

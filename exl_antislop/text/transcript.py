@@ -64,17 +64,17 @@ class Transcript:
         """Whether a stop string ended it."""
         return self._marks[-1].stopped
 
-    def push(self, piece: bytes, control: str = "", last: bool = False) -> list[Match]:
+    def push(self, piece: bytes, control: str = "", is_last: bool = False) -> list[Match]:
         """Add a token's bytes, or a control token's text, and return the bans that it completes."""
         before = self._marks[-1]
-        text, unfinished = decode(before.unfinished, piece, last)
+        text, unfinished = decode(before.unfinished, piece, is_last)
         self.held += text
         length = before.length + len(text)
         stops, stop = self._stops.advance(before.stops, text, before.length)
         if control and stop is None:
             stops, stop = self._stops.advance_unseen(stops, control, length)
-        ended = last or stop is not None
-        cleared = stop if stop is not None else stops[0][0] if stops and not last else length
+        ended = is_last or stop is not None
+        cleared = stop if stop is not None else stops[0][0] if stops and not is_last else length
         bans, matches = self._bans.advance(before.bans, self._slice(before.bans.offset, cleared), ended)
         self._marks.append(_Mark(length, unfinished, stops, bans, ended, stop is not None))
         return matches

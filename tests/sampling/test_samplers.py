@@ -5,12 +5,13 @@ import pytest
 import torch
 import transformers as hf
 
-from exl_antislop.backends.device_logits import DeviceLogits
+from exl_antislop.backends.device_logits import DeviceLogits, rows_of
 from exl_antislop.backends.logits import HostLogits
-from exl_antislop.generation.settings import parse_settings
+from exl_antislop.generation.logprobs import logprob_of
 from exl_antislop.sampling import filters
-from exl_antislop.sampling.distribution import distribution
-from exl_antislop.sampling.sampler import Sampler, logprob_of
+from exl_antislop.sampling.distribution import Distribution
+from exl_antislop.sampling.sampler import Sampler
+from exl_antislop.sampling.settings import SamplerSettings
 from tests.scripted import EOS, EOS2, FIRST_BYTE, Babbles, Run, ScriptedTokenizer, Wants
 
 TOKENIZER = ScriptedTokenizer([f"w{number}".encode() for number in range(3000)])
@@ -27,7 +28,7 @@ def random_row(seed):
 
 
 def sampler_after(prompt, generated=(), **settings):
-    sampler = Sampler(parse_settings({"prompt": "", **settings}), TOKENIZER, prompt, None, b"")
+    sampler = Sampler(SamplerSettings(**settings), TOKENIZER, prompt, ending_tokens=[EOS, EOS2])
     for token in generated:
         sampler.push(sampler.open(HostLogits(random_row(token))), token)
     return sampler
@@ -80,34 +81,37 @@ def test_samplers_agree_with_transformers(wrap, settings, processors):
 
 
 WORKED = np.array([0.04, 0.5, 0.25, 0.15, 0.06])
+CANDIDATES = Distribution(np.arange(5), WORKED)
 
 
 @pytest.mark.parametrize(
     ("kept", "expected"),
     [
-        (filters.top_a(WORKED, 0.5), [1, 2, 3]),  # at least 0.5 × 0.5² = 0.125
-        (filters.tail_free(WORKED, 0.6), [1]),  # the bends are 0.15, 0.01 and 0.07: 65%, 70% and 100%
-        (filters.tail_free(WORKED, 0.68), [1, 2]),
-        (filters.tail_free(WORKED, 0.9), [1, 2, 3]),
-        (filters.exclude_top_choices(WORKED, 0.1), [0, 3, 4]),
-        (filters.exclude_top_choices(WORKED, 0.3), [0, 1, 2, 3, 4]),
-        (filters.mirostat_2(WORKED, 2.5), [1, 2]),  # surprises of 1 and 2 bits; the next has 2.7
-        (filters.mirostat_2(WORKED, -1), [1]),
+        (filters.top_a(CANDIDATES, 0.5), [1, 2, 3]),  # at least 0.5 × 0.5² = 0.125
+        (filters.tail_free(CANDIDATES, 0.6), [1]),  # the bends are 0.15, 0.01 and 0.07: 65%, 70% and 100%
+        (filters.tail_free(CANDIDATES, 0.68), [1, 2]),
+        (filters.tail_free(CANDIDATES, 0.9), [1, 2, 3]),
+        (filters.exclude_top_choices(CANDIDATES, 0.1), [0, 3, 4]),
+        (filters.exclude_top_choices(CANDIDATES, 0.3), [0, 1, 2, 3, 4]),
+        (filters.mirostat_2(CANDIDATES, 2.5), [1, 2]),  # surprises of 1 and 2 bits; the next has 2.7
+        (filters.mirostat_2(CANDIDATES, -1), [1]),
     ],
 )
 def test_filters_on_worked_numbers(kept, expected):
-    assert sorted(kept) == expected
+    assert kept.tokens.tolist() == expected
+    assert kept.probabilities == pytest.approx(WORKED[expected] / WORKED[expected].sum())
 
 
 def test_mirostat_1_on_an_exact_zipf_curve():
     zipf = np.arange(1, 1001.0) ** -2
-    assert len(filters.mirostat_1(zipf / zipf.sum(), 6, 1000)) == 8  # (1 × 2⁶ ÷ (1 − 1/1000)) ^ ½ = 8.004
+    kept = filters.mirostat_1(Distribution(np.arange(1000), zipf / zipf.sum()), 6, 1000)
+    assert len(kept.tokens) == 8  # (1 × 2⁶ ÷ (1 − 1/1000)) ^ ½ = 8.004
 
 
 @pytest.mark.parametrize(("settings", "count"), [({"top_a": 0.5}, 3), ({"tfs": 0.68}, 2), ({"mirostat_mode": 2}, 2)])
 def test_settings_reach_their_filters(settings, count):
-    result = distribution(HostLogits(np.log(WORKED, dtype=np.float32)), parse_settings({"prompt": "", **settings}), 2.5)
-    assert len(result.tokens) == count
+    sampler = sampler_after([0], mirostat_tau=1.25, **settings)  # mu starts at 2.5
+    assert len(sampler.open(HostLogits(np.log(WORKED, dtype=np.float32))).candidates.tokens) == count
 
 
 def test_xtc_applies_with_its_probability():
@@ -175,12 +179,28 @@ def test_logprobs_are_the_models_own(wrap):
     assert [token for token, _ in result.top] == expected.topk(3).indices.tolist()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("place", ["cpu", "card"])
+@pytest.mark.parametrize("taken", [slice(None), slice(2, 3)], ids=["all rows", "one row"])
+def test_a_held_row_does_not_keep_its_batch_alive(dtype, place, taken):
+    class OnCard(torch.Tensor):  # stands in where there is no card
+        device = torch.device("cuda")
+
+    batch = torch.arange(4 * 64, dtype=dtype).reshape(4, 64)
+    if place == "card":
+        batch = batch.cuda() if CARD == "cuda" else batch.as_subclass(OnCard)
+    row = rows_of(batch[taken], 60)[-1]
+    assert isinstance(row, DeviceLogits) == (place == "card") and len(row) == 60
+    memory = row._values if place == "card" else row._values.base
+    assert memory.untyped_storage().nbytes() == 60 * 4
+
+
 def test_only_allowed_tokens_stay(wrap):
     assert wrap(np.array([3, 2, 1], np.float32)).only(np.array([False, True, True])).best() == (1, 2)
 
 
 def test_draws_follow_the_probabilities():
-    candidates = distribution(HostLogits(np.log(WORKED, dtype=np.float32)), parse_settings({"prompt": ""}))
+    candidates = sampler_after([0]).open(HostLogits(np.log(WORKED, dtype=np.float32))).candidates
     draws = [candidates.draw(step / 1000) for step in range(1000)]
     assert np.bincount(draws) / 1000 == pytest.approx(WORKED, abs=0.002)
     assert 0 not in [candidates.draw(step / 100, without=0) for step in range(100)]

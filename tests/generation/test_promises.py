@@ -9,7 +9,7 @@ import pytest
 from exl_antislop import AntislopError, Held, Released, Rewound
 from exl_antislop.backends.logits import HostLogits
 from exl_antislop.generation.loop import Generation
-from exl_antislop.generation.request import prepare
+from exl_antislop.generation.request import prepare_request
 from exl_antislop.generation.settings import parse_settings
 from tests import oracle
 from tests.scripted import Babbles, Run, ScriptedTokenizer, Wants, backend_of
@@ -34,7 +34,8 @@ def cut(rng, data):
 def drive(policy, settings):
     """Yield the generation and its events after each step, with no thread and no backend."""
     tokenizer = ScriptedTokenizer(policy.words)
-    generation = Generation(prepare(parse_settings({"prompt": "> ", **settings}), tokenizer, 500), tokenizer)
+    request = prepare_request(parse_settings({"prompt": "> ", **settings}), tokenizer, 500)
+    generation = Generation(request, tokenizer)
     while not generation.finish_reason:
         row = np.full(tokenizer.size, -np.inf, np.float32)
         scores = policy.scores(generation.tokens)

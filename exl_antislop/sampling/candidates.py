@@ -1,0 +1,72 @@
+"""From a row of logits to a few candidates: temperature, top-k, top-p and min-p, and then the filters."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..backends.logits import Logits, Values
+from ..errors import AntislopError
+from .distribution import Distribution, Indices, Probabilities, normalised
+from .filters import Filter, top_p
+from .settings import SamplerSettings
+
+_GREEDY_BELOW = 1e-5
+# A token's depth is how far it lies below the best, in nats. Those deeper than this hold under a
+# millionth of the probability between them.
+_NEGLIGIBLE_DEPTH = 27.0
+# Top-p looks ever deeper, until it has found enough probability.
+_NUCLEUS_DEPTHS = (5.0, 8.0, 11.0, 15.0, _NEGLIGIBLE_DEPTH)
+
+
+def candidates_of(logits: Logits, settings: SamplerSettings, filters: Sequence[Filter]) -> Distribution:
+    """The final distribution at a position. It is empty if no token is possible."""
+    best, peak = logits.best()
+    if peak == -math.inf:
+        return Distribution(np.empty(0, np.intp), np.empty(0))
+    if not math.isfinite(peak):
+        raise AntislopError("the model returned logits that are not numbers", "backend_error")
+    if settings.temperature < _GREEDY_BELOW:
+        return Distribution(np.array([best]), np.ones(1))
+    candidates = _best_few(logits, settings, peak)
+    for apply in filters:
+        candidates = apply(candidates)
+    return candidates
+
+
+def _best_few(logits: Logits, settings: SamplerSettings, peak: float) -> Distribution:
+    """Top-k, top-p and min-p each keep the best few tokens, so one cut by value serves all, with no full sort."""
+    temperature = 1.0 if settings.temperature_last else settings.temperature
+    max_depth = _NEGLIGIBLE_DEPTH
+    if settings.min_p:
+        max_depth = min(max_depth, -math.log(settings.min_p))
+
+    if 0 < settings.top_k < len(logits):
+        tokens, values = logits.top(settings.top_k)
+        weights = _weights(values, peak, temperature)
+        nucleus_weight = settings.top_p * weights.sum()
+        kept = weights >= math.exp(-max_depth)
+        tokens, weights = tokens[kept], weights[kept]
+    elif settings.top_p < 1:
+        nucleus_weight = settings.top_p * logits.mass(peak, temperature)
+        for depth in _NUCLEUS_DEPTHS:
+            tokens, weights = _down_to(min(depth, max_depth), logits, peak, temperature)
+            if depth >= max_depth or weights.sum() >= nucleus_weight:
+                break
+    else:
+        return normalised(*_down_to(max_depth, logits, peak, temperature))
+
+    candidates = normalised(tokens, weights)
+    if settings.top_p < 1:
+        return top_p(candidates, mass=nucleus_weight / weights.sum())
+    return candidates
+
+
+def _down_to(depth: float, logits: Logits, peak: float, temperature: float) -> tuple[Indices, Probabilities]:
+    tokens, values = logits.at_least(peak - depth * temperature)
+    return tokens, _weights(values, peak, temperature)
+
+
+def _weights(values: Values, peak: float, temperature: float) -> Probabilities:
+    """Probabilities, as multiples of the best token's."""
+    return np.exp((values.astype(np.float64) - peak) / temperature)
