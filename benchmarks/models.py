@@ -11,7 +11,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers  # type: ignore[import-untyped, unused-ignore]
 
-from exl_antislop.backends.registry import locate
+from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
 
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -23,7 +23,7 @@ _CHAT_TEMPLATE = (
 
 def fetch(model: str = TEST_MODEL) -> Path:
     """A hub model's folder."""
-    return locate(model, LoadOptions(progress=False))[0]
+    return find_model(model, LoadOptions(progress=False)).path
 
 
 def english_text() -> str:

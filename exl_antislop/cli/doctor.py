@@ -11,6 +11,12 @@ from typing import NamedTuple
 from ..errors import first_line
 
 _CUDA_TORCH = "pip install --force-reinstall torch==2.9.0 --index-url https://download.pytorch.org/whl/cu128"
+_TORCH_FOR_OLD_CARDS = "pip install --force-reinstall torch==2.7.1 --index-url https://download.pytorch.org/whl/cu118"
+_FIRST_GENERATION_IN_CUDA_12_8 = 7
+_FLASH_ATTENTION = (
+    "optional, for speed and batching: pip install --force-reinstall --no-deps --no-build-isolation flash-attn"
+)
+_GIB = 2**30
 
 
 class Finding(NamedTuple):
@@ -41,44 +47,52 @@ def findings() -> Iterator[Finding]:
     except Exception as error:
         yield Finding("torch", f"it does not import ({first_line(error)})", "pip install --force-reinstall torch")
         return
-    from ..backends.exllamav2 import cuda
-
     gpu_build = torch.version.cuda or torch.version.hip
-    yield Finding("torch", f"{torch.__version__}, " + (f"built for CUDA {gpu_build}" if gpu_build else "a CPU build"))
+    build = f"built for CUDA {gpu_build}" if gpu_build else "a CPU build"
+    yield Finding("torch", f"{torch.__version__}, {build}")
     cards = torch.cuda.device_count()
-    yield from map(_card, range(cards))
-    if not cards and not shutil.which("nvidia-smi"):
-        yield Finding(
-            "CUDA", "no card or driver found", "EXL2 models need one. On this machine, use GGUF or plain models"
-        )
-    elif not cards:
-        step = (
-            f"update the NVIDIA driver to one for CUDA {gpu_build}, or run: {_CUDA_TORCH}" if gpu_build else _CUDA_TORCH
-        )
-        yield Finding("CUDA", "there is a driver, but torch sees no card", step)
-
-    yield _exllamav2(bool(cards))
-    problem = cuda.flash_attention_problem()
-    step = "optional, for speed and batching: pip install --force-reinstall --no-deps --no-build-isolation flash-attn"
-    can_help = problem is not None and cards > 0 and "older" not in problem
-    yield Finding("flash-attn", f"not used: {problem}" if problem else _version("flash-attn"), step if can_help else "")
-    for module, package, step in (
-        ("transformers", "transformers", "pip install --force-reinstall transformers"),
-        ("llama_cpp", "llama-cpp-python", 'for GGUF files: pip install ".[llama-cpp]"'),
-    ):
-        problem = cuda.import_problem(module)
-        yield Finding(module, problem or _version(package), step if problem else "")
+    for index in range(cards):
+        yield _card(index)
+    if not cards:
+        yield _no_card(gpu_build)
+    yield _exllamav2(has_card=cards > 0)
+    yield _flash_attention(has_card=cards > 0)
+    yield _package("transformers", "transformers", "pip install --force-reinstall transformers")
+    yield _package("llama_cpp", "llama-cpp-python", 'for GGUF files: pip install ".[llama-cpp]"')
 
 
 def _card(index: int) -> Finding:
     import torch
 
+    from ..backends.exllamav2 import cuda
+
+    subject = f"card {index}"
     try:
-        card, (free, total) = torch.cuda.get_device_properties(index), torch.cuda.mem_get_info(index)
+        card = torch.cuda.get_device_properties(index)
+        state = f"{card.name}, compute {card.major}.{card.minor}"
+        if not cuda.torch_runs_on(index):
+            return _card_beyond_torch(subject, state, card.major)
+        free, total = torch.cuda.mem_get_info(index)
     except RuntimeError as error:
-        return Finding(f"card {index}", f"it does not answer ({first_line(error)})", "check nvidia-smi and the driver")
-    memory = f"{free / 2**30:.1f} of {total / 2**30:.1f} GiB free"
-    return Finding(f"card {index}", f"{card.name}, compute {card.major}.{card.minor}, {memory}")
+        return Finding(subject, f"it does not answer ({first_line(error)})", "check nvidia-smi and the driver")
+    return Finding(subject, f"{state}, {free / _GIB:.1f} of {total / _GIB:.1f} GiB free")
+
+
+def _card_beyond_torch(subject: str, state: str, generation: int) -> Finding:
+    import torch
+
+    targets = ", ".join(torch.cuda.get_arch_list())
+    step = _TORCH_FOR_OLD_CARDS if generation < _FIRST_GENERATION_IN_CUDA_12_8 else _CUDA_TORCH
+    return Finding(subject, f"{state}; this torch has no code for it (only for {targets})", step)
+
+
+def _no_card(gpu_build: str | None) -> Finding:
+    if not shutil.which("nvidia-smi"):
+        return Finding("CUDA", "no card or driver found. EXL2, 4-bit GPTQ, GGUF and plain models run on the CPU")
+    step = _CUDA_TORCH
+    if gpu_build:
+        step = f"update the NVIDIA driver to one for CUDA {gpu_build}, or run: {_CUDA_TORCH}"
+    return Finding("CUDA", "there is a driver, but torch sees no card", step)
 
 
 def _exllamav2(has_card: bool) -> Finding:
@@ -90,14 +104,31 @@ def _exllamav2(has_card: bool) -> Finding:
     version = _version("exllamav2")
     if cuda.has_prebuilt_kernels():
         problem = cuda.import_problem("exllamav2_ext")
-        return (
-            Finding("ExLlamaV2", f"{version}, for another torch or CUDA: {problem}", step)
-            if problem
-            else Finding("ExLlamaV2", version)
-        )
+        if problem:
+            return Finding("ExLlamaV2", f"{version}, for another torch or CUDA: {problem}", step)
+        return Finding("ExLlamaV2", version)
     if shutil.which("nvcc"):
         return Finding("ExLlamaV2", f"{version}; it compiles its kernels on first use, which takes some minutes")
     return Finding("ExLlamaV2", f"{version}, without kernels, and there is no nvcc to compile them", step)
+
+
+def _flash_attention(has_card: bool) -> Finding:
+    from ..backends.exllamav2 import cuda
+
+    problem = cuda.flash_attention_problem()
+    if problem is None:
+        return Finding("flash-attn", _version("flash-attn"))
+    would_run = has_card and cuda.card_too_old_for_flash_attention() is None
+    return Finding("flash-attn", f"not used: {problem}", _FLASH_ATTENTION if would_run else "")
+
+
+def _package(module: str, package: str, step: str) -> Finding:
+    from ..backends.exllamav2 import cuda
+
+    problem = cuda.import_problem(module)
+    if problem:
+        return Finding(module, problem, step)
+    return Finding(module, _version(package))
 
 
 def _version(package: str) -> str:

@@ -10,10 +10,11 @@ from types import SimpleNamespace
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ..backends.registry import choose, load_backend, locate
+from ..backends.registry import choose_backend, load_backend
 from ..engine.engine import Engine
 from ..files import PathLike
 from ..generation.events import Released
+from ..models.finding import find_model
 from ..models.options import LoadOptions
 from ..tokenizers.folder import load_tokenizer
 
@@ -42,9 +43,10 @@ def load_model(model_directory: PathLike) -> tuple[Any, Any, Any, Any]:
 
     Where ExLlamaV2 runs the model these are its own objects. Elsewhere the generator is an `Engine`.
     """
-    path, _ = locate(str(model_directory), LoadOptions())
     options = LoadOptions(max_seq_len=_CONTEXT)
-    if choose(path, options) != "exllamav2" and not _has_exllamav2_card(path):
+    model = find_model(str(model_directory), options)
+    path = model.path
+    if choose_backend(model, None, options).entry.name != "exllamav2" and not _has_exllamav2_card(path):
         engine = Engine.load(path, max_seq_len=_CONTEXT)
         config = SimpleNamespace(model_dir=str(path), max_seq_len=engine.max_seq_len)
         return config, _described(engine.tokenizer), None, engine
@@ -98,7 +100,7 @@ def _engine_for(generator: Any) -> Iterator[Engine]:
     if isinstance(generator, Engine):
         yield generator
         return
-    from ..backends.exllamav2.lanes import BorrowedBackend
+    from ..backends.exllamav2.borrowed import BorrowedBackend
 
     if generator.draft_model is not None or generator.speculative_ngram:
         warnings.warn("exl-antislop does not use the generator's draft_model or speculative_ngram", stacklevel=4)

@@ -1,32 +1,124 @@
+import json
+import logging
 import re
+import subprocess
+import sys
 
 import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
 
+from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine
-from exl_antislop.backends.registry import choose
+from exl_antislop.backends.registry import choose_backend
 from exl_antislop.errors import import_extra
+from exl_antislop.models.finding import find_model
+from exl_antislop.models.inspection import Quantisation
 from exl_antislop.models.options import DEFAULT_MODEL, LoadOptions
+from tests.backends.emulation import card_or_emulation, needs_exllamav2
 from tests.backends.reference import HAS_CARD, needs_llama_cpp
+from tests.exl2_folders import write_exl2, write_gptq
+
+needs_no_card = pytest.mark.skipif(HAS_CARD, reason="there is a card")
+GPTQ_8_BIT = {"mlp.qweight": (8, 32), "mlp.qzeros": (1, 8), "mlp.scales": (1, 32)}
+
+
+def write_folder(folder, declared, shapes):
+    (folder / "config.json").write_text(json.dumps({"architectures": ["Any"], "quantization_config": declared}))
+    tensors = {name: torch.zeros(shape) for name, shape in shapes.items()}
+    safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    return folder
 
 
 @pytest.mark.parametrize(
-    ("config", "tensor", "backend"),
+    ("declared", "shapes", "quantisation"),
     [
-        ('{"quantization_config": {"quant_method": "exl2"}}', "w", "exllamav2"),
-        ('{"quantization_config": {"quant_method": "gptq"}}', "w", "exllamav2"),
-        ("{}", "lm_head.q_weight", "exllamav2"),
-        ("{}", "mlp.qweight", "exllamav2"),
-        ('{"quantization_config": {"quant_method": "awq"}}', "mlp.qweight", "transformers"),
-        ("{}", "w", "transformers"),
+        ({"quant_method": "exl2", "bits": 4.25}, {"w": 1}, Quantisation("exl2", 4.25)),
+        ({"quant_method": "GPTQ", "bits": 4}, {"w": 1}, Quantisation("gptq", 4)),
+        ({"quant_method": "awq", "bits": 4}, {"mlp.qweight": 1}, Quantisation("awq", 4)),
+        (None, {"lm_head.q_weight": 1}, Quantisation("exl2")),
+        (None, {"lm_head.trellis": 1}, Quantisation("exl3")),
+        (None, GPTQ_8_BIT, Quantisation("gptq", 8)),
+        (None, {"w": 1}, None),
     ],
 )
-def test_the_backend_follows_from_the_model(tmp_path, config, tensor, backend):
-    (tmp_path / "config.json").write_text(config)
-    safetensors.torch.save_file({tensor: torch.zeros(1)}, tmp_path / "model.safetensors")
-    assert choose(tmp_path, LoadOptions()) == backend
+def test_a_folders_quantisation_is_read_from_its_config_or_its_tensors(tmp_path, declared, shapes, quantisation):
+    model = find_model(write_folder(tmp_path, declared, shapes), LoadOptions())
+    assert (model.format, model.architecture, model.quantisation) == ("safetensors", "Any", quantisation)
+
+
+@pytest.fixture(scope="module")
+def folders(small_folder, tmp_path_factory):
+    scratch = tmp_path_factory.mktemp("quantised")
+    return {
+        "plain": small_folder,
+        "plain gemma": make_small_model(scratch / "gemma", "gemma"),
+        "exl2": write_exl2(small_folder, scratch).folder,
+        "gptq": write_gptq(small_folder, scratch).folder,
+        "8-bit gptq": write_folder(scratch, None, GPTQ_8_BIT),
+    }
+
+
+def choose(folder, **given):
+    options = LoadOptions(**given)
+    return choose_backend(find_model(folder, options), options.backend, options)
+
+
+@needs_exllamav2
+@pytest.mark.parametrize(
+    ("kind", "options", "backend", "reason"),
+    [
+        ("exl2", {}, "exllamav2", "EXL2 weights"),
+        ("gptq", {}, "exllamav2", "4-bit GPTQ weights"),
+        ("8-bit gptq", {}, "transformers", "8-bit GPTQ weights"),
+        ("exl2", {"device": "cpu"}, "transformers", "--device does not apply"),
+        ("exl2", {"backend": "transformers"}, "transformers", "it was asked for"),
+        ("plain gemma", {}, "transformers", "only when asked"),
+        ("plain gemma", {"cache_mode": "q4"}, "exllamav2", "plain weights"),
+    ],
+)
+def test_the_choice_with_a_card(folders, kind, options, backend, reason):
+    with card_or_emulation():
+        choice = choose(folders[kind], **options)
+    assert choice.entry.name == backend and reason in choice.reason
+
+
+@needs_no_card
+@pytest.mark.parametrize("kind", ["plain", "exl2", "gptq"])
+def test_with_no_card_a_folder_goes_to_transformers(folders, kind):
+    choice = choose(folders[kind])
+    assert choice.entry.name == "transformers" and "needs a CUDA card" in choice.reason
+    with pytest.raises(AntislopError, match="needs a CUDA card"):
+        choose(folders[kind], cache_mode="q4")
+
+
+def test_the_choice_is_logged_with_its_reason(small_folder, caplog):
+    with caplog.at_level(logging.INFO, "exl_antislop"):
+        Engine.load(small_folder, threads=1, progress=False).close()
+    assert "with transformers: it is a folder of plain weights. Not exllamav2: --threads" in caplog.text
+
+
+@pytest.mark.parametrize("backend", [None, "exllamav2", "transformers"])
+def test_exl3_is_refused_by_name(tmp_path, backend):
+    write_folder(tmp_path, {"quant_method": "exl3", "bits": 3.0}, {"lm_head.trellis": 1})
+    with pytest.raises(AntislopError, match="3-bit EXL3 weights, which no backend reads"):
+        Engine.load(tmp_path, backend=backend)
+
+
+def test_8_bit_gptq_is_kept_from_exllamav2(folders):
+    with pytest.raises(AntislopError, match=r"exllamav2 backend needs .* is a folder of 8-bit GPTQ"):
+        Engine.load(folders["8-bit gptq"], backend="exllamav2")
+
+
+def test_choosing_for_a_gguf_file_imports_no_runtime(tmp_path):
+    (tmp_path / "m.gguf").write_text("GGUF")
+    script = (
+        "import sys; from exl_antislop.backends.registry import *; options = LoadOptions();"
+        "print(choose_backend(find_model(sys.argv[1], options), None, options).entry.name,"
+        "*{'torch', 'transformers', 'exllamav2', 'llama_cpp'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).strip() == "llama_cpp"
 
 
 @pytest.mark.parametrize(
@@ -43,13 +135,9 @@ def test_the_backend_follows_from_the_model(tmp_path, config, tensor, backend):
         pytest.param(
             {"m.gguf": "GGUF, cut short"}, "m.gguf", {}, "llama.cpp cannot load m.gguf", marks=needs_llama_cpp
         ),
-        pytest.param(
-            {"config.json": "{}"},
-            ".",
-            {"backend": "exllamav2"},
-            "needs a CUDA card",
-            marks=pytest.mark.skipif(HAS_CARD, reason="a card"),
-        ),
+        ({"config.json": "{}"}, ".", {"backend": "exllamav2"}, "is a folder with no .safetensors files"),
+        ({"config.json": "{}", "a.safetensors": "cut"}, ".", {}, "a.safetensors is cut off"),
+        ({"config.json": '{"quantization_config": 4}'}, ".", {}, "quantization_config must be a JSON object"),
     ],
 )
 def test_a_model_that_cannot_be_loaded_gets_one_clear_message(tmp_path, files, model, options, message):

@@ -1,37 +1,57 @@
 """One contract for every backend. With a real card, the ExLlamaV2 cases run on it; without, on emulated kernels."""
 
-import importlib.util
+import functools
 import json
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-import numpy as np
 import pytest
 
-from benchmarks.models import english_text, make_small_model, write_gguf
+from benchmarks.models import english_text, write_gguf
 from exl_antislop.backends.base import Backend, Feed
+from exl_antislop.backends.exllamav2 import cuda
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.backends.transformers import batched
 from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import CACHE_MODES, LoadOptions
 from tests import oracle
-from tests.backends.emulation import emulated_exllamav2
+from tests.backends.emulation import card_or_emulation, needs_exllamav2
 from tests.backends.reference import HAS_CARD, error, feed, needs_llama_cpp, stock_logits, values_of
+from tests.exl2_folders import write_exl2, write_gptq
 from tests.scripted import Run, engine_on
 
 LENGTH = 300  # past the end of a cache page
 TOLERANCE = {"fp16": 0.02, "q8": 0.05, "q6": 0.35, "q4": 0.45}
-needs_exllamav2 = pytest.mark.skipif(not importlib.util.find_spec("exllamav2"), reason="exllamav2 is not installed")
-SUBJECTS = [
-    pytest.param(("transformers", "packed", None), id="transformers-packed"),
-    pytest.param(("transformers", "cached", None), id="transformers-cached"),
-    pytest.param(("llama_cpp", "batched", None), id="llama_cpp", marks=needs_llama_cpp),
+
+
+@dataclass(frozen=True)
+class Case:
+    backend: str
+    weights: str  # the name of a fixture
+    way: str
+    cache_mode: str | None = None
+
+
+def case(*fields, marks=()):
+    return pytest.param(Case(*fields), id="-".join(fields), marks=marks)
+
+
+CASES = [
+    case("transformers", "plain", "packed"),
+    case("transformers", "plain", "cached"),
+    case("llama_cpp", "gguf", "batched", marks=needs_llama_cpp),
     *(
-        pytest.param(("exllamav2", way, mode), id=f"exllamav2-{way}-{mode}", marks=needs_exllamav2)
+        case("exllamav2", "exl2", way, mode, marks=needs_exllamav2)
         for way in ("single", "turns", "paged")
         for mode in CACHE_MODES
+    ),
+    *(
+        case("exllamav2", weights, way, "fp16", marks=needs_exllamav2)
+        for weights in ("plain", "gptq")
+        for way in ("turns", "paged")
     ),
 ]
 
@@ -50,52 +70,81 @@ class Subject:
             assert error(row, self.expected[text][position]) < self.tolerance, (text, position)
 
     def read(self, text, length=LENGTH, scored=1):
-        lane = self.cache.acquire(self.texts[text][:length])
-        cached = len(lane.tokens)
-        self.check(feed(self.backend, lane, self.texts[text][:length], scored), text, length)
-        return lane, cached
+        slot = self.cache.acquire(self.texts[text][:length])
+        cached = len(slot.tokens)
+        self.check(feed(self.backend, slot, self.texts[text][:length], scored), text, length)
+        return slot, cached
 
 
-def own_logits(backend):
-    """For a quantised model, which transformers cannot run: the same backend, a token a pass from an empty cache."""
+def logits_on_the_cpu(folder):
+    """For a user's own folder, which has no twin: the transformers backend, which shares no kernel with ExLlamaV2."""
+    backend = load_backend(folder, "transformers", LoadOptions(device="cpu", max_seq_len=400, progress=False))
+    slot, step = backend.slots[0], backend.max_scored
 
+    @functools.cache
     def logits(tokens):
-        backend.reset()
-        lane = backend.slots[0]
-        return np.array([values_of(feed(backend, lane, tokens[: n + 1])[0]) for n in range(len(tokens))])
+        backend.rewind(slot, 0)
+        feeds = [list(tokens[first : first + step]) for first in range(0, len(tokens), step)]
+        return [values_of(row) for part in feeds for row in backend.forward([Feed(slot, part, len(part))])[0]]
 
-    return logits
+    return lambda tokens: logits(tuple(tokens))
 
 
-@pytest.fixture(scope="module", params=SUBJECTS)
-def loaded(request, tmp_path_factory):
-    name, way, mode = request.param
-    given = request.config.getoption("--gpu-model") if name == "exllamav2" else None
-    scratch = tmp_path_factory.mktemp("model")
-    folder = request.getfixturevalue("model_folder") if name == "llama_cpp" else given or make_small_model(scratch)
-    path = write_gguf(folder, scratch / "model.gguf") if name == "llama_cpp" else folder
-    reference = None if given else stock_logits(folder)
-    options = LoadOptions(
-        max_seq_len=400, slots=1 if way == "single" else 3, chunk_size=64, cache_mode=mode, progress=False
-    )
+@dataclass
+class Model:
+    path: Path
+    reference: Callable  # from tokens to the logits after each
+
+
+@pytest.fixture(scope="module")
+def plain(small_folder):
+    return Model(small_folder, stock_logits(small_folder))
+
+
+@pytest.fixture(scope="module")
+def gguf(model_folder, tmp_path_factory):
+    return Model(write_gguf(model_folder, tmp_path_factory.mktemp("gguf") / "model.gguf"), stock_logits(model_folder))
+
+
+@pytest.fixture(scope="module")
+def exl2(request, small_folder, tmp_path_factory):
+    given = request.config.getoption("--gpu-model")
+    if given:
+        return Model(Path(given), logits_on_the_cpu(given))
+    pair = write_exl2(small_folder, tmp_path_factory.mktemp("exl2"))
+    return Model(pair.folder, stock_logits(pair.twin))
+
+
+@pytest.fixture(scope="module")
+def gptq(small_folder, tmp_path_factory):
+    pair = write_gptq(small_folder, tmp_path_factory.mktemp("gptq"), act_order=True)
+    return Model(pair.folder, stock_logits(pair.twin))
+
+
+@pytest.fixture(scope="module", params=CASES)
+def loaded(request):
+    case = request.param
+    model = request.getfixturevalue(case.weights)
+    slots = 1 if case.way == "single" else 3
+    options = LoadOptions(max_seq_len=400, slots=slots, chunk_size=64, cache_mode=case.cache_mode, progress=False)
     with ExitStack() as stack:
-        if way == "cached":
+        if case.way == "cached":
             stack.enter_context(mock.patch.object(batched, "ARCHITECTURES", ()))
-        if name == "exllamav2" and not HAS_CARD:
-            stack.enter_context(emulated_exllamav2(flash=way != "turns"))
-        elif way == "turns":
-            stack.enter_context(mock.patch("exl_antislop.backends.exllamav2.lanes._uses_flash", lambda config: False))
-        backend = load_backend(Path(path), name, options)
+        if case.backend == "exllamav2":
+            stack.enter_context(card_or_emulation(flash=True))
+            cuda.import_exllamav2()
+            if case.way == "paged" and cuda.flash_attention_problem():
+                pytest.skip("flash-attn does not run here")
+            if case.way == "turns":
+                stack.enter_context(mock.patch.dict("os.environ", EXLLAMA_NO_FLASH_ATTN="1"))
+        backend = load_backend(model.path, case.backend, options)
         stack.callback(backend.unload)
-        if HAS_CARD and way == "paged" and type(backend).__name__ != "PagedBackend":
-            pytest.skip("flash-attn does not run here")
-        assert (type(backend).__name__ in ("PagedBackend", "BatchedBackend")) == (way in ("paged", "packed"))
+        assert (type(backend).__name__ in ("PagedBackend", "BatchedBackend")) == (case.way in ("paged", "packed"))
         tokens = backend.tokenizer.encode(english_text()[:20_000])
         texts = [tokens[:LENGTH], tokens[:270] + tokens[900:930], tokens[1001 : 1001 + LENGTH]]
-        expected = list(map(reference or own_logits(backend), texts))
-        yield Subject(
-            backend, texts, expected, TOLERANCE[mode or "fp16"] if HAS_CARD or name != "transformers" else 1e-4
-        )
+        is_float32 = case.backend == "transformers" and not HAS_CARD
+        tolerance = 1e-4 if is_float32 else TOLERANCE[case.cache_mode or "fp16"]
+        yield Subject(backend, texts, [model.reference(text) for text in texts], tolerance)
 
 
 @pytest.fixture
@@ -116,32 +165,32 @@ def test_a_prompt_read_in_chunks(subject):
 
 
 def test_one_token_at_a_time_across_a_page(subject):
-    lane, _ = subject.read(0, 253)
+    slot, _ = subject.read(0, 253)
     for length in range(254, 260):
-        subject.check(feed(subject.backend, lane, subject.texts[0][:length]), 0, length)
+        subject.check(feed(subject.backend, slot, subject.texts[0][:length]), 0, length)
 
 
 def test_a_prompt_of_one_token(subject):
-    lane, _ = subject.read(0, 1)
-    subject.check(feed(subject.backend, lane, subject.texts[0][:4], 3), 0, 4)
+    slot, _ = subject.read(0, 1)
+    subject.check(feed(subject.backend, slot, subject.texts[0][:4], 3), 0, 4)
 
 
 def test_a_rewind_evaluates_nothing_twice(subject):
-    lane, _ = subject.read(0)
+    slot, _ = subject.read(0)
     before = subject.backend.evaluated_tokens
-    subject.backend.rewind(lane, 270)
-    subject.check(feed(subject.backend, lane, subject.texts[1][:273], 3), 1, 273)
+    subject.backend.rewind(slot, 270)
+    subject.check(feed(subject.backend, slot, subject.texts[1][:273], 3), 1, 273)
     assert subject.backend.evaluated_tokens - before == 3
 
 
 def test_a_prefix_is_reused(subject):
     for text, cached in ((0, 0), (0, LENGTH - 1), (1, 270), (2, 0)):
-        lane, found = subject.read(text)
-        subject.cache.release(lane)
+        slot, found = subject.read(text)
+        subject.cache.release(slot)
         assert found == cached
 
 
-def test_lanes_share_passes_and_prefixes_and_stay_apart(subject):
+def test_slots_share_passes_and_prefixes_and_stay_apart(subject):
     backend, texts = subject.backend, subject.texts
     if backend.shape.active_slots == 1:
         pytest.skip("one slot")
@@ -154,8 +203,8 @@ def test_lanes_share_passes_and_prefixes_and_stay_apart(subject):
             Feed(second, texts[1][len(second.tokens) :][:size], size),
             Feed(first, texts[0][len(first.tokens) :][:1], 1),
         ]
-        for text, (lane, _, _), rows in zip((2, 1, 0), feeds, backend.forward(feeds), strict=True):
-            subject.check(rows, text, len(lane.tokens))
+        for text, (slot, _, _), rows in zip((2, 1, 0), feeds, backend.forward(feeds), strict=True):
+            subject.check(rows, text, len(slot.tokens))
         backend.rewind(second, len(second.tokens) - 1)
 
 
@@ -167,9 +216,9 @@ def test_prompts_of_one_length_end_in_the_same_pass(subject):
 
 
 def test_rows_outlive_later_passes(subject):
-    lane = subject.cache.acquire(subject.texts[0][:9])
-    rows = feed(subject.backend, lane, subject.texts[0][:9])
-    feed(subject.backend, lane, subject.texts[0][:20], 2)
+    slot = subject.cache.acquire(subject.texts[0][:9])
+    rows = feed(subject.backend, slot, subject.texts[0][:9])
+    feed(subject.backend, slot, subject.texts[0][:20], 2)
     subject.check(rows, 0, 9)
 
 

@@ -1,1 +1,53 @@
-"""EXL2, GPTQ and FP16 weights on a CUDA card, through ExLlamaV2."""
+"""EXL2, 4-bit GPTQ and plain weights on a CUDA card, through ExLlamaV2 0.3.2."""
+
+from ...errors import LoadError, first_line
+from ...models.inspection import ModelInfo, Quantisation
+from ...models.options import LoadOptions
+from ..base import Backend
+from ..entry import BackendEntry
+
+# Plain weights of other kinds go to transformers, unless the options ask for this backend.
+_PLAIN_ARCHITECTURES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
+
+
+class Entry(BackendEntry):
+    """The registry's view of this backend."""
+
+    name = "exllamav2"
+    needs = "a model folder of EXL2, 4-bit GPTQ or plain weights, in .safetensors files"
+    options = frozenset({"cache_mode", "gpu_split", "reserve_vram"})
+
+    def reads(self, model: ModelInfo) -> bool:
+        if model.format != "safetensors":
+            return False
+        return model.method in (None, "exl2") or model.quantisation == Quantisation("gptq", 4)
+
+    def reason_to_pass(self, model: ModelInfo) -> str | None:
+        from . import cuda
+
+        if model.quantisation or not cuda.card_count():
+            return None
+        if model.architecture not in _PLAIN_ARCHITECTURES:
+            return f"it takes plain {model.architecture} weights only when asked"
+        if not cuda.has_prebuilt_kernels():
+            return "it has no prebuilt kernels here"
+        return None
+
+    def problem(self, model: ModelInfo, options: LoadOptions) -> str | None:
+        """Find out by doing all that comes before the weights are loaded."""
+        from . import cuda
+        from .building import build_model
+
+        try:
+            cuda.check_cards(options.gpu_split)
+            build_model(model, options)
+        except LoadError as error:
+            return str(error)
+        except Exception as error:  # ExLlamaV2 and transformers reject a config.json with errors of many types
+            return f"its config.json is not understood ({first_line(error)})"
+        return None
+
+    def load(self, model: ModelInfo, options: LoadOptions) -> Backend:
+        from .loading import load
+
+        return load(model, options)

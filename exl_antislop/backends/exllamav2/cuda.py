@@ -1,10 +1,11 @@
-"""What this machine's cards and CUDA packages can do. ExLlamaV2 is imported only through here."""
+"""What this machine's cards and CUDA packages can do. ExLlamaV2 is first imported through here."""
 
 import contextlib
 import importlib
 import importlib.util
 import logging
 import os
+import re
 import sys
 from types import ModuleType
 
@@ -15,8 +16,44 @@ from ...errors import LoadError, first_line
 logger = logging.getLogger("exl_antislop")
 
 WHEELS = "https://github.com/turboderp-org/exllamav2/releases"
-# Unquantised models go to ExLlamaV2 unasked only where it is known to run them.
-_PLAIN_ARCHITECTURES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
+_AMPERE = 8
+_BUILD_TARGET = re.compile(r"(?P<kind>sm|compute)_(?P<major>\d+)(?P<minor>\d)[a-z]?")
+
+GpuSplit = tuple[float, ...] | None
+
+
+def card_count() -> int:
+    """How many cards torch sees."""
+    return torch.cuda.device_count()
+
+
+def cards_in_use(gpu_split: GpuSplit = None) -> list[int]:
+    """The cards that a split gives weights to. Autosplit may use them all."""
+    if gpu_split is None:
+        return list(range(card_count()))
+    return [card for card, size in enumerate(gpu_split[: card_count()]) if size]
+
+
+def check_cards(gpu_split: GpuSplit = None) -> None:
+    """Raise a LoadError unless there are cards, and torch can run on each one in use."""
+    if not card_count():
+        raise LoadError("it needs a CUDA card, and torch sees none")
+    for card in cards_in_use(gpu_split):
+        if not torch_runs_on(card):
+            raise LoadError(f"this build of torch has no code for card {card}; `exl-antislop doctor` has the next step")
+
+
+def torch_runs_on(card: int) -> bool:
+    """Whether torch was built for a card. Its CUDA 12.8 builds leave out the GTX 10-series, for one."""
+    properties = torch.cuda.get_device_properties(card)
+    targets = [match for match in map(_BUILD_TARGET.fullmatch, torch.cuda.get_arch_list()) if match]
+    for target in targets:
+        built_for = (int(target["major"]), int(target["minor"]))
+        # Machine code ("sm") runs within its own generation. PTX ("compute") is compiled for any later card.
+        carries_over = target["kind"] == "compute" or built_for[0] == properties.major
+        if carries_over and built_for <= (properties.major, properties.minor):
+            return True
+    return not targets  # a ROCm build names its targets in another way
 
 
 def import_problem(module: str) -> str | None:
@@ -24,17 +61,25 @@ def import_problem(module: str) -> str | None:
     try:
         importlib.import_module(module)
     except Exception as error:  # a mismatched binary fails in many ways
-        absent = isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]
-        return "it is not installed" if absent else f"it does not import ({first_line(error)})"
+        if isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]:
+            return "it is not installed"
+        return f"it does not import ({first_line(error)})"
     return None
 
 
-def flash_attention_problem(gpu_split: tuple[float, ...] | None = None) -> str | None:
+def card_too_old_for_flash_attention(gpu_split: GpuSplit = None) -> int | None:
+    """The first card in use that is older than Ampere, if any is."""
+    for card in cards_in_use(gpu_split):
+        if torch.cuda.get_device_properties(card).major < _AMPERE:
+            return card
+    return None
+
+
+def flash_attention_problem(gpu_split: GpuSplit = None) -> str | None:
     """Why flash-attn cannot be used on the cards in use, or None if it can."""
-    for card in range(torch.cuda.device_count()):
-        in_use = gpu_split is None or any(gpu_split[card : card + 1])
-        if in_use and torch.cuda.get_device_properties(card).major < 8:
-            return f"card {card} is older than Ampere"
+    old_card = card_too_old_for_flash_attention(gpu_split)
+    if old_card is not None:
+        return f"card {old_card} is older than Ampere"
     return import_problem("flash_attn")
 
 
@@ -47,30 +92,29 @@ def wheel_advice() -> str:
     )
 
 
-def import_exllamav2(gpu_split: tuple[float, ...] | None = None) -> ModuleType:
-    """Import ExLlamaV2, keeping it away from attention packages that would break it."""
-    if not torch.cuda.device_count():
-        raise LoadError("ExLlamaV2 needs a CUDA card, and torch sees none. Run `exl-antislop doctor` for the next step")
-    if "exllamav2" not in sys.modules:
-        if problem := flash_attention_problem(gpu_split):
-            logger.info("Running without flash-attn: %s", problem)
-            os.environ["EXLLAMA_NO_FLASH_ATTN"] = "1"
-        if import_problem("xformers.ops"):
-            os.environ["EXLLAMA_NO_XFORMERS"] = "1"
-        if importlib.util.find_spec("exllamav2") and not has_prebuilt_kernels():
-            logger.info("ExLlamaV2 compiles its kernels on first use, which takes some minutes")
-    with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output may be a pipe for text
-        if problem := import_problem("exllamav2.generator"):
-            raise LoadError(f"ExLlamaV2 cannot be used: {problem}. {wheel_advice()}")
-    return sys.modules["exllamav2"]
-
-
 def has_prebuilt_kernels() -> bool:
     """Whether ExLlamaV2 came with its extension, and need not compile it."""
     return "exllamav2_ext" in sys.modules or importlib.util.find_spec("exllamav2_ext") is not None
 
 
-def exllamav2_runs(architectures: list[str]) -> bool:
-    """Whether ExLlamaV2 can run an unquantised model of this kind here, without compiling first."""
-    known = not _PLAIN_ARCHITECTURES.isdisjoint(architectures)
-    return known and torch.cuda.device_count() > 0 and has_prebuilt_kernels() and not import_problem("exllamav2_ext")
+def import_exllamav2(gpu_split: GpuSplit = None) -> ModuleType:
+    """Import ExLlamaV2 and its generators, keeping it away from attention packages that would break it."""
+    if "exllamav2" not in sys.modules and importlib.util.find_spec("exllamav2"):
+        _prepare_first_import(gpu_split)
+    threads = torch.get_num_threads()
+    with contextlib.redirect_stdout(sys.stderr):  # it prints, and standard output may be a pipe for text
+        problem = import_problem("exllamav2.generator")
+    torch.set_num_threads(threads)  # the import sets this to 1, and the model may yet run on the CPU
+    if problem:
+        raise LoadError(f"{problem}. {wheel_advice()}")
+    return sys.modules["exllamav2"]
+
+
+def _prepare_first_import(gpu_split: GpuSplit) -> None:
+    problem = flash_attention_problem(gpu_split)
+    if problem:
+        logger.info("Running without flash-attn: %s", problem)
+        os.environ["EXLLAMA_NO_FLASH_ATTN"] = "1"
+    os.environ["EXLLAMA_NO_XFORMERS"] = "1"  # ExLlamaV2 gives it no sliding window, and torch has the same kernel
+    if not has_prebuilt_kernels():
+        logger.info("ExLlamaV2 compiles its kernels on first use, which takes some minutes")
