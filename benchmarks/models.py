@@ -102,7 +102,7 @@ def _add_tokenizer(writer: Any, folder: Path) -> None:
 
 
 def _to_q8(source: Path, target: Path) -> None:
-    from exl_antislop.backends.llama_cpp.loading import llama, silence
+    from exl_antislop.backends.llama_cpp.library import llama, silence
 
     silence()
     params = llama.llama_model_quantize_default_params()

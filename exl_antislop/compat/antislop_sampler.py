@@ -8,7 +8,7 @@ from typing import Any
 from ..backends.base import CacheShape
 from ..engine.engine import Engine
 from ..generation.events import Released
-from ..tokenizers.folder import HuggingFaceTokenizer
+from ..tokenizers.huggingface import HuggingFaceTokenizer
 
 _DISPLAY_ONLY = ("stream_smoothing", "slow_debug", "output_every_n_tokens", "debug_delay")
 _WIDGETS = ("inference_output", "debug_output")

@@ -9,13 +9,13 @@ from .regexes import RegexCursor, RegexMatcher
 
 
 class BanCursor(NamedTuple):
-    """The bans' view of the output up to `offset`. From `undecided` on, a match could still start."""
+    """The bans' view of the output. It never changes, so a rewind just takes an older one."""
 
-    offset: int
-    undecided: int
+    offset: int  # how much of the output has been read
+    undecided: int  # from here on, a match could still start
     phrases: tuple[PhraseCursor, ...]
     regexes: RegexCursor | None
-    deferred: tuple[Match, ...]
+    deferred: tuple[Match, ...]  # certain, but behind a phrase that waits for its word to end
 
 
 class Bans:
@@ -31,32 +31,40 @@ class Bans:
     def begin(self, before: str) -> BanCursor:
         """The cursor at the start of the output, which follows the character `before`."""
         phrases = tuple(matcher.begin(before) for matcher in self._phrases)
-        return BanCursor(0, 0, phrases, self._regexes.begin(before) if self._regexes else None, ())
+        regexes = self._regexes.begin(before) if self._regexes else None
+        return BanCursor(offset=0, undecided=0, phrases=phrases, regexes=regexes, deferred=())
 
     def advance(self, cursor: BanCursor, text: str, final: bool = False) -> tuple[BanCursor, list[Match]]:
         """Read `text`, and return the new matches, first to end first. If `final`, the output ends here."""
         if not text and not final:
             return cursor, []
-        end = undecided = cursor.offset + len(text)
-        matches, awaiting, phrases = list(cursor.deferred), [], []
-        for matcher, position in zip(self._phrases, cursor.phrases, strict=True):
-            position, found = matcher.advance(position, text, cursor.offset)
-            phrases.append(position)
+        end = cursor.offset + len(text)
+        undecided = end
+        matches = list(cursor.deferred)
+        awaiting_boundary: list[Match] = []
+
+        phrase_cursors = []
+        for matcher, before in zip(self._phrases, cursor.phrases, strict=True):
+            after, found = matcher.advance(before, text, cursor.offset)
+            phrase_cursors.append(after)
             matches += found
-            if position.alive:
-                undecided = min(undecided, position.alive[0][0])
-                awaiting += matcher.awaiting_boundary(position, end)
-        regexes = cursor.regexes
-        if self._regexes and regexes:
-            regexes, found = self._regexes.advance(regexes, text, final)
+            if after.partials:
+                earliest_start, _ = after.partials[0]
+                undecided = min(undecided, earliest_start)
+                awaiting_boundary += matcher.awaiting_boundary(after, end)
+
+        regex_cursor = cursor.regexes
+        if self._regexes and regex_cursor:
+            regex_cursor, found = self._regexes.advance(regex_cursor, text, final)
             matches += found
-            undecided = min(undecided, *regexes.starts)
+            undecided = min(undecided, *regex_cursor.starts)
+
         deferred: tuple[Match, ...] = ()
         if final:
-            matches += awaiting
-        elif awaiting and matches:
+            matches += awaiting_boundary
+        elif awaiting_boundary and matches:
             # A match must not jump the queue just because a token ended before a word boundary was seen.
-            first = min(awaiting)
+            first = min(awaiting_boundary)
             deferred = tuple(match for match in matches if match > first)
             matches = [match for match in matches if match <= first]
-        return BanCursor(end, undecided, tuple(phrases), regexes, deferred), sorted(matches)
+        return BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, deferred), sorted(matches)

@@ -8,5 +8,5 @@ class Match(NamedTuple):
 
     end: int
     start: int
-    weight: float
-    rule: str
+    weight: float  # 0 for a hard ban
+    rule: str  # the phrase or the pattern, as it was given

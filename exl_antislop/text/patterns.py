@@ -15,16 +15,24 @@ import regex
 from .. import limits
 from ..errors import InvalidRequest, shown
 
+# Cuts a pattern into the tokens that the rewriting below must tell apart.
 _TOKEN = regex.compile(
     r"""
-      \\[pPN]\{[^}]*\} | \\.
-    | \[ \^? \]? (?: \[:\^?\w+:\] | \\. | [^\]] )*+ \]
-    | \(\?\# [^)]* \) | \(\?[A-Za-z01-]+[:)] | \(\?[=!>(] | \(\?[&+-]?\d+\) | \(\?(?:&|P>) | \(\*
-    | \{ (?=[\d,]) \d* ,? \d* \} [+?]? | \{ [\d<=+]* [eids] [\d<=+,eids]* [:}] | [*+?][+?]
+      \\[pPN]\{[^}]*\} | \\.                                # an escape
+    | \[ \^? \]? (?: \[:\^?\w+:\] | \\. | [^\]] )*+ \]      # a set of characters
+    | \(\?\# [^)]* \)                                       # a comment
+    | \(\?[A-Za-z01-]+[:)]                                  # flags
+    | \(\?[=!>(]                                            # a look-ahead, an atomic group or a conditional
+    | \(\?[&+-]?\d+\) | \(\?(?:&|P>)                        # recursion
+    | \(\*                                                  # a backtracking verb
+    | \{ (?=[\d,]) \d* ,? \d* \} [+?]?                      # a counted repeat
+    | \{ [\d<=+]* [eids] [\d<=+,eids]* [:}]                 # fuzzy matching
+    | [*+?][+?]                                             # a possessive or a lazy repeat
     | .
     """,
     regex.VERBOSE | regex.DOTALL,
 )
+# The shape of a token, and what an error calls it. {} stands for the token itself.
 _UNSUPPORTED = {
     r"\\[KGX]": "{}",
     r"\(\*": "a backtracking verb such as (*SKIP)",
@@ -42,17 +50,18 @@ _LAZY = regex.compile(r"([*+?]|\{.*\})\?")
 # The searched text starts with one character of the prompt, so the output starts at index 1.
 _ANCHORS = {r"\A": r"(?<=\A[\s\S])", "^": r"(?:^|(?<=\A[\s\S]))"}
 _LOOKS_PAST_MATCH = regex.compile(r"\$|\\R|\(\?[=!>(]|[*+?]\+|\{.*\}\+")
-_ORDINARY_TEXT = "\0A word, 12.\n"
+_TRIAL_TEXTS = ("\0", "\0A word, 12.\n")
+_COUNTED_REPEAT = regex.compile(r"\{(\d+),?\d*\}[+?]?")
 
 
 @dataclass(frozen=True)
 class Pattern:
-    """A regex ban. If `looks_ahead`, text after a match can still undo it."""
+    """A regex ban."""
 
     source: str
-    full: regex.Pattern[str]
-    probe: regex.Pattern[str]
-    looks_ahead: bool
+    full: regex.Pattern[str]  # finds matches
+    probe: regex.Pattern[str]  # with `partial=True`, finds the first start that more text could still change
+    looks_ahead: bool  # whether text after a match can still undo it
 
 
 @lru_cache(maxsize=512)
@@ -64,40 +73,64 @@ def compile_pattern(source: str) -> Pattern:
         raise InvalidRequest(f"the regex {shown(source)} holds a backspace; {advice}")
     tokens = _TOKEN.findall(source)
     _check_supported(source, tokens)
+    limits.check(f"counted repeats in the regex {shown(source)}", _expanded_size(tokens), limits.REGEX_REPEATS)
+
     anchored = [_ANCHORS.get(token, token) for token in tokens]
+    asking = "".join(_asking(token) for token in anchored)
     try:
         regex.compile(source, cache_pattern=False)  # so that an error's position is the user's own
         full = regex.compile("".join(anchored), cache_pattern=False)
-        probing = "".join(map(_asking, anchored))
-        probe = regex.compile(f"(?:{probing})(*FAIL)", cache_pattern=False)
-        found = [m for text in ("\0", _ORDINARY_TEXT) for m in full.finditer(text, 1, timeout=limits.REGEX_SECONDS)]
+        probe = regex.compile(f"(?:{asking})(*FAIL)", cache_pattern=False)
+        matches_empty_text = _matches_empty_text(full)
     except Exception as error:  # the parser lets ValueError, KeyError and others out on odd input
         raise InvalidRequest(f"the regex {shown(source)} is not valid: {error}") from None
-    if any(not match[0] for match in found):
+    if matches_empty_text:
         raise InvalidRequest(f"the regex {shown(source)} matches empty text, so it would ban everything")
-    return Pattern(source, full, probe, any(_LOOKS_PAST_MATCH.fullmatch(token) for token in tokens))
+    looks_ahead = any(_LOOKS_PAST_MATCH.fullmatch(token) for token in tokens)
+    return Pattern(source, full, probe, looks_ahead)
 
 
 def _asking(token: str) -> str:
-    if ask := _ASKS.get(token):
+    """A token as the probe has it."""
+    if token in _ASKS:
+        ask = _ASKS[token]
         return f"(?:{ask}{token}{ask})"  # on both sides, since a look-behind runs backwards
-    # A lazy repeat that runs out of text just fails, without asking for more.
-    return token + _ASK_AT_END if _LAZY.fullmatch(token) else token
+    if _LAZY.fullmatch(token):  # a lazy repeat that runs out of text just fails, without asking for more
+        return token + _ASK_AT_END
+    return token
+
+
+def _matches_empty_text(pattern: regex.Pattern[str]) -> bool:
+    for text in _TRIAL_TEXTS:
+        for match in pattern.finditer(text, 1, timeout=limits.REGEX_SECONDS):
+            if match.start() == match.end():
+                return True
+    return False
 
 
 def _check_supported(source: str, tokens: list[str]) -> None:
-    # The compiler writes a counted repeat out in full, so nested counts multiply.
-    sizes, last = [0], 0
     for token in tokens:
-        for shape, name in _UNSUPPORTED.items() if len(token) > 1 else ():
+        if len(token) == 1:
+            continue
+        for shape, name in _UNSUPPORTED.items():
             if regex.fullmatch(shape, token):
                 raise InvalidRequest(f"the regex {shown(source)} uses {name.format(token)}, which cannot be streamed")
-        if count := regex.fullmatch(r"\{(\d+),?\d*\}[+?]?", token):
-            sizes[-1] += last * int(count[1])
-            last *= int(count[1]) + 1
+
+
+def _expanded_size(tokens: list[str]) -> int:
+    """How large the pattern is once the compiler has written its counted repeats out. Nested counts multiply."""
+    group_sizes = [0]  # of the groups that are open, outermost first
+    last_size = 0  # of the item that a repeat would apply to
+    for token in tokens:
+        repeat = _COUNTED_REPEAT.fullmatch(token)
+        if repeat:
+            count = int(repeat[1])
+            group_sizes[-1] += last_size * count
+            last_size *= count + 1
         elif token.startswith("(") and not token.endswith(")"):
-            sizes.append(0)
-        elif not token.startswith("(?"):
-            last = sizes.pop() if token == ")" and len(sizes) > 1 else 1
-            sizes[-1] += last
-    limits.check(f"counted repeats in the regex {shown(source)}", sum(sizes), limits.REGEX_REPEATS)
+            group_sizes.append(0)
+        elif not token.startswith("(?"):  # flags and comments take no room
+            closes_group = token == ")" and len(group_sizes) > 1
+            last_size = group_sizes.pop() if closes_group else 1
+            group_sizes[-1] += last_size
+    return sum(group_sizes)

@@ -8,7 +8,9 @@ from .. import limits
 from ..errors import InvalidRequest, shown
 from .phrases import Mode, PhraseMatcher
 
-Entries = tuple[tuple[str, float], ...]
+Entries = tuple[tuple[str, float], ...]  # each phrase, with its weight or its count
+
+_WORTH_REMEMBERING = 100  # shorter lists compile at once, and must not push a long one out of the cache
 
 
 class PhraseList(Mapping[str, float]):
@@ -18,7 +20,7 @@ class PhraseList(Mapping[str, float]):
         limits.check("characters in a list", sum(len(phrase) for phrase, _ in entries), limits.LIST_CHARACTERS)
         self._weights: dict[str, float] = {}
         for phrase, weight in entries:
-            if len(phrase) > limits.PHRASE_LENGTH:
+            if len(phrase) > limits.PHRASE_LENGTH:  # tested here, so that the message is built only when needed
                 limits.check(f"characters in the phrase {shown(phrase)}", len(phrase), limits.PHRASE_LENGTH)
             if not 0 <= weight <= 1:
                 raise InvalidRequest(f"the weight of {shown(phrase)} must be between 0 and 1, got {shown(weight)}")
@@ -46,9 +48,13 @@ class PhraseList(Mapping[str, float]):
         """The phrases that can change an output, compiled. A weight of 1 cannot."""
         with self._compiling:
             if (mode, hard_only) not in self._matchers:
-                active = (entry for entry in self._weights.items() if (entry[1] == 0 if hard_only else entry[1] < 1))
-                self._matchers[mode, hard_only] = PhraseMatcher(active, mode)
+                self._matchers[mode, hard_only] = PhraseMatcher(self._active(hard_only), mode)
             return self._matchers[mode, hard_only]
+
+    def _active(self, hard_only: bool) -> Iterator[tuple[str, float]]:
+        for phrase, weight in self._weights.items():
+            if weight == 0 or (weight < 1 and not hard_only):
+                yield phrase, weight
 
 
 def phrase_list(value: object) -> PhraseList:
@@ -60,39 +66,46 @@ def phrase_list(value: object) -> PhraseList:
     if isinstance(value, PhraseList):
         return value
     entries = entries_of(value)
-    # Short lists compile at once, and must not push a long one out of the cache.
-    return _remembered(entries) if len(entries) > 100 else _build(entries)
+    if len(entries) > _WORTH_REMEMBERING:
+        return _remembered(entries)
+    return _build(entries)
 
 
 def entries_of(value: object) -> Entries:
     """The (phrase, number) pairs in any accepted shape of list."""
-    items = [value] if isinstance(value, str) else value.items() if isinstance(value, Mapping) else value
-    if not isinstance(items, Iterable) or isinstance(items, bytes):
+    items: list[object]
+    if isinstance(value, str):
+        items = [value]
+    elif isinstance(value, Mapping):
+        items = list(value.items())
+    elif isinstance(value, Iterable) and not isinstance(value, bytes):
+        items = list(value)
+    else:
         raise InvalidRequest(f"expected a list of phrases or of [phrase, weight] pairs, got {shown(value)}")
-    items = list(items)
     limits.check("phrases", len(items), limits.PHRASES)
     return tuple(map(_entry, items))
 
 
 def are_counts(entries: Entries) -> bool:
     """Whether the numbers say how often each phrase occurred, and are not weights."""
-    return all(number >= 1 and number % 1 == 0 for _, number in entries) and any(n > 1 for _, n in entries)
+    all_whole = all(number >= 1 and number % 1 == 0 for _, number in entries)
+    return all_whole and any(number > 1 for _, number in entries)
 
 
 def _entry(item: object) -> tuple[str, float]:
-    if isinstance(item, (list, tuple)):
-        if len(item) == 2 and isinstance(item[0], str) and type(item[1]) is not bool:
-            if isinstance(item[1], (int, float)):
-                return item[0], item[1]
-        elif len(item) == 1 and isinstance(item[0], str):
-            return item[0], 0.0
-    elif isinstance(item, str):
+    if isinstance(item, str):
         return item, 0.0
+    if isinstance(item, (list, tuple)) and len(item) in (1, 2):
+        phrase, number = item if len(item) == 2 else (*item, 0.0)
+        if isinstance(phrase, str) and isinstance(number, (int, float)) and type(number) is not bool:
+            return phrase, number
     raise InvalidRequest(f"expected a phrase or a [phrase, weight] pair, got {shown(item)}")
 
 
 def _build(entries: Entries) -> PhraseList:
-    return PhraseList(tuple((phrase, 0.0) for phrase, _ in entries) if are_counts(entries) else entries)
+    if are_counts(entries):
+        entries = tuple((phrase, 0.0) for phrase, _ in entries)
+    return PhraseList(entries)
 
 
 _remembered = lru_cache(maxsize=8)(_build)

@@ -2,13 +2,21 @@
 
 from collections.abc import Iterable
 from enum import Enum
+from typing import NamedTuple
 
 import pygtrie
 
 from ..errors import InvalidRequest, shown
 
-# Every stop that is under way: where it started, and what it has matched so far.
-StopCursor = tuple[tuple[int, str], ...]
+
+class PartialStop(NamedTuple):
+    """A stop that is under way."""
+
+    start: int
+    matched: str
+
+
+StopCursor = tuple[PartialStop, ...]  # earliest first
 
 
 class StopStatus(Enum):
@@ -52,14 +60,16 @@ class StopMatcher:
 
     def _step(self, cursor: StopCursor, character: str, position: int) -> tuple[StopCursor, int | None]:
         key = self._fold(character)
-        alive = []
-        for start, matched in (*cursor, (position, "")):  # earliest first, so the longest stop wins
+        if key[0] in self._initials:
+            cursor = (*cursor, PartialStop(position, ""))
+        survivors = []
+        for start, matched in cursor:  # earliest first, so the longest stop wins
             node = self._trie.has_node(matched + key)
             if node & pygtrie.Trie.HAS_VALUE:
                 return (), start
             if node:
-                alive.append((start, matched + key))
-        return tuple(alive), None
+                survivors.append(PartialStop(start, matched + key))
+        return tuple(survivors), None
 
 
 class StopBuffer:
@@ -97,16 +107,19 @@ class StopBuffer:
         text = self._held + chunk
         self._cursor, stop = self._matcher.advance(self._cursor, chunk, self._released + len(self._held))
         if stop is not None:
-            self._stopped, self._held = True, ""
+            self._stopped = True
+            self._held = ""
             return text[: stop - self._released]
-        safe = self._cursor[0][0] - self._released if self._cursor else len(text)
+        safe = self._cursor[0].start - self._released if self._cursor else len(text)
         self._released += safe
         self._held = text[safe:]
         return text[:safe]
 
     def flush(self) -> str:
         """Return the held text: the stream has ended, so it was no stop after all."""
-        text, self._held, self._cursor = self._held, "", ()
+        text = self._held
+        self._held = ""
+        self._cursor = ()
         return text
 
     def append_check(self, text: str) -> StopStatus:

@@ -1,1 +1,1 @@
-"""Token bytes and chat templates."""
+"""Token bytes and chat templates. The tokenizer inside a GGUF file is part of the llama.cpp backend."""

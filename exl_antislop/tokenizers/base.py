@@ -1,27 +1,32 @@
 """What the engine needs of a tokenizer: text to ids, and each id's exact bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .. import limits
-from ..errors import InvalidRequest, first_line
+from ..errors import InvalidRequest
+from . import chat
+
+# As a model's config writes it: one token id, several, or none.
+EosEntry = int | list[int] | None
+
+_LONGEST_SPELLED_PIECE = 32
 
 
 class Tokenizer(ABC):
-    """Safe to share between threads. `size` is the number of tokens that the model can also score."""
+    """Safe to share between threads. A subclass sets the attributes, and implements `piece` and `_encode`."""
 
-    size: int
+    size: int  # how many tokens there are that the model can also score
     bos_id: int | None = None
     adds_bos: bool = False
     eos_ids: frozenset[int] = frozenset()
-    control_ids: frozenset[int] = frozenset()
+    control_ids: frozenset[int] = frozenset()  # tokens that give no text
     chat_template: str | None = None
-    template_variables: Mapping[str, Any] = {}
+    template_variables: Mapping[str, object] = {}
 
     @abstractmethod
     def piece(self, token: int) -> bytes:
@@ -47,34 +52,15 @@ class Tokenizer(ABC):
 
     def decode(self, tokens: Sequence[int]) -> str:
         """The tokens' text, with control tokens spelled out."""
-        return b"".join(map(self.piece, tokens)).decode(errors="replace")
+        return self._bytes_of(tokens).decode(errors="replace")
 
     def has_added_bos(self, tokens: list[int], text: str) -> bool:
         """Whether `tokens` start with a BOS that `text` does not spell out."""
         return tokens[:1] == [self.bos_id] and not text.startswith(self.decode(tokens[:1]))
 
-    def render_chat(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        """The prompt for a conversation. If the assistant spoke last, it goes on from there."""
-        if not self.chat_template:
-            raise InvalidRequest("this model has no chat template; send a prompt, or load it with --chat-template")
-        limits.check("characters in the messages", sum(len(m["content"]) for m in messages), limits.PROMPT_CHARACTERS)
-        from transformers.utils.chat_template_utils import render_jinja_template  # in Jinja's immutable sandbox
-
-        continues = messages[-1]["role"] == "assistant" and bool(messages[-1]["content"].strip())
-        if messages[-1]["role"] == "assistant" and not continues:
-            messages = messages[:-1]
-        conversation: Any = list(messages)
-        try:
-            rendered = render_jinja_template(
-                conversations=[conversation],
-                chat_template=self.chat_template,
-                add_generation_prompt=not continues,
-                continue_final_message=continues,
-                **self.template_variables,
-            )
-        except Exception as error:  # a template is a program, and may raise anything
-            raise InvalidRequest(f"the model's chat template refuses these messages: {first_line(error)}") from None
-        return str(rendered[0][0])
+    def render_chat(self, messages: Sequence[chat.Message]) -> str:
+        """The prompt for a conversation, through the model's template."""
+        return chat.render(self.chat_template, messages, self.template_variables)
 
     @cached_property
     def pieces(self) -> list[bytes]:
@@ -90,17 +76,38 @@ class Tokenizer(ABC):
     def spell(self, data: bytes) -> list[int]:
         """Text tokens for exactly these bytes, with no space put in front."""
         tokens = self._encode(data.decode(errors="ignore"))
-        known = max(tokens, default=0) < self.size and self.control_ids.isdisjoint(tokens)
-        if known and b"".join(map(self.piece, tokens)) == data:
+        are_text = all(token < self.size and token not in self.control_ids for token in tokens)
+        if are_text and self._bytes_of(tokens) == data:
             return tokens
+        return self._spell_greedily(data)
+
+    def _spell_greedily(self, data: bytes) -> list[int]:
+        """Take the longest token that fits, again and again. A byte that has no token is skipped."""
         tokens = []
         while data:
-            length = next((n for n in range(min(len(data), 32), 1, -1) if data[:n] in self._text_ids), 1)
-            if data[:length] in self._text_ids:
-                tokens.append(self._text_ids[data[:length]])
+            length = min(len(data), _LONGEST_SPELLED_PIECE)
+            while length > 1 and data[:length] not in self._text_tokens:
+                length -= 1
+            if data[:length] in self._text_tokens:
+                tokens.append(self._text_tokens[data[:length]])
             data = data[length:]
         return tokens
 
     @cached_property
-    def _text_ids(self) -> dict[bytes, int]:
+    def _text_tokens(self) -> dict[bytes, int]:
         return {piece: token for token, piece in enumerate(self.pieces) if token not in self.control_ids}
+
+    def _bytes_of(self, tokens: Sequence[int]) -> bytes:
+        return b"".join(self.piece(token) for token in tokens)
+
+    def _all_eos_ids(self, entries: Iterable[EosEntry]) -> frozenset[int]:
+        """The listed EOS ids, and those that end a chat turn. It needs `size`, `control_ids` and `chat_template`."""
+        ids: set[int] = set()
+        for entry in entries:
+            if isinstance(entry, list):
+                ids.update(entry)
+            elif entry is not None:
+                ids.add(entry)
+        turn_ends = {name.encode() for name in chat.turn_ends(self.chat_template)}
+        ids.update(token for token in self.control_ids if self.piece(token) in turn_ends)
+        return frozenset(token for token in ids if token in range(self.size))

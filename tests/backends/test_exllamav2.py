@@ -17,10 +17,10 @@ from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
 from tests.backends.emulation import MIB, card_or_emulation, emulated_exllamav2, needs_exllamav2
 from tests.backends.reference import error, feed, needs_emulation, stock_logits
-from tests.backends.test_tokenizers import write_sentencepiece
 from tests.exl2_folders import write_exl2
 from tests.scripted import backend_of
 from tests.server.harness import Server
+from tests.tokenizers.test_tokenizers import write_sentencepiece
 
 pytestmark = needs_exllamav2
 SMALL = {"max_seq_len": 256, "chunk_size": 16, "progress": False}

@@ -7,7 +7,8 @@ import tokenizers
 import transformers
 
 from benchmarks.models import english_text
-from exl_antislop.tokenizers.folder import HuggingFaceTokenizer, load_tokenizer
+from exl_antislop.tokenizers.folder import load_tokenizer
+from exl_antislop.tokenizers.huggingface import HuggingFaceTokenizer
 
 
 def write_sentencepiece(folder):

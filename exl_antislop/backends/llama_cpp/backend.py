@@ -1,0 +1,90 @@
+"""Runs a loaded GGUF model."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...errors import LoadError
+from ..base import Backend, CacheShape, Feed, Slot
+from ..logits import HostLogits, Logits
+from .library import ModelPointer, llama, recent_errors
+from .tokenizer import GgufTokenizer
+
+_CONTEXT_PADDING = 256  # llama.cpp gives each sequence a multiple of this
+_TO_THE_END = -1
+
+
+class LlamaCppBackend(Backend):
+    """A slot is a llama.cpp sequence, and all slots share a batch. It takes over the model, and frees it."""
+
+    name = "llama_cpp"
+    tokenizer: GgufTokenizer
+
+    def __init__(self, model: ModelPointer, name: str, shape: CacheShape, threads: int) -> None:
+        super().__init__(name, GgufTokenizer(model), shape)
+        most_rows = shape.active_slots * self.max_scored
+        most_tokens = shape.chunk_size + most_rows
+
+        params = llama.llama_context_default_params()
+        params.n_seq_max = shape.total_slots
+        params.n_ctx = shape.total_slots * math.ceil(shape.max_seq_len / _CONTEXT_PADDING) * _CONTEXT_PADDING
+        # Left alone, llama.cpp reserves a row of logits for every token of a batch. It needs one for each sequence.
+        params.n_outputs_max = max(most_rows, shape.total_slots)
+        params.n_batch = params.n_ubatch = max(most_tokens, shape.total_slots)
+        params.n_threads = params.n_threads_batch = threads
+        params.swa_full = True  # a sliding window that forgets cannot be rewound
+        params.kv_unified = False
+
+        self._model = model
+        self._context = llama.llama_init_from_model(model, params)
+        if not self._context:
+            raise LoadError(f"llama.cpp cannot make a cache for {name}. {self.memory_advice}", "out_of_memory")
+        self._memory = llama.llama_get_memory(self._context)
+        self._batch = llama.llama_batch_init(most_tokens, 0, 1)  # no embeddings, and one sequence for each token
+
+    def unload(self) -> None:
+        self.tokenizer.close()
+        llama.llama_batch_free(self._batch)
+        llama.llama_free(self._context)
+        llama.llama_model_free(self._model)
+
+    def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
+        self._batch.n_tokens = 0
+        scored: dict[Slot, range] = {}
+        for feed in sorted(feeds, key=lambda feed: feed.slot.index):  # llama.cpp batches neighbouring sequences only
+            scored[feed.slot] = self._add_to_batch(feed)
+        status = llama.llama_decode(self._context, self._batch)
+        if status:
+            raise RuntimeError(f"llama_decode returned {status}: {recent_errors()}")
+        return [self._row(index) for feed in feeds for index in scored[feed.slot]]
+
+    def _add_to_batch(self, feed: Feed) -> range:
+        """Append a feed's tokens, and return the places in the batch of those that are scored."""
+        batch = self._batch
+        index = batch.n_tokens
+        batch.n_tokens += len(feed.tokens)
+        scored = range(batch.n_tokens - feed.scored, batch.n_tokens)
+        for position, token in enumerate(feed.tokens, start=len(feed.slot.tokens)):
+            batch.token[index] = token
+            batch.pos[index] = position
+            batch.logits[index] = index in scored
+            batch.n_seq_id[index] = 1
+            batch.seq_id[index][0] = feed.slot.index
+            index += 1
+        return scored
+
+    def _row(self, index: int) -> Logits:
+        """A copy, since the next pass overwrites llama.cpp's own."""
+        row = np.empty(self.tokenizer.size, np.float32)
+        ctypes.memmove(row.ctypes.data, llama.llama_get_logits_ith(self._context, index), row.nbytes)
+        return HostLogits(row)
+
+    def _truncate(self, slot: Slot) -> None:
+        if not llama.llama_memory_seq_rm(self._memory, slot.index, len(slot.tokens), _TO_THE_END):
+            raise RuntimeError("llama.cpp cannot rewind this model's cache")
+
+    def _copy(self, source: Slot, target: Slot, length: int) -> None:
+        llama.llama_memory_seq_cp(self._memory, source.index, target.index, -1, -1)  # it copies whole sequences only
+        llama.llama_memory_seq_rm(self._memory, target.index, length, _TO_THE_END)

@@ -1,0 +1,79 @@
+"""Bare SentencePiece, for older EXL2 and GPTQ folders that have only tokenizer.model."""
+
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from .base import EosEntry, Tokenizer
+from .chat import default_template
+from .token_bytes import sentencepiece_bytes
+
+
+class SentencePieceTokenizer(Tokenizer):
+    """A tokenizer.model, with what tokenizer_config.json (`config`) and added_tokens.json (`added`) say of it."""
+
+    def __init__(
+        self,
+        folder: Path,
+        config: Mapping[str, Any],
+        added: Mapping[str, int],
+        model_size: int,
+        eos: Iterable[EosEntry],
+    ) -> None:
+        from sentencepiece import SentencePieceProcessor
+
+        inner = SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
+        self._inner = inner
+
+        # SentencePiece never finds a control token or an added one in a text, so those are cut out by name first.
+        described = {int(token): entry for token, entry in config.get("added_tokens_decoder", {}).items()}
+        own = [token for token in range(len(inner)) if inner.is_control(token) or inner.is_unknown(token)]
+        self._token_of_name: dict[str, int] = {inner.id_to_piece(token): token for token in own}
+        self._token_of_name.update(added)
+        self._token_of_name.update({entry["content"]: token for token, entry in described.items()})
+        self._name_of_token = {token: name for name, token in self._token_of_name.items()}
+        longest_first = sorted(self._token_of_name, key=len, reverse=True)
+        self._any_name = re.compile("(" + "|".join(re.escape(name) for name in longest_first) + ")")
+
+        bos_id = self._configured_token(config.get("bos_token"), default=inner.bos_id())
+        eos_id = self._configured_token(config.get("eos_token"), default=inner.eos_id())
+        ordinary = {token for token, entry in described.items() if not entry.get("special", True)}
+        self.size = min(model_size, max(len(inner), max(self._name_of_token) + 1))
+        self.bos_id = bos_id if bos_id >= 0 else None
+        self.adds_bos = config.get("add_bos_token", True)
+        self.control_ids = frozenset(token for token in self._name_of_token if token < self.size) - ordinary
+        self.chat_template = _chat_template(folder, config)
+        self.template_variables = {
+            "bos_token": self._name_of_token.get(bos_id, ""),
+            "eos_token": self._name_of_token.get(eos_id, ""),
+        }
+        self.eos_ids = self._all_eos_ids([eos_id, *eos])
+
+    def piece(self, token: int) -> bytes:
+        if token in self._name_of_token:
+            return self._name_of_token[token].encode()
+        if token < len(self._inner):
+            return sentencepiece_bytes(self._inner.id_to_piece(token))
+        return b""  # a gap between the added tokens
+
+    def _encode(self, text: str) -> list[int]:
+        tokens: list[int] = []
+        for part in self._any_name.split(text):
+            if part in self._token_of_name:
+                tokens.append(self._token_of_name[part])
+            else:
+                tokens += self._inner.encode(part)
+        return tokens
+
+    def _configured_token(self, entry: object, default: int) -> int:
+        """A config names a token with a string, or with an object whose "content" is that string."""
+        name = entry["content"] if isinstance(entry, Mapping) else entry
+        return self._token_of_name.get(str(name), default)
+
+
+def _chat_template(folder: Path, config: Mapping[str, Any]) -> str | None:
+    file = folder / "chat_template.jinja"
+    if file.is_file():
+        return file.read_text("utf-8")
+    return default_template(config.get("chat_template"))
