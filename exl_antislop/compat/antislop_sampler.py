@@ -57,7 +57,8 @@ def chat_antislop(
 def _tokens(
     model: Any, tokenizer: Any, prompt: str, max_length: int | None, max_new: int | None, settings: dict[str, Any]
 ) -> Iterator[int]:
-    from ..backends.transformers.loading import CachedBackend, check_rewindable, trained_context
+    from ..backends.transformers.cached import CachedBackend
+    from ..backends.transformers.limits import check_rewindable, trained_context
 
     check_rewindable(model)
     ours = _wrapped(tokenizer, model.config.get_text_config().vocab_size, _eos(model))

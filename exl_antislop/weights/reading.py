@@ -44,7 +44,9 @@ class _LayerReader:
     def read(self, part: str, dtype: torch.dtype, *shape: int | None) -> torch.Tensor:
         """A tensor of this shape, in which None stands for any size."""
         tensor = read_tensor(self._shards, f"{self._layer}.{part}")
-        fits = tensor.ndim == len(shape) and all(want in (None, size) for want, size in zip(shape, tensor.shape, strict=False))
+        fits = tensor.ndim == len(shape) and all(
+            want in (None, size) for want, size in zip(shape, tensor.shape, strict=False)
+        )
         self.check(fits and tensor.numel() > 0, f"{part} has the shape {tuple(tensor.shape)}")
         self.check(tensor.is_floating_point() == dtype.is_floating_point, f"{part} holds {tensor.dtype}")
         return tensor.to(dtype)

@@ -1,4 +1,4 @@
-"""Continuous batching for transformers: every slot's tokens in one row, with no padding.
+"""Continuous batching for transformers: every slot's tokens in one run of rows, with no padding.
 
 The model runs without its own cache or mask. Its attention function is replaced by one that knows
 which tokens belong to which slot, and keeps each slot's keys and values in a buffer of its own.
@@ -7,41 +7,44 @@ A rewind is then only a smaller length.
 
 import gc
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
-import transformers
 from torch.nn.functional import scaled_dot_product_attention
+from transformers import AttentionInterface, PreTrainedModel
 
 from ...tokenizers.base import Tokenizer
 from ..base import Backend, CacheShape, Feed, Slot
 from ..device_logits import rows_of
 from ..logits import Logits
+from .limits import has_fixed_rope
+from .rows import lay_end_to_end
 
 # Each of these is tested against the stock model, past its sliding window where it has one.
-ARCHITECTURES = ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma3_text", "phi3")
-_ATTENTION = "exl_antislop_packed"
-_GROWTH = 256
+ARCHITECTURES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma", "gemma3_text", "phi3")
+_ATTENTION = "exl_antislop_batched"
+_GROWTH = 256  # positions by which a buffer grows
+
+# For each layer, a tensor of (key or value, 1, heads, positions, head size).
+_Buffers = dict[int, torch.Tensor]
 
 
-def supports(model: Any) -> bool:
-    """Whether the model can be packed. A rotary embedding that changes with the length would mix slots up."""
+def can_batch(model: PreTrainedModel, max_seq_len: int) -> bool:
+    """Whether this model's attention can be replaced."""
     config = model.config
-    rope = str(getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None))
-    plain = not getattr(config, "use_bidirectional_attention", False)
-    return config.model_type in ARCHITECTURES and plain and "dynamic" not in rope and "longrope" not in rope
+    is_causal = not getattr(config, "use_bidirectional_attention", False)
+    return config.model_type in ARCHITECTURES and is_causal and has_fixed_rope(config, max_seq_len)
 
 
 @dataclass
 class _Span:
-    """One slot's part of the packed row. It is no tuple, since accelerate copies those between devices."""
+    """One slot's rows. It is no tuple, since accelerate copies those between devices."""
 
     first: int
     size: int
     cached: int
-    buffers: dict[int, torch.Tensor]  # by layer: (key or value, 1, heads, capacity, width)
-    masks: dict[object, torch.Tensor]
+    buffers: _Buffers
+    masks: dict[tuple[int | None, torch.device], torch.Tensor] = field(default_factory=dict)  # by window and device
 
 
 class BatchedBackend(Backend):
@@ -49,39 +52,37 @@ class BatchedBackend(Backend):
 
     name = "transformers"
 
-    def __init__(self, model: Any, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
+    def __init__(self, model: PreTrainedModel, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
         super().__init__(name, tokenizer, shape)
-        transformers.AttentionInterface.register(_ATTENTION, _attend)
+        AttentionInterface.register(_ATTENTION, _attend)
         model.set_attn_implementation(_ATTENTION)
         self.model = model
-        self._buffers: dict[Slot, dict[int, torch.Tensor]] = {}
+        self._buffers: dict[Slot, _Buffers] = {}
 
     def unload(self) -> None:
-        self.model, self._buffers = None, {}
+        del self.model, self._buffers
         gc.collect()
         torch.cuda.empty_cache()
 
     @torch.inference_mode()
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
-        tokens: list[int] = []
-        positions: list[int] = []
-        scored: list[int] = []
-        spans = []
+        rows = lay_end_to_end(feeds)
+        spans, first = [], 0
         for feed in feeds:
-            cached, count = len(feed.slot.tokens), len(feed.tokens)
-            spans.append(_Span(len(tokens), count, cached, self._buffers.setdefault(feed.slot, {}), {}))
-            tokens += feed.tokens
-            positions += range(cached, cached + count)
-            scored += range(len(tokens) - feed.scored, len(tokens))
+            buffers = self._buffers.setdefault(feed.slot, {})
+            spans.append(_Span(first, len(feed.tokens), len(feed.slot.tokens), buffers))
+            first += len(feed.tokens)
         device = self.model.device
         output = self.model(
-            torch.tensor([tokens], device=device),
-            position_ids=torch.tensor([positions], device=device),
+            torch.tensor([rows.tokens], device=device),
+            position_ids=torch.tensor([rows.positions], device=device),
             use_cache=False,
-            logits_to_keep=torch.tensor(scored or [0]),
+            logits_to_keep=torch.tensor(rows.scored or [0]),
             slot_spans=spans,
         )
-        return rows_of(output.logits[0], self.tokenizer.size) if scored else []
+        if not rows.scored:
+            return []
+        return rows_of(output.logits[0], self.tokenizer.size)
 
     def _truncate(self, slot: Slot) -> None:
         if not slot.tokens:
@@ -93,7 +94,7 @@ class BatchedBackend(Backend):
 
 
 def _attend(
-    module: Any,
+    module: torch.nn.Module,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
@@ -104,38 +105,60 @@ def _attend(
     sliding_window: int | None = None,
     **unused: object,
 ) -> tuple[torch.Tensor, None]:
+    """An attention function as transformers calls it. Tensors come as (1, heads, rows, head size)."""
     new = torch.stack((key, value))
-    _, heads, _, width = query.shape
+    layer = int(module.layer_idx)  # type: ignore[arg-type]
     outputs = []
     for span in slot_spans:
-        end = span.cached + span.size
-        start = max(0, span.cached + 1 - sliding_window) if sliding_window else 0
-        buffer = _room(span, module.layer_idx, new)
+        buffer = _buffer_with_room(span, layer, new)
         buffer.narrow(3, span.cached, span.size).copy_(new.narrow(3, span.first, span.size))
-        keys, values = buffer.narrow(3, start, end - start).unbind()
+        start = max(0, span.cached + 1 - sliding_window) if sliding_window else 0
+        keys, values = buffer.narrow(3, start, span.cached + span.size - start).unbind()
         queries = query.narrow(2, span.first, span.size)
-        if span.size == 1:  # the heads that share a key head become its rows, so that no key is repeated
-            rows = queries.reshape(1, key.shape[1], -1, width)
-            outputs.append(scaled_dot_product_attention(rows, keys, values, scale=scaling).reshape(1, 1, heads, width))
+        if span.size == 1:
+            outputs.append(_attend_one_row(queries, keys, values, scaling))
         else:
             mask = _mask(span, start, sliding_window, query.device)
-            result = scaled_dot_product_attention(queries, keys, values, mask, scale=scaling, enable_gqa=True)
-            outputs.append(result.transpose(1, 2))
-    return torch.cat(outputs, 1) if len(outputs) > 1 else outputs[0], None
+            outputs.append(_attend_rows(queries, keys, values, scaling, mask))
+    if len(outputs) == 1:
+        return outputs[0], None
+    return torch.cat(outputs, 1), None
 
 
-def _room(span: _Span, layer: int, like: torch.Tensor) -> torch.Tensor:
+def _attend_one_row(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scaling: float | None
+) -> torch.Tensor:
+    """The heads that share a KV head become its rows, so that no key is repeated."""
+    _, heads, _, size = queries.shape
+    rows = queries.reshape(1, keys.shape[1], -1, size)
+    return scaled_dot_product_attention(rows, keys, values, scale=scaling).reshape(1, 1, heads, size)
+
+
+def _attend_rows(
+    queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scaling: float | None, mask: torch.Tensor
+) -> torch.Tensor:
+    if queries.is_cuda:  # CUDA's fast kernels take a mask or shared KV heads, but not both
+        sharing = queries.shape[1] // keys.shape[1]
+        keys, values = keys.repeat_interleave(sharing, 1), values.repeat_interleave(sharing, 1)
+    shared = keys.shape[1] < queries.shape[1]
+    return scaled_dot_product_attention(queries, keys, values, mask, scale=scaling, enable_gqa=shared).transpose(1, 2)
+
+
+def _buffer_with_room(span: _Span, layer: int, like: torch.Tensor) -> torch.Tensor:
     """The slot's buffer for a layer, grown if the span would not fit."""
-    old, needed = span.buffers.get(layer), span.cached + span.size
+    old = span.buffers.get(layer)
+    needed = span.cached + span.size
     if old is not None and old.shape[3] >= needed:
         return old
-    buffer = span.buffers[layer] = like.new_empty((*like.shape[:3], -(-needed // _GROWTH) * _GROWTH, like.shape[4]))
+    capacity = -(-needed // _GROWTH) * _GROWTH
+    buffer = span.buffers[layer] = like.new_empty((*like.shape[:3], capacity, like.shape[4]))
     if old is not None:
         buffer[..., : span.cached, :] = old[..., : span.cached, :]
     return buffer
 
 
 def _mask(span: _Span, start: int, window: int | None, device: torch.device) -> torch.Tensor:
+    """Which of the positions from `start` on each of the span's rows may see."""
     if (window, device) not in span.masks:
         end = span.cached + span.size
         distance = torch.arange(span.cached, end, device=device)[:, None] - torch.arange(start, end, device=device)

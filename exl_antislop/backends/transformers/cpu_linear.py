@@ -17,8 +17,9 @@ class _PrepackedLinear(torch.nn.Module):
         self._bias = None if linear.bias is None else linear.bias.detach()
         self._product = torch.ops.mkldnn._linear_pointwise.default
 
-    def forward(self, inputs: torch.Tensor) -> Any:
-        return self._product(inputs, self._weight, self._bias, "none", [], "")
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs: torch.Tensor = self._product(inputs, self._weight, self._bias, "none", [], "")
+        return outputs
 
 
 def prepack_linear_layers(model: torch.nn.Module) -> None:

@@ -43,7 +43,9 @@ class ByteSums:
 
     def _pair_sums(self, weights: Value, activations: Value) -> Value:
         if self._code.processor.byte_product == "vpmaddubsw":
-            return self._code.call("llvm.x86.avx2.pmadd.ub.sw", self._shorts, weights.view(INT8), activations.view(INT8))
+            return self._code.call(
+                "llvm.x86.avx2.pmadd.ub.sw", self._shorts, weights.view(INT8), activations.view(INT8)
+            )
         weights = weights.view(INT16)
         even, odd = self._signed_halves(activations.view(INT16), 8)
         return (weights & 0xFF) * even + (weights >> 8) * odd

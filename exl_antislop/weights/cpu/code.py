@@ -124,6 +124,10 @@ class Variable:
     def value(self, new: Value) -> None:
         self._code.write(NOTHING, f"store {new}, {self._pointer}")
 
+    def as_array(self) -> "Array":
+        """Its lanes, to be read by an index that is not a constant."""
+        return Array(self._code, self._pointer, self._type.kind)
+
 
 class Array:
     """Numbers of one kind in memory. Indexes are not checked, and a vector needs no alignment."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from .code import Code
 from .values import FLOAT, HALF, INT16, INT32, Value
@@ -24,9 +25,9 @@ def largest(vector: Value) -> Value:
 
 
 def _fold(vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    while vector.type.lanes > 2:
+    while vector.type.lanes > 2 and vector.type.lanes % 2 == 0:
         vector = combine(*split(vector, vector.type.lanes // 2))
-    return combine(vector.lane(0), vector.lane(1))
+    return reduce(combine, map(vector.lane, range(vector.type.lanes)))
 
 
 def split(vector: Value, lanes: int) -> list[Value]:
