@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import sacrebleu
 
 from exl_antislop import Engine
-from exl_antislop.models.options import DEFAULT_MODEL
+from exl_antislop.models.default import PLAIN_DEFAULT_MODEL
 from exl_antislop.ocr.lines import polygon_on
 from exl_antislop.ocr.pages import Polygon, rectangle
 from exl_antislop.translate import Region, translate_page
@@ -53,7 +53,7 @@ def large(lists: Lists) -> Iterator[Row]:
 
 def small(lists: Lists) -> Iterator[Row]:
     """On the default model."""
-    return _compare(fetch(DEFAULT_MODEL), device="cpu")
+    return _compare(fetch(PLAIN_DEFAULT_MODEL), device="cpu")
 
 
 def _compare(model: Path, **options: Any) -> Iterator[Row]:

@@ -5,9 +5,10 @@ import os
 from dataclasses import dataclass
 
 from ..errors import AntislopError, InvalidRequest, LoadError, first_line, shown
+from ..models.default import default_model
 from ..models.finding import find_model
 from ..models.inspection import ModelInfo
-from ..models.options import DEFAULT_MODEL, LoadOptions
+from ..models.options import LoadOptions
 from . import exllamav2, llama_cpp, transformers
 from .base import Backend
 from .entry import BackendEntry
@@ -36,10 +37,7 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
     """Load a folder, a GGUF file or a hub id, with the named backend or the best one. Every failure is a LoadError."""
     if backend is not None and backend not in BACKENDS:
         raise InvalidRequest(f"backend must be {' or '.join(map(repr, BACKENDS))}, got {shown(backend)}")
-    if model is None:
-        logger.warning("No model was named, so this uses %s.", DEFAULT_MODEL)
-        model = DEFAULT_MODEL
-    found = find_model(model, options)
+    found = default_model(options) if model is None else find_model(model, options)
     choice = choose_backend(found, backend, options)
     logger.info("Loading %s with %s: %s", found.name, choice.entry.name, choice.reason)
     try:

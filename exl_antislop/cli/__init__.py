@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import AntislopError
-from . import batch, doctor, generate, serve, slop, translate
+from . import batch, doctor, generate, quantize, serve, slop, translate
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,7 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (serve, generate, translate, slop, batch, doctor):
+    for module in (serve, generate, translate, slop, batch, quantize, doctor):
         name = module.__name__.rpartition(".")[2]
         # An abbreviated flag would break on the day that a second flag starts the same way.
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)

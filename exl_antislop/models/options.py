@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, S
 from ..errors import LoadError, shown
 from ..fields import MAX_WHOLE, Whole, build, check
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CacheMode = Literal["fp16", "q8", "q6", "q4"]
 CACHE_MODES: tuple[CacheMode, ...] = get_args(CacheMode)
 
@@ -53,7 +53,7 @@ class LoadOptions(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
 
     model: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID] = Field(
-        default=None, description=f"a folder, a GGUF file or a Hugging Face id (default: {DEFAULT_MODEL})"
+        default=None, description=f"a folder, a GGUF file or a Hugging Face id (default: {DEFAULT_MODEL}, as EXL2)"
     )
     revision: StrictStr | None = Field(
         default=None, description="a hub id's branch; EXL2 repositories keep each bitrate on one"
@@ -102,6 +102,15 @@ class LoadOptions(BaseModel):
     def given(self) -> list[str]:
         """The names of the options that differ from their defaults."""
         return [name for name, field in LoadOptions.model_fields.items() if getattr(self, name) != field.default]
+
+    def flag_for_plain_weights(self) -> str | None:
+        """The first flag given that packed EXL2 and GPTQ layers cannot honour, if any."""
+        if self.device not in (None, "cpu", "auto"):
+            return f"--device {self.device}"
+        for name in ("dtype", "load_in_4bit", "load_in_8bit"):
+            if getattr(self, name):
+                return "--" + name.replace("_", "-")
+        return None
 
     def context(self, trained: int) -> int:
         """The context length. The default is modest, since a model's own maximum rarely fits a small card."""

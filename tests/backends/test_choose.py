@@ -13,9 +13,10 @@ from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine
 from exl_antislop.backends.registry import choose_backend
 from exl_antislop.errors import import_extra
+from exl_antislop.models.default import PLAIN_DEFAULT_MODEL
 from exl_antislop.models.finding import find_model
 from exl_antislop.models.inspection import Quantisation
-from exl_antislop.models.options import DEFAULT_MODEL, LoadOptions
+from exl_antislop.models.options import LoadOptions
 from tests.backends.emulation import card_or_emulation, needs_exllamav2
 from tests.backends.reference import HAS_CARD, needs_llama_cpp
 from tests.exl2_folders import write_exl2, write_gptq
@@ -158,8 +159,8 @@ def test_the_default_model_is_announced_and_a_revision_reaches_the_hub(monkeypat
         huggingface_hub, "snapshot_download", lambda name, revision, **_: asked.append((name, revision)) or small_folder
     )
     with Engine.load(revision="4.0bpw", progress=False) as engine:
-        assert (engine.model, asked) == (DEFAULT_MODEL, [(DEFAULT_MODEL, "4.0bpw")])
-    assert DEFAULT_MODEL in caplog.text
+        assert (engine.model, asked) == (PLAIN_DEFAULT_MODEL, [(PLAIN_DEFAULT_MODEL, "4.0bpw")])
+    assert PLAIN_DEFAULT_MODEL in caplog.text
 
 
 def test_a_missing_extra_says_how_to_install_it():

@@ -1,4 +1,5 @@
 import pytest
+import safetensors.torch
 import transformers
 
 from benchmarks.models import make_small_model
@@ -17,7 +18,7 @@ WINDOWS = {
     "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"]},
     "mistral": {},
     "phi3": {},
-    "gemma2": {},
+    "gemma2": {"attn_logit_softcapping": 2.0},  # low enough to matter
 }
 
 
@@ -55,6 +56,15 @@ def test_a_model_that_cannot_rewind_is_refused_at_load(tmp_path):
     transformers.MambaForCausalLM(config).save_pretrained(tmp_path)
     with pytest.raises(AntislopError, match="cannot be rewound"):
         Engine.load(tmp_path, progress=False)
+
+
+def test_a_missing_tensor_is_not_filled_with_random_numbers(tmp_path):
+    file = make_small_model(tmp_path) / "model.safetensors"
+    tensors = safetensors.torch.load(file.read_bytes())
+    del tensors["model.layers.1.mlp.up_proj.weight"]
+    safetensors.torch.save_file(tensors, file, {"format": "pt"})
+    with pytest.raises(AntislopError, match=r"lacks the tensor model\.layers\.1\.mlp\.up_proj\.weight"):
+        Engine.load(tmp_path, backend="transformers", progress=False)
 
 
 def test_the_prefix_cache_stays_within_its_memory(small_folder):

@@ -6,18 +6,19 @@ from unittest import mock
 import numpy as np
 import pytest
 import safetensors.numpy
+import torch
+import transformers
 
 from exl_antislop import AntislopError, Engine
 from exl_antislop.backends.base import Feed
+from exl_antislop.backends.registry import load_backend
 from exl_antislop.backends.transformers import fused_model
-from exl_antislop.backends.transformers.loading import load
 from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import LoadOptions
 from exl_antislop.weights.cpu.processors import usable_processors
 from tests.backends.reference import error, feed, stock_logits
 from tests.exl2_folders import FAMILIES, make_family, write_exl2, write_gptq
 
-TOLERANCE = 0.05  # the kernel rounds activations to bytes
 TEXT = list(range(100, 175))
 FORK = [*TEXT[:40], 7, 8, 9, 10]
 LONG_ROPE = {"rope_type": "longrope", "short_factor": [2.0] * 12, "long_factor": [5.0] * 12, "rope_theta": 10000.0}
@@ -52,7 +53,26 @@ VARIANTS = {
 
 
 def open_backend(folder):
-    return load(folder, "tiny", LoadOptions(chunk_size=48, slots=2, max_seq_len=128, progress=False))
+    options = LoadOptions(device="cpu", chunk_size=48, slots=2, max_seq_len=128, progress=False)
+    return load_backend(folder, None, options)
+
+
+@torch.inference_mode()
+def error_of_rounding(twin):
+    """How far stock transformers' logits move when its activations are rounded to bytes, as the kernel rounds them."""
+
+    def rounded(_module, inputs):
+        blocks = inputs[0].unflatten(-1, (-1, 32))
+        scales = blocks.abs().amax(-1, keepdim=True) / 127
+        return ((blocks / scales).round() * scales).flatten(-2)
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(twin, dtype=torch.float32, attn_implementation="eager")
+    exact = model(torch.tensor([TEXT])).logits[0]
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(rounded)
+    moved = model(torch.tensor([TEXT])).logits[0] - exact
+    return (moved.norm(dim=1) / exact.norm(dim=1))[30:].median().item()
 
 
 def check_against_twin(backend, twin):
@@ -70,7 +90,11 @@ def check_against_twin(backend, twin):
     backend.rewind(first, 30)
     one, three = backend.forward([Feed(first, TEXT[30:31], 1), Feed(second, FORK[41:], 3)])
     errors += [error(one[0], text[30]), *map(error, three, fork[-3:])]
-    assert np.median(errors) < TOLERANCE / 2 and max(errors) < TOLERANCE, errors
+    expected = error_of_rounding(twin)
+    assert expected < 0.04 and np.median(errors) < 1.6 * expected, errors
+    # Where two of a mixture's experts nearly tie, any rounding can swap them, and that one row moves far.
+    swaps = 1 if "num_local_experts" in (twin / "config.json").read_text() else 0
+    assert sorted(errors)[-1 - swaps] < 3 * expected, errors
 
 
 @pytest.mark.parametrize("write", [write_exl2, write_gptq])
@@ -171,3 +195,9 @@ def test_an_early_folder_with_shards_a_stale_index_and_no_signature_loads(tmp_pa
     (pair.folder / "model.safetensors.index.json").write_text('{"weight_map": {"lm_head.weight": "gone.safetensors"}}')
     (pair.folder / "config.json").write_bytes((tmp_path / "plain" / "config.json").read_bytes())
     check_against_twin(open_backend(pair.folder), pair.twin)
+
+
+@pytest.mark.parametrize("option", [{"dtype": "float16"}, {"load_in_4bit": True}, {"device": "mps"}])
+def test_an_option_for_plain_weights_is_refused(folder, option):
+    with pytest.raises(AntislopError, match="does not apply to EXL2 weights"):
+        Engine.load(folder, **option)

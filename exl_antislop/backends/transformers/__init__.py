@@ -1,6 +1,6 @@
 """Models built by transformers, on a CPU or a GPU."""
 
-from ...models.inspection import ModelInfo
+from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
 from ..base import Backend
 from ..entry import BackendEntry
@@ -16,7 +16,18 @@ class Entry(BackendEntry):
     def reads(self, model: ModelInfo) -> bool:
         return model.format != "gguf" and model.method != "exl3"
 
+    def problem(self, model: ModelInfo, options: LoadOptions) -> str | None:
+        if model.method == "exl2" and (flag := options.flag_for_plain_weights()):
+            return f"{flag} does not apply to EXL2 weights, which stay packed and run on the CPU"
+        return None
+
     def load(self, model: ModelInfo, options: LoadOptions) -> Backend:
         from .loading import load
 
-        return load(model.path, model.name, options)
+        return load(model.path, model.name, options, packed=_stays_packed(model, options))
+
+
+def _stays_packed(model: ModelInfo, options: LoadOptions) -> bool:
+    """Whether our own layers run it. Other quantised models are left to transformers and its plug-ins."""
+    is_ours = model.method == "exl2" or model.quantisation == Quantisation("gptq", 4)
+    return is_ours and not options.flag_for_plain_weights()

@@ -1,6 +1,6 @@
 """Runs a dense decoder with packed layers on the CPU, each pass as one call.
 
-A step through transformers' modules makes about a thousand small torch calls, which cost as much as reading the weights.
+A step through transformers' modules makes about a thousand small calls, which cost as much as reading the weights.
 """
 
 from collections.abc import Sequence

@@ -12,7 +12,6 @@ from ...models.options import LoadOptions
 from ...tokenizers.folder import load_tokenizer
 from ...weights.cpu.processors import usable_processors
 from ...weights.model import load_model
-from ...weights.shards import Shards
 from ..base import Backend, CacheShape
 from .batched import BatchedBackend, can_batch
 from .cached import CachedBackend
@@ -24,14 +23,17 @@ from .limits import check_rewindable, kv_numbers_per_token, trained_context
 logger = logging.getLogger("exl_antislop")
 
 
-def load(folder: Path, name: str, options: LoadOptions) -> Backend:
-    """Common architectures run all slots in one pass. Others use their own cache, and take turns."""
+def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend:
+    """Load a folder. If `packed`, its EXL2 or GPTQ weights run on our own kernels.
+
+    Common architectures run all slots in one pass. Others use their own cache, and take turns.
+    """
     if options.threads:
         torch.set_num_threads(options.threads)
     transformers.logging.set_verbosity_error()
     if not options.progress:
         transformers.logging.disable_progress_bar()
-    if _stays_packed(folder, options):
+    if packed:
         logger.info("Its weights stay packed, on the CPU's %s kernels", usable_processors()[0].name)
         model, dtype = load_model(folder, options.progress), torch.float32
     else:
@@ -41,10 +43,6 @@ def load(folder: Path, name: str, options: LoadOptions) -> Backend:
     backend = _backend_for(model, dtype, folder, name, options)
     backend.reset()  # a trial pass, so that a model that cannot run is refused now
     return backend
-
-
-def _stays_packed(folder: Path, options: LoadOptions) -> bool:
-    return any(name.endswith((".q_weight", ".qweight")) for name in Shards(folder))
 
 
 def _backend_for(model: PreTrainedModel, dtype: torch.dtype, folder: Path, name: str, options: LoadOptions) -> Backend:

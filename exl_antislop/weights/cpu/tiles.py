@@ -38,7 +38,7 @@ def _fields(bits: int, quad: int) -> list[_Field]:
 
 def unpack_quad(block: Array, bits: int, quad: int, columns: int) -> Value:
     """For each column of a block, a lane with one weight of the quad in each byte."""
-    parts = []
+    parts: list[Value] = []
     for field in _fields(bits, quad):
         words = block.load(field.word * columns, columns)
         distance = field.byte_bit - field.weight_bit
