@@ -17,7 +17,7 @@ def run(lists: Lists) -> Iterator[Row]:
     large = [Document(text[start : start + 1_000]) for start in range(0, 400_000, 1_000)]
     tasks: dict[str, Callable[[list[Document]], object]] = {
         "score": lambda documents: score((document.text for document in documents), lists.standard),
-        "build": lambda documents: build_list(documents, [], [], "en", None, 600),
+        "build": lambda documents: build_list(documents),
     }
     for name, task in tasks.items():
         task(large[::10])  # loads the word frequencies

@@ -7,7 +7,8 @@ The names below are the public interface, with `exl_antislop.client`, `exl_antis
 from .engine.engine import Engine
 from .errors import AntislopError
 from .generation.events import Done, Held, Released, Rewound, Usage
-from .slop.lists import load_regex_list, load_slop_list
+from .slop.lists import load_slop_list
+from .slop.regex_lists import load_regex_list
 from .text.stops import StopBuffer, StopStatus
 
 __version__ = "0.1.0"

@@ -2,35 +2,56 @@
 
 import re
 from collections.abc import Sequence
-from html import escape
+from typing import NamedTuple
 
-_ROW, _BARS, _TOP = 26, 320, 44
-
-
-def bar_chart(title: str, bars: Sequence[tuple[str, float]], mark: float | None = None) -> str:
-    """One bar for each (label, value), and a dashed line at `mark`. It reads well on light and dark pages."""
-    left = 24 + 7 * min(max((len(label) for label, _ in bars), default=0), 70)
-    scale = _BARS / (max([mark or 0, *(value for _, value in bars)]) or 1)
-    width, height = max(left + _BARS + 70, 24 + 8 * len(title)), _TOP + _ROW * len(bars) + 12
-    parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" '
-        f'font-size="13" fill="#1b1c20" role="img"><title>{_text(title)}</title>',
-        f'<rect width="{width}" height="{height}" rx="8" fill="#fff"/>',
-        f'<text x="12" y="26" font-weight="bold">{_text(title)}</text>',
-    ]
-    for row, (label, value) in enumerate(bars):
-        y = _TOP + _ROW * row
-        parts += [
-            f'<text x="{left - 8}" y="{y + 14}" text-anchor="end">{_text(label[-70:])}</text>',
-            f'<rect x="{left}" y="{y}" width="{value * scale:.1f}" height="18" rx="2" fill="#5575e0"/>',
-            f'<text x="{left + value * scale + 6:.1f}" y="{y + 14}">{value:.2f}</text>',
-        ]
-    if mark is not None:
-        parts.append(
-            f'<path d="M{left + mark * scale:.1f} {_TOP - 6}V{height - 10}" stroke="#1b1c20" stroke-dasharray="3"/>'
-        )
-    return "\n".join([*parts, "</svg>\n"])
+_FONT_SIZE = 13
+_BAR_HEIGHT = 30
+_PLOT_WIDTH = 380
+_LETTER_WIDTH = 0.6 * _FONT_SIZE  # pygal lays out a monospaced font at this width
 
 
-def _text(text: str) -> str:
-    return escape(re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", text))
+class Bar(NamedTuple):
+    """One labelled value."""
+
+    label: str
+    value: float
+
+
+def bar_chart(title: str, bars: Sequence[Bar], mark: float | None = None) -> str:
+    """The bars from top to bottom, with whole labels, and a line at `mark`. It needs no script and no network."""
+    import pygal  # only a chart should pay for this import
+    from pygal.style import Style
+
+    labels = [_printable(bar.label) for bar in bars]
+    style = Style(
+        background="#ffffff",  # so that it reads on dark pages too
+        colors=["#9db2f5"],
+        font_family="monospace",
+        label_font_size=_FONT_SIZE,
+        major_label_font_size=_FONT_SIZE,
+        value_font_size=_FONT_SIZE,
+    )
+    chart = pygal.HorizontalBar(
+        title=title,
+        style=style,
+        width=round(_LETTER_WIDTH * max(map(len, labels), default=0)) + _PLOT_WIDTH,
+        height=_BAR_HEIGHT * len(bars) + 110,
+        explicit_size=True,
+        range=(0, 1.2 * max(1e-9, mark or 0, *(bar.value for bar in bars))),  # room for the value beside a bar
+        truncate_label=-1,
+        show_legend=False,
+        print_values=True,
+        print_values_position="top",
+        formatter="{:.2f}".format,
+        js=[],
+    )
+    chart.uuid = "bars"  # a random one would change the file on every run
+    chart.x_labels = labels[::-1]
+    chart.y_labels = chart.y_labels_major = [0] if mark is None else [0, mark]
+    chart.add("", [bar.value for bar in reversed(bars)])
+    return str(chart.render(is_unicode=True))
+
+
+def _printable(text: str) -> str:
+    """XML cannot hold control characters."""
+    return re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", text)

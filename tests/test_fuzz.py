@@ -14,10 +14,10 @@ from exl_antislop.ocr.blocks import group_into_blocks
 from exl_antislop.slop.corpus import read_documents
 from exl_antislop.translate import load_glossary, read_ocr
 from exl_antislop.translate.output import from_json
-from tests.engine.test_structured import FORMAT, Spells
+from tests.generation.test_structured import FORMAT, Spells
+from tests.ocr.samples import QUADS, SAMPLES
 from tests.server.harness import Server, receive
 from tests.server.test_openai import MESSAGES, SILLY_TAVERN
-from tests.translate.samples import QUADS, SAMPLES
 
 SPLICES = [
     *"[]{}(),;:\"'\\\n\t\r\0 -.%#|",
@@ -63,14 +63,23 @@ LISTS = [
     '{"a": 1, "b": 20}',
     'sep=;\nphrase;weight\na;0,5\n"b;";25%',
     '"a",\nb',
-    'a,"1,000"\nb,2',
+    'a,"1,000"\nb,2\nTotal,1002',
+    '- a\n"b", "c"\nd||$||e\n[1, 2]',
+    '{"preset": {"banned_tokens": "a\\n[1]"}, "slop_phrases": ["b"]}',
+    "banned_strings:\n  override: [a, 2001-01-01, &x b, *x]",
 ]
 REGEXES = [
     r'"(?i)not [^.!?]{3,60} but",',
     r'["\\ba(?!b)+?", "(?P<n>x)|$y"]',
     r"[[:alpha:]]\p{L}{2,}(?<=a\b)(?(1)a|b)\N{DASH}",
 ]
-GLOSSARIES = ["a->b #c\nd=>e", 'source,target\na,"b"', '[{"src": "a", "dst": "b"}, ["c", "d"]]', '{"a": "b"}']
+GLOSSARIES = [
+    "a->b #c\nd=>e",
+    "zh-TW,note,English\na,b,c",
+    'source,target\na,"b"',
+    '[{"src": "a", "dst": "b"}, ["c", "d"]]',
+    '{"a": "b"}',
+]
 SAVED = json.dumps(
     {
         "version": 1,
@@ -160,7 +169,7 @@ def mutated_file(rng, text):
 def test_files(tmp_path, read, samples):
     outcomes = set()
     for rng in rounds(1000):
-        path = tmp_path / rng.choice(["a.txt", "a.csv", "a.json"])
+        path = tmp_path / rng.choice(["a.txt", "a.csv", "a.json", "a.yml"])
         path.write_bytes(mutated_file(rng, rng.choice(samples)))
         try:
             read(path)

@@ -4,77 +4,89 @@ import contextlib
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import BinaryIO
 
-from ..errors import AntislopError, InvalidFile, shown
+import filelock
+
+from ..errors import AntislopError, InvalidFile, InvalidRequest, shown
 from ..files import naming_the_file, parse_json, to_json
+from .inputs import InputRow
 
 VERSION = 1
 _ROW_START = b'{"version": 1, "row": '
 
 
 class Journal:
-    """Appends one whole line for each finished row."""
+    """Appends one whole line for each finished row. `done` has those rows' numbers, and `failed` counts the errors."""
 
-    def __init__(self, path: Path, file: IO[bytes], inputs: Mapping[int, Any]) -> None:
-        self._path, self._file = path, file
+    def __init__(self, path: Path, inputs: Mapping[int, InputRow]) -> None:
+        self._path = path
+        self._inputs = inputs
         self.done: set[int] = set()
         self.failed = 0
+        with path.open("a+b") as file:
+            self._resume(file)
+
+    def _resume(self, file: BinaryIO) -> None:
+        """Take note of the finished rows, and leave the file ending in a whole line."""
         file.seek(0)
         for number, line in enumerate(file, 1):
             try:
                 if line.strip():
-                    self._recall(parse_json(line), inputs)
+                    self._recall(parse_json(line))
             except AntislopError as error:
-                torn = not line.endswith(b"\n") and _ROW_START.startswith(line[: len(_ROW_START)])
-                if isinstance(error, InvalidFile) or not torn:
-                    raise InvalidFile(f"line {number}: {error}; name another output file") from None
-                file.truncate(file.tell() - len(line))  # a kill cut this row short, so it is done again
-                break
+                if isinstance(error, InvalidRequest) and _is_torn(line):
+                    file.truncate(file.tell() - len(line))  # the row is done again
+                    return
+                raise InvalidFile(f"line {number}: {error}; name another output file") from None
             if not line.endswith(b"\n"):
                 file.write(b"\n")
 
-    def _recall(self, row: Any, inputs: Mapping[int, Any]) -> None:
+    def _recall(self, row: object) -> None:
         match row:
-            case {"version": 1, "row": int(number), "input": given}:
-                if number not in inputs or to_json(inputs[number]) != to_json(given):
+            case {"version": 1, "row": int(number), "input": recorded}:
+                given = self._inputs.get(number)
+                # A line that could not be read then was recorded as it stood.
+                if given is None or (to_json(given.value) != to_json(recorded) and given.line != recorded):
                     raise InvalidFile(f"row {number} was made from another input")
-                self.done.add(number)
-                self.failed += "error" in row
+                self._count(number, row)
             case {"version": version} if version != VERSION:
                 raise InvalidFile(f"it has format version {shown(version)}, and this release writes version {VERSION}")
             case _:
                 raise InvalidFile("this is not batch output")
 
-    def append(self, number: int, given: Any, result: Mapping[str, Any]) -> None:
+    def append(self, number: int, result: Mapping[str, object]) -> None:
         """Record a row, on the disk, before returning."""
-        with naming_the_file(self._path):
-            self._file.write(to_json({"version": VERSION, "row": number, "input": given, **result}).encode() + b"\n")
-            self._file.flush()
-            os.fsync(self._file.fileno())
+        row = {"version": VERSION, "row": number, "input": self._inputs[number].value, **result}
+        with naming_the_file(self._path), self._path.open("ab") as file:
+            file.write(to_json(row).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        self._count(number, row)
+
+    def _count(self, number: int, row: Mapping[str, object]) -> None:
         self.done.add(number)
-        self.failed += "error" in result
+        if "error" in row:
+            self.failed += 1
+
+
+def _is_torn(line: bytes) -> bool:
+    """Whether this is the start of one of our rows, which a kill or a full disk cut short."""
+    return not line.endswith(b"\n") and _ROW_START.startswith(line[: len(_ROW_START)])
 
 
 @contextlib.contextmanager
-def open_journal(path: Path, inputs: Mapping[int, Any]) -> Iterator[Journal]:
+def open_journal(path: Path, inputs: Mapping[int, InputRow]) -> Iterator[Journal]:
     """Open or resume an output file, and keep other runs out of it."""
+    target = path.resolve()
     with contextlib.ExitStack() as stack:
         with naming_the_file(path):
             if path.exists() and not path.is_file():
                 raise InvalidFile("the output must be a regular file, since a rerun reads it")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = stack.enter_context(path.open("a+b"))
-            _lock(file)
-            journal = Journal(path, file, inputs)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(filelock.FileLock(target.with_name(f".{target.name}.lock"), timeout=0))
+            except filelock.Timeout:
+                raise InvalidFile("another run is writing it") from None
+            journal = Journal(path, inputs)
         yield journal
-
-
-def _lock(file: IO[bytes]) -> None:
-    if os.name == "posix":
-        import fcntl
-
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InvalidFile("another run is writing it") from None

@@ -2,79 +2,82 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
-from typing import Any
 
-from ..errors import AntislopError, InvalidFile, InvalidRequest, shown
-from ..files import check_writable, naming_the_file, numbered_lines, parse_json, read_text
+from ..errors import shown
+from ..files import check_writable
 from ..generation.settings import Settings
 from ..progress import progress_bar
+from .inputs import InputRow, read_rows
 from .journal import Journal, open_journal
 from .workers import Result, Workers, error_result
 
 logger = logging.getLogger("exl_antislop")
 
 _ROW_SETTINGS = set(Settings.model_fields) - {"logprobs", "prompt_logprobs"}
+_LEAD = 16  # rows run this many times the workers' width ahead of the writer, so that a long row leaves no slot idle
 
 
 def run_batch(
-    source: Path, target: Path, start_workers: Callable[[], AbstractContextManager[Workers]], seed: int, chat: bool
+    source: Path,
+    target: Path,
+    start_workers: Callable[[], AbstractContextManager[Workers]],
+    *,
+    seed: int,
+    chat: bool,
+    encoding: str | None,
 ) -> Journal:
     """Run every row of `source` that `target` lacks. A row with no seed gets `seed` plus its number."""
-    inputs, unreadable = _read_rows(source)
+    inputs = read_rows(source, encoding)
     check_writable(target, [source])
-    columns = {name for row in inputs.values() if isinstance(row, dict) for name in row} - _ROW_SETTINGS - {"id"}
-    if columns:
-        logger.warning("These fields are not batch settings, and are only copied: %s", shown(sorted(columns)))
-
-    def run(workers: Workers, number: int) -> Result:
-        if number in unreadable:
-            return error_result(unreadable[number])
-        return workers.run({"seed": seed + number, **_settings_of(inputs[number], chat)})
-
+    _warn_of_copied_fields(inputs)
     with open_journal(target, inputs) as journal:
-        waiting = deque(number for number in inputs if number not in journal.done)
+        waiting = [number for number in inputs if number not in journal.done]
         if not waiting:
             return journal
         with start_workers() as workers, progress_bar("Generating") as report:
-            pool = ThreadPoolExecutor(workers.width)
-            running: deque[tuple[int, Future[Result]]] = deque()
-            try:
-                while waiting or running:
-                    # Rows run well ahead of the writer, so that one long row leaves no slot idle.
-                    while waiting and len(running) < 16 * workers.width:
-                        running.append((waiting[0], pool.submit(run, workers, waiting.popleft())))
+
+            def run_row(number: int) -> Result:
+                row = inputs[number]
+                if row.problem is not None:
+                    return error_result(row.problem)
+                return workers.run({"seed": seed + number, **_settings_of(row, chat)})
+
+            report(len(journal.done), len(inputs))
+            with closing(_in_order(run_row, waiting, workers.width)) as results:
+                for number, result in zip(waiting, results, strict=True):
+                    journal.append(number, result)
                     report(len(journal.done), len(inputs))
-                    number, result = running.popleft()
-                    journal.append(number, inputs[number], result.result())
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
         return journal
 
 
-def _read_rows(source: Path) -> tuple[dict[int, Any], dict[int, AntislopError]]:
-    """Rows by number from 1, not counting blank lines, and what is wrong with those that are no request."""
-    with naming_the_file(source):
-        lines = [line for _, line in numbered_lines(read_text(source))]
-        if lines and lines[0].strip() in ("[", "{"):
-            raise InvalidFile("this is indented JSON; a batch needs JSON lines, with one object on each line")
-    rows, problems = {}, {}
-    for number, line in enumerate(lines, 1):
-        try:
-            rows[number] = parse_json(line, trailing_commas=True)
-            parse_json(f"[{line}]", trailing_commas=True)  # the output holds it one level deeper, and must open again
-            if not isinstance(rows[number], (dict, str)):
-                raise InvalidRequest(f"a row must be an object or a string, got {shown(rows[number])}")
-        except AntislopError as error:
-            rows[number], problems[number] = line.strip(), error
-    return rows, problems
+def _in_order(run_row: Callable[[int], Result], numbers: Sequence[int], width: int) -> Generator[Result, None, None]:
+    """Run `width` rows at once. Closing the iterator drops those that have not started."""
+    pool = ThreadPoolExecutor(width)
+    running: deque[Future[Result]] = deque()
+    try:
+        for number in numbers:
+            running.append(pool.submit(run_row, number))
+            if len(running) == _LEAD * width:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _settings_of(row: Mapping[str, Any] | str, chat: bool) -> dict[str, Any]:
-    fields = {"prompt": row} if isinstance(row, str) else row
+def _warn_of_copied_fields(inputs: Mapping[int, InputRow]) -> None:
+    names = {name for row in inputs.values() if isinstance(row.value, dict) for name in row.value}
+    copied = names - _ROW_SETTINGS - {"id"}
+    if copied:
+        logger.warning("These fields are not batch settings, and are only copied: %s", shown(sorted(copied)))
+
+
+def _settings_of(row: InputRow, chat: bool) -> dict[str, object]:
+    fields: Mapping[str, object] = {"prompt": row.value} if isinstance(row.value, str) else row.value
     settings = {name: value for name, value in fields.items() if name in _ROW_SETTINGS and value is not None}
     if chat and "prompt" in settings and "messages" not in settings:
         settings["messages"] = [{"role": "user", "content": settings.pop("prompt")}]

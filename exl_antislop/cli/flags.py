@@ -10,9 +10,10 @@ from typing import Any
 from ..client import Client
 from ..engine.engine import Engine
 from ..errors import InvalidRequest
-from ..files import naming_the_file, read_text
+from ..files import codec_name, naming_the_file, read_text
 from ..generation.settings import parse_settings
-from ..slop.lists import load_regex_list, load_slop_list
+from ..slop.lists import load_slop_list
+from ..slop.regex_lists import load_regex_list
 from .load_options import add_load_option_flags, dashed, given_load_options
 
 KEY_VARIABLE = "EXL_ANTISLOP_API_KEY"
@@ -39,6 +40,20 @@ def bounded(kind: type, low: float, high: float = 2**31) -> Callable[[str], Any]
     return number
 
 
+def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
+    """The flag of every command that reads text."""
+
+    def encoding(name: str) -> str:
+        try:
+            codec_name(name)
+        except InvalidRequest as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+        return name
+
+    meaning = "of any input that is not UTF-8, such as cp932, gbk or cp1250 (default: Windows-1252, with a warning)"
+    parser.add_argument("--encoding", type=encoding, metavar="NAME", help=meaning)
+
+
 def add_model_flags(parser: argparse.ArgumentParser, remote: bool = False) -> None:
     """Flags for loading a model, and with `remote` for using a server's instead."""
     group = parser.add_argument_group("model")
@@ -58,7 +73,7 @@ def model_arguments(args: argparse.Namespace) -> dict[str, Any]:
         arguments["device"] = f"cuda:{args.gpu}"
     if args.chat_template:
         with naming_the_file(args.chat_template):
-            arguments["chat_template"] = read_text(args.chat_template)
+            arguments["chat_template"] = read_text(args.chat_template, args.encoding)
     return arguments
 
 
@@ -88,12 +103,15 @@ def add_ban_flags(parser: argparse.ArgumentParser) -> None:
 
 def ban_settings(args: argparse.Namespace) -> dict[str, Any]:
     """The settings that the ban flags give, checked before any model is loaded."""
+    regexes = list(args.regex or ())
+    if args.regex_file:
+        regexes += load_regex_list(args.regex_file, encoding=args.encoding)
     settings = {
-        "slop_phrases": None if args.slop is None else load_slop_list(args.slop),
+        "slop_phrases": None if args.slop is None else load_slop_list(args.slop, encoding=args.encoding),
         "adjustment_strength": args.adjustment_strength,
         "match": args.match,
         "banned_strings": args.ban,
-        "regex_bans": [*(args.regex or ()), *(load_regex_list(args.regex_file) if args.regex_file else ())] or None,
+        "regex_bans": regexes or None,
     }
     return _checked(settings)
 

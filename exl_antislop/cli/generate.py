@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", nargs="?", help="the text to continue (default: standard input)")
     parser.add_argument("--system", metavar="TEXT", help="a system message; implies --chat")
     parser.add_argument("--show-rewinds", action="store_true", help="in a pipe too, show rewound text, as [-text-]")
+    flags.add_encoding_flag(parser)
     flags.add_generation_flags(parser)
     flags.add_model_flags(parser, remote=True)
 
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     settings = flags.generation_settings(args)
     if args.prompt is None and sys.stdin.isatty():
         raise InvalidRequest("give a prompt, as an argument or on standard input")
-    prompt = decode(sys.stdin.buffer.read()) if args.prompt is None else args.prompt
+    prompt = decode(sys.stdin.buffer.read(), args.encoding, "The prompt") if args.prompt is None else args.prompt
     if args.chat or args.system:
         system = [{"role": "system", "content": args.system}] if args.system else []
         settings["messages"] = [*system, {"role": "user", "content": prompt}]

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--grace", type=flags.bounded(float, 0), default=30, metavar="SECONDS", help="after SIGTERM (default: 30)")
     add("--log-prompts", action="store_true", help="write prompts to the log")
+    flags.add_encoding_flag(parser)
     flags.add_ban_flags(parser)
     flags.add_model_flags(parser)
 

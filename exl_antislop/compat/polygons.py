@@ -4,14 +4,14 @@ import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ..ocr.lines import polygon_on, text_and_polygon_lines
+from ..ocr.formats.polygon_lines import polygon_on, text_and_polygon_lines
 from ..text.stops import StopBuffer
-from ..translate.frame import Model
+from ..translate.model_profile import ModelProfile
 from ..translate.task import parse_task
 from ..translate.translator import Attempt, Translator
 
 # The function hides its tokenizer. No tokenizer needs more than a token a byte, and ASCII needs far fewer.
-_MODEL = Model(2048, lambda text: len(text.encode()) - len(text.encode("ascii", "ignore")) * 3 // 5)
+_MODEL = ModelProfile(2048, lambda text: len(text.encode()) - len(text.encode("ascii", "ignore")) * 3 // 5)
 
 
 def per_polygon_translate(
@@ -45,7 +45,7 @@ def _answer(attempt: Attempt, generate_fn: Callable[..., Any]) -> None:
     reply = "".join(generate_fn(prompt=attempt.settings["prompt"], stop_sequences=stops) or "")
     buffer = StopBuffer(stops)  # the function may not honour them
     answer = buffer.feed(reply.lstrip()) + buffer.flush()
-    attempt.was_cut = _MODEL.count(answer) > attempt.settings["max_tokens"]
+    attempt.was_cut = _MODEL.count_tokens(answer) > attempt.settings["max_tokens"]
     attempt.answer = answer[: attempt.settings["max_tokens"]] if attempt.was_cut else answer
     if polygon_on(attempt.answer):
         attempt.answer = ""

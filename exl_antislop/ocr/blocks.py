@@ -11,7 +11,8 @@ from .pages import Box, Region, bounds
 
 _NO_SPACE_BESIDE = regex.compile(rf"{UNSPACED_CHARACTER}|[\u3000-\u303f\uff00-\uffef]")
 _LINE_GAP = 0.9  # in line thicknesses
-_SIZE_RATIO = 2.0
+_SIZE_RATIO = 2.0  # lines whose thicknesses differ by more are not one block
+_NEIGHBOURS = 200  # how many lines below it each line is compared with
 
 
 class _Line(NamedTuple):
@@ -32,21 +33,24 @@ def join_text(pieces: Iterable[str]) -> str:
     """Join lines or words, with a space only where the script uses one."""
     text = ""
     for piece in filter(None, map(str.strip, pieces)):
-        tight = not text or _NO_SPACE_BESIDE.match(text[-1]) or _NO_SPACE_BESIDE.match(piece[0])
-        text += piece if tight else " " + piece
+        if text and not _NO_SPACE_BESIDE.match(text[-1]) and not _NO_SPACE_BESIDE.match(piece[0]):
+            text += " "
+        text += piece
     return text
 
 
 def _line(region: Region) -> _Line:
-    left, top, right, bottom = box = bounds(region.polygon)
-    width, height = right - left, bottom - top
-    tall = height > 1.3 * width and (len(region.text) > 1 or height > 2.5 * width)
-    if tall and (_NO_SPACE_BESIDE.search(region.text) or len(region.text) > 2):
-        return _Line(region, box, True)
-    return _Line(region, box, False if width > 1.3 * height else None)
+    box = bounds(region.polygon)
+    is_tall = box.height > 1.3 * box.width and (len(region.text) > 1 or box.height > 2.5 * box.width)
+    if is_tall and (_NO_SPACE_BESIDE.search(region.text) or len(region.text) > 2):
+        return _Line(region, box, vertical=True)
+    if box.width > 1.3 * box.height:
+        return _Line(region, box, vertical=False)
+    return _Line(region, box, vertical=None)
 
 
 def _clusters(lines: list[_Line]) -> list[list[_Line]]:
+    """Lines that adjoin, directly or through others, by union-find. A block that the OCR tool gave is kept."""
     leaders = list(range(len(lines)))
 
     def leader(index: int) -> int:
@@ -55,17 +59,20 @@ def _clusters(lines: list[_Line]) -> list[list[_Line]]:
             index = leaders[index]
         return index
 
-    order = sorted(range(len(lines)), key=lambda index: lines[index].box[1])
-    for rank, upper in enumerate(order):
-        _, top, _, bottom = lines[upper].box
-        for lower in order[rank + 1 : rank + 200]:
-            if lines[lower].box[1] > bottom + _SIZE_RATIO * (bottom - top):
+    downwards = sorted(range(len(lines)), key=lambda index: lines[index].box.top)
+    for rank, upper in enumerate(downwards):
+        box = lines[upper].box
+        for lower in downwards[rank + 1 : rank + _NEIGHBOURS]:
+            if lines[lower].box.top > box.bottom + _SIZE_RATIO * box.height:
                 break
             if _adjoin(lines[upper], lines[lower]):
                 leaders[leader(lower)] = leader(upper)
-    groups: defaultdict[object, list[_Line]] = defaultdict(list)
+    groups: defaultdict[tuple[str, int], list[_Line]] = defaultdict(list)
     for index, line in enumerate(lines):
-        groups[leader(index) if line.region.block is None else ("given", line.region.block)].append(line)
+        if line.region.block is None:
+            groups["found", leader(index)].append(line)
+        else:
+            groups["given", line.region.block].append(line)
     return list(groups.values())
 
 
@@ -73,18 +80,22 @@ def _adjoin(first: _Line, second: _Line) -> bool:
     directions = {first.vertical, second.vertical} - {None}
     if len(directions) > 1 or first.region.block is not None or second.region.block is not None:
         return False
-    a, b = (_upright(line.box, True in directions) for line in (first, second))
-    thin, thick = sorted((a[3] - a[1], b[3] - b[1]))
-    along, across = min(a[2], b[2]) - max(a[0], b[0]), min(a[3], b[3]) - max(a[1], b[1])
-    stacked = along > 0 and -across < _LINE_GAP * thin
-    in_one_line = across > thin / 2 and -along < _LINE_GAP * thin
+    vertical = True in directions
+    one, other = _upright(first.box, vertical), _upright(second.box, vertical)
+    thin, thick = sorted((one.height, other.height))
+    # An overlap below zero is a gap.
+    overlap_along = min(one.right, other.right) - max(one.left, other.left)
+    overlap_across = min(one.bottom, other.bottom) - max(one.top, other.top)
+    stacked = overlap_along > 0 and -overlap_across < _LINE_GAP * thin
+    in_one_line = overlap_across > thin / 2 and -overlap_along < _LINE_GAP * thin
     return thick <= _SIZE_RATIO * thin and (stacked or in_one_line)
 
 
 def _upright(box: Box, vertical: bool) -> Box:
     """The box on a page turned so that its text reads like English."""
-    left, top, right, bottom = box
-    return (top, -right, bottom, -left) if vertical else box
+    if vertical:
+        return Box(left=box.top, top=-box.right, right=box.bottom, bottom=-box.left)
+    return box
 
 
 def _is_vertical(lines: list[_Line]) -> bool:
@@ -101,11 +112,17 @@ def _in_reading_order(lines: list[_Line]) -> list[_Line]:
 def _by_bands(boxes: list[Box], leftward: bool) -> list[int]:
     """Indices from top to bottom, and across wherever boxes stand side by side."""
     bands: list[list[int]] = []
-    for index in sorted(range(len(boxes)), key=lambda index: boxes[index][1]):
-        _, top, _, bottom = boxes[index]
-        _, band_top, _, band_bottom = boxes[bands[-1][0]] if bands else boxes[index]
-        if bands and min(bottom, band_bottom) - top > min(bottom - top, band_bottom - band_top) / 2:
+    for index in sorted(range(len(boxes)), key=lambda index: boxes[index].top):
+        if bands and _side_by_side(boxes[bands[-1][0]], boxes[index]):
             bands[-1].append(index)
         else:
             bands.append([index])
-    return [i for band in bands for i in sorted(band, key=lambda i: -boxes[i][2] if leftward else boxes[i][0])]
+
+    def across(index: int) -> float:
+        return -boxes[index].right if leftward else boxes[index].left
+
+    return [index for band in bands for index in sorted(band, key=across)]
+
+
+def _side_by_side(upper: Box, lower: Box) -> bool:
+    return min(upper.bottom, lower.bottom) - lower.top > min(upper.height, lower.height) / 2

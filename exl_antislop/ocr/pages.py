@@ -1,14 +1,35 @@
 """Pages, their regions, and a region's translation."""
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple, TypeGuard
 
 from .. import limits
 from ..errors import InvalidRequest, shown
 
 Polygon = list[list[float]]
-Box = tuple[float, float, float, float]
+
+_MOST_POINTS = 1000
+
+
+class Box(NamedTuple):
+    """An upright rectangle. y grows downwards."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @property
+    def width(self) -> float:
+        """From left to right."""
+        return self.right - self.left
+
+    @property
+    def height(self) -> float:
+        """From top to bottom."""
+        return self.bottom - self.top
 
 
 @dataclass(frozen=True)
@@ -49,7 +70,7 @@ def translation_fields(result: Translation) -> dict[str, Any]:
     return {name: value for name, value in vars(result).items() if name != "polygons" or value}
 
 
-def translation_from(fields: dict[str, Any]) -> Translation:
+def translation_from(fields: Mapping[str, Any]) -> Translation:
     """The reverse of `translation_fields`. Other fields are passed over."""
     for name in ("source", "translation", "status"):
         if not isinstance(fields.get(name), str):
@@ -61,29 +82,31 @@ def translation_from(fields: dict[str, Any]) -> Translation:
     )
 
 
-def is_polygon(value: Any) -> bool:
+def is_polygon(value: object) -> TypeGuard[Polygon]:
     """Whether `value` is two or more [x, y] points."""
-    return isinstance(value, (list, tuple)) and 2 <= len(value) <= 1000 and all(map(_is_point, value))
+    return isinstance(value, (list, tuple)) and 2 <= len(value) <= _MOST_POINTS and all(map(_is_point, value))
 
 
-def _is_point(value: Any) -> bool:
+def _is_point(value: object) -> bool:
     return isinstance(value, (list, tuple)) and len(value) == 2 and all(map(_is_coordinate, value))
 
 
-def _is_coordinate(value: Any) -> bool:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    return bool(is_number and abs(value) < 1e9)
+def _is_coordinate(value: object) -> bool:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return False
+    return bool(value < 1e9 and -value < 1e9)
 
 
-def checked_polygon(value: Any) -> Polygon:
+def checked_polygon(value: object) -> Polygon:
     """`value` as lists, with its numbers untouched."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):  # a numpy array
+        value = value.tolist()
     if not is_polygon(value):
         raise InvalidRequest(f"a polygon must be a list of [x, y] points, got {shown(value)}")
     return [list(point) for point in value]
 
 
-def region_of(text: Any, polygon: Any, block: Any = None) -> Region:
+def region_of(text: object, polygon: object, block: object = None) -> Region:
     """A region from untrusted parts."""
     if not isinstance(text, str):
         raise InvalidRequest(f"a region's text must be a string, got {shown(text)}")
@@ -99,6 +122,6 @@ def rectangle(left: float, top: float, right: float, bottom: float) -> Polygon:
 
 
 def bounds(*polygons: Polygon) -> Box:
-    """Left, top, right and bottom of the box around these polygons."""
+    """The box around these polygons."""
     xs, ys = zip(*(point for polygon in polygons for point in polygon), strict=True)
-    return min(xs), min(ys), max(xs), max(ys)
+    return Box(min(xs), min(ys), max(xs), max(ys))

@@ -1,21 +1,35 @@
-"""Reads an OCR file, and tells its format from its content."""
+"""Reads an OCR file, and tells its format from its content. A new format is a reader, and an entry in a table here."""
 
-from ..errors import InvalidFile, InvalidRequest, shown
-from ..files import PathLike, naming_the_file, parse_json, read_text
-from . import lines
-from .literals import parse_printed
+from collections.abc import Callable
+
+from ..errors import AntislopError, InvalidFile, InvalidRequest, shown
+from ..files import PathLike, naming_the_file, parse_edited_json, read_text
+from .formats import google_vision, icdar, mokuro, paddle, polygon_lines, records, tesseract
 from .pages import Page
-from .records import pages_in
+from .printed import parse_printed, starts_like_printed
 
-_FORMATS = (
-    "text and polygon lines, PaddleOCR, PPOCRLabel, EasyOCR, RapidOCR, mokuro, ICDAR, Tesseract TSV or Google Vision"
-)
+# Readers are tried in order, and return None for what is not theirs. These take a file's text:
+TEXT_FORMATS: dict[str, Callable[[str], list[Page] | None]] = {
+    "text and polygon lines": polygon_lines.read_polygon_lines,
+    "Tesseract TSV": tesseract.read_tesseract,
+    "ICDAR": icdar.read_icdar,
+    "PPOCRLabel": paddle.read_labels,
+}
+# These take a value, which came from JSON or from printed Python output:
+VALUE_FORMATS: dict[str, Callable[[object], list[Page] | None]] = {
+    "PaddleOCR 3": paddle.read_paddle_3,
+    "mokuro": mokuro.read_mokuro,
+    "Google Vision": google_vision.read_google_vision,
+    "PaddleOCR 2, EasyOCR, RapidOCR": records.read_records,
+}
+# The keys under which services and scripts put a result.
+_WRAPPERS = ("res", "prunedResult", "result", "ocrResults", "responses", "regions")
 
 
-def read_ocr(path: PathLike) -> list[Page]:
-    """The pages of an OCR file in any format of docs/translate.md."""
+def read_ocr(path: PathLike, *, encoding: str | None = None) -> list[Page]:
+    """The pages of an OCR file in any format of docs/translate.md. `encoding` is for a file that is not UTF-8."""
     with naming_the_file(path):
-        return parse_ocr(read_text(path))
+        return parse_ocr(read_text(path, encoding))
 
 
 def parse_ocr(text: str) -> list[Page]:
@@ -23,22 +37,46 @@ def parse_ocr(text: str) -> list[Page]:
     if not text.strip():
         return [Page([])]
     try:
-        value = parse_json(text, trailing_commas=True)
-    except InvalidRequest as error:
-        return _parse_other(text, error)
-    return pages_in(value)
-
-
-def _parse_other(text: str, as_json: InvalidRequest) -> list[Page]:
-    readers = (lines.read_text_and_polygons, lines.read_tesseract, lines.read_icdar, lines.read_labels)
-    for reader in readers:
-        if (pages := reader(text)) is not None:
-            return pages
-    if not text.lstrip().startswith(("[", "(", "{", "None", "\x1b")):
-        opening = text.strip().partition("\n")[0]
-        raise InvalidFile(f"no known OCR format: found text that starts {shown(opening)}. Expected {_FORMATS}")
+        value = parse_edited_json(text)
+    except InvalidRequest as json_error:
+        for read in TEXT_FORMATS.values():
+            pages = read(text)
+            if pages is not None:
+                return pages
+        value = _printed_values(text, json_error)
     try:
-        values = parse_printed(text)
-    except InvalidFile as as_python:
-        raise InvalidFile(f"{as_json}; and not printed Python output: {as_python}") from None
-    return pages_in(values)
+        return _pages_in(value)
+    except AntislopError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        # This is why a reader of values need not check each part that it takes.
+        raise InvalidFile(f"it looks like an OCR result, but a part is missing or misshapen ({error!r})") from None
+
+
+def _printed_values(text: str, json_error: InvalidRequest) -> list[object]:
+    if not starts_like_printed(text):
+        opening = text.strip().partition("\n")[0]
+        known = ", ".join((*TEXT_FORMATS, *VALUE_FORMATS))
+        raise InvalidFile(f"no known OCR format: found text that starts {shown(opening)}. These are known: {known}")
+    try:
+        return parse_printed(text)
+    except InvalidFile as python_error:
+        raise InvalidFile(f"{json_error}; and not printed Python output: {python_error}") from None
+
+
+def _pages_in(value: object) -> list[Page]:
+    """Look through lists of pages and through wrappers, down to what a reader knows."""
+    if value is None or value == []:
+        return [Page([])]
+    for read in VALUE_FORMATS.values():
+        pages = read(value)
+        if pages is not None:
+            return pages
+    if isinstance(value, list) and all(item is None or isinstance(item, (list, dict)) for item in value):
+        return [page for item in value for page in _pages_in(item)]
+    if isinstance(value, dict):
+        for key in _WRAPPERS:
+            if key in value:
+                return _pages_in(value[key])
+        raise InvalidFile(f"no known OCR format: found an object with the keys {shown(list(value))}")
+    raise InvalidFile(f"no known OCR format: found {shown(value)} where text and polygons were expected")

@@ -40,6 +40,10 @@ def score(texts: Iterable[str], phrases: Mapping[str, float]) -> Score:
     for text in texts:
         words += sum(1 for _ in WORD.finditer(text))
         counts.update(match.rule for match in matcher.find_all(text))
-    scale = 1000 / (max(words, 1) * (1 - min(weights.values()))) if counts else 0
+    if not counts:
+        return Score(0, words, [])
+    largest_score = 1 - min(weights.values())
+    scale = 1000 / (max(words, 1) * largest_score)
     hits = [Hit(phrase, count, count * (1 - weights[phrase]) * scale) for phrase, count in counts.items()]
-    return Score(sum(hit.points for hit in hits), words, sorted(hits, key=lambda hit: (-hit.points, hit.phrase)))
+    worst_first = sorted(hits, key=lambda hit: (-hit.points, hit.phrase))
+    return Score(sum(hit.points for hit in hits), words, worst_first)

@@ -6,7 +6,7 @@ from typing import Any
 from ..engine.engine import Engine
 from ..errors import AntislopError
 from ..ocr.pages import Region, Translation
-from .frame import Model
+from .model_profile import ModelProfile
 from .task import parse_task
 from .translator import Attempt, Translator
 
@@ -21,7 +21,7 @@ def translate_page(
     """Yield one Translation for each region, in order. docs/translate.md lists the options."""
     languages = {"source_language": source_language, "target_language": target_language}
     task, settings = parse_task({"regions": regions, **languages, **options})
-    return _run(engine, Translator(task, settings, Model.of(engine.tokenizer, engine.max_seq_len)))
+    return _run(engine, Translator(task, settings, ModelProfile.of(engine)))
 
 
 def _run(engine: Engine, translator: Translator) -> Iterator[Translation]:

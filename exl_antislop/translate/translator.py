@@ -1,27 +1,30 @@
-"""Walks a page: writes the frame, asks for one slot at a time, and judges each answer. It does no I/O."""
+"""Walks a page: asks for one line at a time, judges each answer, and tries again. It does no I/O."""
 
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..errors import AntislopError, InvalidRequest
+from ..errors import AntislopError
 from ..generation.events import Done
 from ..ocr.blocks import group_into_blocks, join_text
-from ..ocr.pages import Translation, bounds, rectangle
+from ..ocr.pages import Region, Translation, bounds, rectangle
 from . import verdicts
-from .frame import Model, fill
-from .glossary import Glossary
+from .glossary import Pair
 from .languages import language
+from .model_profile import ModelProfile
+from .page_prompt import PagePrompt
 from .task import Task
 
-CONTEXT_LINES = 6
 # The first try is greedy. A retry must differ, so it samples, and leans against ending at once or looping.
-_RETRIES = (
+_TRIES: tuple[dict[str, float], ...] = (
+    {},
     {"temperature": 0.5, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.3},
     {"temperature": 0.9, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.6},
 )
-_BREAK = re.compile(r"[.!?。！？]\s*|[,;、，]\s*|\s+")
+_TOKENS_PER_LETTER = 1.5  # for a language with no sample to measure
+_SENTENCE_ENDS = ".!?。！？"
+_BREAK = re.compile(rf"[{_SENTENCE_ENDS}]\s*|[,;、，]\s*|\s+")
 
 
 @dataclass
@@ -35,7 +38,8 @@ class Attempt:
 
     def answered(self, done: Done) -> None:
         """Take the model's answer."""
-        self.answer, self.was_cut = done.text, done.finish_reason == "length"
+        self.answer = done.text
+        self.was_cut = done.finish_reason == "length"
 
     def failed(self, error: AntislopError) -> None:
         """Bans that leave no way through make an empty answer, for this region alone. Anything else ends the page."""
@@ -43,130 +47,123 @@ class Attempt:
             raise error
 
 
+class _Unit(NamedTuple):
+    """What gets one Translation: a region, or a block of them. `positions` are its lines', among the page's."""
+
+    regions: list[Region]
+    source: str
+    positions: range
+
+
+class _Answer(NamedTuple):
+    text: str
+    fault: verdicts.Fault | None
+
+
 class Translator:
-    """Each prompt extends the last one, so the model's cache only ever grows within a window of the page."""
+    """One page. It yields the requests that it needs, so that an engine, a server or a function can run them."""
 
-    def __init__(self, task: Task, settings: Mapping[str, Any], model: Model) -> None:
-        self._task, self._settings, self._model = task, settings, model
-        self._languages = source, target = language(task.source_language), language(task.target_language)
-        self._names = {"source_language": source.name, "target_language": target.name}
-        self._glossary = Glossary(task.glossary)
-        built_in = tuple(zip(source.sample, target.sample, strict=False))
-        self._examples = built_in if task.examples is None else task.examples
-        sample = " ".join(target.sample)
-        self._tokens_per_letter = model.count(sample) / verdicts.weight(sample) if sample else 1.5
-
-        self._history = list(task.context[-CONTEXT_LINES:])
-        self._parts: list[str] = []  # every source that needs the model, in order
-        self._prompt, self._window_end = "", 0
+    def __init__(self, task: Task, settings: Mapping[str, Any], model: ModelProfile) -> None:
+        self._task = task
+        self._settings = {"temperature": 0, "seed": 0, **settings}
+        self._model = model
+        self._source = language(task.source_language)
+        self._target = language(task.target_language)
+        self._prompt = PagePrompt(task, self._source, self._target, model)
+        self._lines: list[str] = []  # the page as the model sees it, with long sources split
+        sample = " ".join(self._target.sample)
+        self._tokens_per_letter = (
+            model.count_tokens(sample) / verdicts.letters(sample) if sample else _TOKENS_PER_LETTER
+        )
 
     def steps(self) -> Iterator[Attempt | Translation]:
         """Yield attempts to run, and exactly one Translation for each region or block, in order."""
+        for index, unit in enumerate(self._lay_out()):
+            answers = []
+            for position in unit.positions:
+                answer = yield from self._translate_line(index, position)
+                answers.append(answer)
+            yield self._translation(unit, answers)
+
+    def _lay_out(self) -> list[_Unit]:
+        """Make the page's units, and its lines. A unit with nothing to translate has no lines."""
         by_block = self._task.unit == "block"
-        units = group_into_blocks(self._task.regions) if by_block else [[region] for region in self._task.regions]
-        sources = [join_text(region.text for region in unit) if by_block else unit[0].text for unit in units]
-        spans = []
-        for source in sources:
-            parts = self._split(self._model.plain(source)) if verdicts.needs_translation(source) else []
-            spans.append(range(len(self._parts), len(self._parts) + len(parts)))
-            self._parts += parts
-        for index, (unit, source, span) in enumerate(zip(units, sources, spans, strict=True)):
-            texts, status = [], "ok" if span else "skipped"
-            for part in span:
-                text, problem = yield from self._translate(index, part)
-                texts.append(text)
-                status = problem or status
-            translation = source if texts == self._parts[span.start : span.stop] else join_text(texts)
-            if status == "ok" and not self._glossary.is_followed(source, translation):
-                status = "glossary"
-            polygons = [region.polygon for region in unit]
-            outline = polygons[0] if len(unit) == 1 else rectangle(*bounds(*polygons))
-            yield Translation(outline, source, translation, status, polygons if by_block else [])
+        groups = group_into_blocks(self._task.regions) if by_block else [[region] for region in self._task.regions]
+        units = []
+        for regions in groups:
+            source = join_text(region.text for region in regions) if by_block else regions[0].text
+            start = len(self._lines)
+            if verdicts.needs_translation(source):
+                self._lines += self._split(self._model.plain(source))
+            units.append(_Unit(regions, source, range(start, len(self._lines))))
+        return units
 
-    def _translate(self, index: int, part: int) -> Generator[Attempt, None, tuple[str, str | None]]:
-        source = self._parts[part]
-        if not verdicts.needs_translation(source):
-            return source, None
-        cap = self._cap(source)
-        slot = self._slot(source).rstrip(" ")  # a model puts the space on its own first token
-        if part >= self._window_end or not self._fits(self._prompt + slot, cap):
-            self._open_window(part, slot, cap)
-        answer, problem = yield from self._ask(index, source, self._prompt + slot, cap)
-        if self._prompt and self._task.examples is None and verdicts.copies_example(source, answer, self._examples):
+    def _translation(self, unit: _Unit, answers: list[_Answer]) -> Translation:
+        texts = [answer.text for answer in answers]
+        is_unchanged = texts == [self._lines[position] for position in unit.positions]
+        text = unit.source if is_unchanged else join_text(texts)
+        faults = [answer.fault for answer in answers if answer.fault]
+        if not answers:
+            status = "skipped"
+        elif faults:
+            status = faults[-1]
+        elif not self._prompt.glossary.is_followed(unit.source, text):
+            status = "glossary"
+        else:
+            status = "ok"
+        polygons = [region.polygon for region in unit.regions]
+        outline = polygons[0] if len(polygons) == 1 else rectangle(*bounds(*polygons))
+        return Translation(outline, unit.source, text, status, polygons if self._task.unit == "block" else [])
+
+    def _translate_line(self, index: int, position: int) -> Generator[Attempt, None, _Answer]:
+        """The line's translation. If no answer can stand, it is the line itself, with the last answer's fault."""
+        line = self._lines[position]
+        if not verdicts.needs_translation(line):
+            return _Answer(line, None)
+        max_tokens = self._max_tokens(line)
+        answer = yield from self._ask(
+            index, line, self._prompt.asking_for(self._lines, position, max_tokens), max_tokens
+        )
+        may_copy = self._task.examples is None and not self._prompt.is_bare
+        if may_copy and verdicts.copies_example(line, answer.text, self._prompt.examples):
             # The answer may be right all the same, so the model is asked again where it has nothing to copy.
-            answer, problem = yield from self._ask(index, source, self._head([source]) + slot, cap)
-        if problem is None:  # only good answers join the frame, since the model imitates what it sees
-            self._history.append((source, answer))
-            self._prompt += self._entry(source, answer)
-        return answer if problem in (None, "truncated") else source, problem
+            answer = yield from self._ask(index, line, self._prompt.asking_alone_for(line), max_tokens)
+        if answer.fault is None:  # only good answers join the prompt, since the model imitates what it sees
+            self._prompt.add(Pair(line, answer.text))
+        elif answer.fault != "truncated":
+            return _Answer(line, answer.fault)
+        return answer
 
-    def _ask(self, index: int, source: str, prompt: str, cap: int) -> Generator[Attempt, None, tuple[str, str | None]]:
-        """The first answer that can stand, or else the last one and its fault."""
-        closing = fill(self._task.template.after, self._names).strip().partition("\n")[0]
-        stops = ["\n", closing] if closing else ["\n"]
-        settings = {"temperature": 0, "seed": 0, **self._settings}
-        for retry, changes in enumerate(({}, *_RETRIES)):
-            request = {"prompt": prompt, "stop": stops, "max_tokens": cap, "seed": settings["seed"] ^ retry}
-            attempt = Attempt(index, settings | changes | request)
+    def _ask(self, index: int, line: str, prompt: str, max_tokens: int) -> Generator[Attempt, None, _Answer]:
+        """The first answer that can stand, or else the last one."""
+        request = {"prompt": prompt, "stop": self._prompt.stops(), "max_tokens": max_tokens}
+        for number, changes in enumerate(_TRIES):
+            attempt = Attempt(index, {**self._settings, **changes, **request, "seed": self._settings["seed"] ^ number})
             yield attempt
-            answer = " ".join(attempt.answer.split())
-            problem = verdicts.fault(source, answer, attempt.was_cut, self._languages)
-            if problem is None:
+            text = " ".join(attempt.answer.split())
+            fault = verdicts.fault(line, text, attempt.was_cut, self._source, self._target)
+            if fault is None:
                 break
-        return answer, problem
+        return _Answer(text, fault)
 
-    def _cap(self, source: str) -> int:
+    def _max_tokens(self, line: str) -> int:
         """Three times the expected length, so that a real repetition passes and an endless one is cut."""
-        expected = verdicts.weight(source) * self._tokens_per_letter
-        return max(12 + round(3 * expected), self._model.count(source) + 4)
-
-    def _open_window(self, part: int, slot: str, cap: int) -> None:
-        """Start a new prompt at `part`, with as much of the page and of the history as leaves room to work."""
-        budget = self._model.max_seq_len // 5
-        ahead = self._within(self._parts[part : part + 200], budget) or self._parts[part : part + 1]
-        recent = [self._entry(*pair) for pair in reversed(self._history[-CONTEXT_LINES:])]
-        examples = [self._entry(*pair) for pair in self._examples]
-        entries = "".join((*examples, *reversed(self._within(recent, budget // 2))))
-        self._window_end = part + len(ahead)
-        for page, earlier in ((ahead, entries), (ahead[:1], "".join(examples)), (ahead[:1], "")):
-            self._prompt = self._head(page) + earlier
-            if self._fits(self._prompt + slot, cap):
-                return
-            self._window_end = part + 1
-        self._prompt = ""
-        if not self._fits(slot, cap):
-            raise InvalidRequest(f"the template leaves no room in a context of {self._model.max_seq_len} tokens")
-
-    def _head(self, page: Sequence[str]) -> str:
-        text = "\n".join(page)
-        terms = "".join(f"\n{source} = {target}" for source, target in self._glossary.terms_in(text))
-        values = {"page": text, "glossary": f"\n\nUse these translations:{terms}" if terms else ""}
-        return self._model.instruct(fill(self._task.template.head, self._names | values))
-
-    def _slot(self, source: str) -> str:
-        return fill(self._task.template.before, self._names | {"source": source})
-
-    def _entry(self, source: str, translation: str) -> str:
-        plain = self._model.plain
-        return f"{self._slot(plain(source))}{plain(translation)}{fill(self._task.template.after, self._names)}\n"
-
-    def _fits(self, prompt: str, cap: int) -> bool:
-        return self._model.count(prompt) + cap < self._model.max_seq_len
-
-    def _within(self, texts: Sequence[str], budget: int) -> list[str]:
-        """The first texts, as many as fit in `budget` tokens."""
-        for index, text in enumerate(texts):
-            budget -= self._model.count(text) + 1
-            if budget < 0:
-                return list(texts[:index])
-        return list(texts)
+        expected = verdicts.letters(line) * self._tokens_per_letter
+        return max(12 + round(3 * expected), self._model.count_tokens(line) + 4)
 
     def _split(self, source: str) -> list[str]:
-        """A source too long for the context, cut near its middle at the strongest break, until the parts fit."""
-        if len(source) < 2 or self._model.count(source) + self._cap(source) <= self._model.max_seq_len // 2:
+        """A source too long for the context, cut in two until the parts fit."""
+        needed = self._model.count_tokens(source) + self._max_tokens(source)
+        if len(source) < 2 or needed <= self._model.max_seq_len // 2:
             return [source]
-        middle = len(source) // 2
-        breaks = [found for found in _BREAK.finditer(source) if abs(found.end() - middle) < middle // 2]
-        best = min(breaks, key=lambda found: (found[0][0] not in ".!?。！？", abs(found.end() - middle)), default=None)
-        cut = best.end() if best else middle
+        cut = _break_near_middle(source)
         return self._split(source[:cut].strip()) + self._split(source[cut:].strip())
+
+
+def _break_near_middle(text: str) -> int:
+    """The nearest end of a sentence within the middle half, or else a comma or a space, or else the middle itself."""
+    middle = len(text) // 2
+    breaks = [found for found in _BREAK.finditer(text) if abs(found.end() - middle) < middle // 2]
+    sentence_ends = [found for found in breaks if found[0][0] in _SENTENCE_ENDS]
+    places = [found.end() for found in sentence_ends or breaks]
+    return min(places, key=lambda place: abs(place - middle), default=middle)

@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import subprocess
@@ -67,6 +68,25 @@ def test_a_fault_of_the_model_leaves_its_row_for_the_next_run(command):
     assert command(*BATCH, policy=Answers(lambda prompt: 1 / 0 if prompt == "fault" else "x")).code == 1
     assert [command(*BATCH, policy=POLICY).code for _ in range(2)] == [0, 0]
     assert ["error" in row for row in rows_of("out.jsonl")] == [False, False, True]
+
+
+def test_a_row_that_was_recorded_as_unreadable_stays_done(command):
+    Path("in.jsonl").write_text("{'prompt': 'a'}\n" + r'{"prompt": "b", "cut": "\ud83d"},')
+    Path("out.jsonl").write_text('{"version": 1, "row": 1, "input": "{\'prompt\': \'a\'}", "error": {}}\n')
+    assert [command(*BATCH, policy=POLICY).code for _ in range(2)] == [0, 0]
+    assert [row["input"] for row in rows_of("out.jsonl")] == ["{'prompt': 'a'}", {"prompt": "b", "cut": "\ud83d"}]
+
+
+def test_a_full_disk_gets_one_message_and_the_run_resumes(command, monkeypatch):
+    def no_room(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("in.jsonl").write_text('"a"\n"b"')
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", no_room)
+        result = command(*BATCH, policy=POLICY)
+    assert result.code == 1 and result.err.endswith("exl-antislop: out.jsonl: No space left on device\n")
+    assert command(*BATCH, policy=POLICY).code == 0 and [row["input"] for row in rows_of("out.jsonl")] == ["a", "b"]
 
 
 def test_two_runs_cannot_write_one_file(command):

@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from exl_antislop import load_slop_list
 from exl_antislop.slop.score import score
 
 
@@ -32,6 +31,15 @@ def test_the_command_compares_files(command):
     assert "<a>[b].txt" in table and "tapestry ×1" in table
 
 
+def test_a_chart_has_whole_labels_and_needs_no_script(command):
+    name = "a very long name " * 8 + ".txt"
+    Path(name).write_text("A tapestry of words.")
+    command("slop", "score", name, "--chart", "chart.svg")
+    elements = list(ElementTree.parse("chart.svg").iter())
+    assert {name, "250.00"} <= {element.text for element in elements if element.tag.endswith("}text")}
+    assert not any(element.tag.endswith("}script") for element in elements)
+
+
 def write_stories():
     rng = random.Random(0)
     common = ["the", "of", "and", "to", "a", "in", "was", "he", "she", "it", "that", "people", "time"]
@@ -45,7 +53,7 @@ def write_stories():
 def test_a_built_list_holds_habits_and_no_stop_prompt_or_one_off_words(command):
     write_stories()
     assert command("slop", "build", "stories.jsonl", "-o", "list.json").code == 0
-    phrases = load_slop_list("list.json")
+    phrases = dict(json.loads(Path("list.json").read_text()))
     assert set(phrases) == {"elara", "shimmering"} and all(0.8 < weight < 0.9 for weight in phrases.values())
 
 

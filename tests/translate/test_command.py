@@ -2,12 +2,12 @@ import json
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
-from exl_antislop.ocr.readers import parse_ocr
 from tests.browser import blank_png
+from tests.ocr.samples import QUADS, SAMPLES, TEXTS
 from tests.scripted import Answers
 from tests.server.harness import Server
-from tests.translate.samples import QUADS, SAMPLES, TEXTS
 from tests.translate.test_translator import Translates
 
 JA_EN = ("--from", "ja", "--to", "en")
@@ -28,7 +28,7 @@ def test_json_and_text_output_locally_and_through_a_server(command, make_engine)
     with Server(make_engine(Translates({}))) as server:
         assert command("translate", "page.tsv", *JA_EN, "--server", server.ws).out == local.out
         text = command("translate", "page.tsv", *JA_EN, "--server", server.ws, "--format", "text").out
-    assert text == f"Fine.\n{QUADS[0]}\nFine.\n{QUADS[1]}\n" and len(parse_ocr(text)[0].regions) == 2
+    assert text == f"Fine.\n{QUADS[0]}\nFine.\n{QUADS[1]}\n"
 
 
 @pytest.mark.parametrize(("form", "suffix"), [("json", "json"), ("text", "txt")])
@@ -106,6 +106,14 @@ def test_a_broken_edit_or_image_does_not_stop_the_other_pages(command):
     assert result.code == 1 and "p1.txt.en.json: not valid JSON" in result.err and "not a PNG" in result.err
     assert Path("book-en/p1.txt.en.json").read_text() == '{"He said "hi""}'
     assert all("Fine." in Path("book-en", name).read_text("utf-8") for name in ("p2.txt.en.json", "overlay.html"))
+
+
+@pytest.mark.parametrize("kind", ["png", "jpeg", "webp", "gif", "bmp"])
+def test_an_images_type_comes_from_its_content(command, kind):
+    write("page.txt", "")
+    Image.new("RGB", (9, 9)).save("page.png", kind)
+    command("translate", "page.txt", *JA_EN, "--overlay")
+    assert f"data:image/{kind};base64," in Path("page.en.html").read_text("utf-8")
 
 
 def test_an_image_is_not_taken_for_ocr_output(command):

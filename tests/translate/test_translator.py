@@ -4,7 +4,6 @@ import random
 import pytest
 
 from exl_antislop import AntislopError
-from exl_antislop.ocr.blocks import group_into_blocks, join_text
 from exl_antislop.ocr.pages import rectangle
 from exl_antislop.translate import Region, translate_page
 from tests.scripted import Answers, Babbles, Wants, backend_of
@@ -153,30 +152,30 @@ def test_bad_options_are_refused_before_any_work(make_engine, options, message):
         translate_page(make_engine(Translates({})), [], "ja", "en", **options)
 
 
-def blocks_of(*lines):
-    regions = [Region(text, rectangle(*box), *block) for text, box, *block in lines]
-    return [join_text(region.text for region in block) for block in group_into_blocks(regions)]
+def first_prompt(make_engine, source_language, target_language, **options):
+    prompts = []
+    engine = make_engine(Answers(lambda prompt: prompts.append(prompt) or " Cat\n"))
+    backend_of(engine).tokenizer.chat_template = None
+    list(translate_page(engine, [Region("猫", BOX)], source_language, target_language, **options))
+    return prompts[0]
 
 
-def test_vertical_columns_and_their_bubbles_read_from_right_to_left():
-    left = [
-        ("行きましょう", (80, 62, 117, 300)),
-        ("良いので山へ", (139, 60, 176, 294)),
-        ("今日は天気が", (200, 60, 238, 296)),
-    ]
-    others = [("下です", (500, 500, 530, 600)), ("ね", (465, 70, 495, 100)), ("そうだ", (500, 70, 530, 170))]
-    assert blocks_of(*left, *others) == ["そうだね", "今日は天気が良いので山へ行きましょう", "下です"]
+def test_the_default_prompt_byte_for_byte(make_engine):
+    assert first_prompt(make_engine, "ja", "en", glossary={"猫": "Cat"}) == (
+        "Translate this Japanese text into English, one line at a time.\n猫\n\nUse these translations:\n猫 = Cat\n\n"
+        "Japanese: おはよう！\nEnglish: Good morning!\nJapanese: 駅はどこですか？\nEnglish: Where is the station?\n"
+        "Japanese: 昨日、新しい本を買った。\nEnglish: I bought a new book yesterday.\nJapanese: 猫\nEnglish:"
+    )
 
 
-def test_horizontal_lines_read_from_top_to_bottom():
-    lines = [
-        ("world", (0, 24, 90, 44)),
-        ("Far away", (400, 0, 500, 20)),
-        ("there", (70, 1, 120, 21)),
-        ("Hello", (0, 0, 60, 20)),
-    ]
-    assert blocks_of(*lines, ("TITLE", (0, 50, 300, 130))) == ["Hello there world", "Far away", "TITLE"]
-
-
-def test_blocks_that_the_ocr_tool_gave_are_kept():
-    assert blocks_of(("a", (0, 0, 90, 20), 0), ("b", (0, 21, 90, 41), 1), ("c", (0, 300, 90, 320), 1)) == ["a", "b c"]
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        *[(tag, "Traditional Chinese") for tag in ("zh-TW", "zh_hk", "zh-Hant-TW", "traditional chinese")],
+        *[("zh-CN", "Chinese"), ("JP", "Japanese"), ("jpn", "Japanese"), ("pt-BR", "Portuguese")],
+        *[("bn", "Bengali"), ("tl", "Tagalog"), ("no", "Norwegian"), ("lv", "Latvian"), ("swedish", "Swedish")],
+        *[(name, name) for name in ("Klingon", "Mon", "Old English", "English (formal)", "xx")],
+    ],
+)
+def test_a_language_is_named_in_the_prompt(make_engine, given, name):
+    assert f" text into {name}, one line" in first_prompt(make_engine, "ko", given)

@@ -11,7 +11,7 @@ from exl_antislop.files import decode
 from exl_antislop.generation.events import Event, Logprob
 from exl_antislop.ocr.pages import translation_fields
 from exl_antislop.ocr.readers import parse_ocr
-from exl_antislop.translate.frame import Model
+from exl_antislop.translate.model_profile import ModelProfile
 from exl_antislop.translate.task import parse_task
 from exl_antislop.translate.translator import Attempt, Translator
 
@@ -35,7 +35,7 @@ async def translate(exchange: Exchange) -> Frame:
     with exchange.admit("translate") as ticket:
         if request.get("antislop_enabled") is True:  # the server's list applies only when asked for
             request = service.with_defaults(request)
-        model = Model.of(service.engine.tokenizer, service.engine.max_seq_len)
+        model = ModelProfile.of(service.engine)
         steps = await service.off_loop(exchange.client, lambda: Translator(*parse_task(request), model).steps())
         regions: list[Frame] = []
         while not exchange.cancelled.done():

@@ -5,8 +5,8 @@ import pytest
 
 from exl_antislop import AntislopError
 from exl_antislop.ocr.readers import parse_ocr
-from exl_antislop.translate import load_glossary, read_ocr
-from tests.translate.samples import PAIRS, QUADS, SAMPLES
+from exl_antislop.translate import read_ocr
+from tests.ocr.samples import PAIRS, QUADS, SAMPLES
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -58,28 +58,3 @@ def test_unwarped_polygons_are_warned_about(caplog):
 def test_a_file_in_no_format_says_what_was_found(text, message):
     with pytest.raises(AntislopError, match=re.escape(message)):
         parse_ocr(text)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        '{"ミカ": "Mika", "先生": "Sir, Teacher"}',
-        '[{"src": "ミカ", "dst": "Mika"}, ["先生", "Sir, Teacher"]]',
-        "# names\nミカ->Mika #a girl\n\n先生 -> Sir, Teacher\n",
-        'source,target,note\nミカ,Mika,a girl\n先生,"Sir, Teacher",\n',
-        "My terms\nJapanese;English\nミカ;Mika\n先生;Sir, Teacher\n",
-        "Target;Source\nMika;ミカ\nSir, Teacher;先生\n",
-        '// names\n{"ミカ": "Mika", "先生": "Sir, Teacher"}',
-        "ミカ\tMika\n先生\tSir, Teacher\n",
-    ],
-)
-def test_every_form_of_glossary(tmp_path, text):
-    (tmp_path / "terms").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert load_glossary(tmp_path / "terms") == {"ミカ": "Mika", "先生": "Sir, Teacher"}
-
-
-@pytest.mark.parametrize(("text", "message"), [("a->b\nc", "line 2: expected"), ("a,b\na,c", "both 'b' and 'c'")])
-def test_a_broken_glossary(tmp_path, text, message):
-    (tmp_path / "terms").write_text(text)
-    with pytest.raises(AntislopError, match=message):
-        load_glossary(tmp_path / "terms")

@@ -1,0 +1,27 @@
+"""Text, JSON and tables as people really save them, and writes that cannot be left half done."""
+
+from .json_text import parse_edited_json, parse_json, starts_like_json, to_json
+from .paths import PathLike, check_writable, files_under, naming_the_file, suffix_of, write_atomically
+from .tables import TABLE_SUFFIXES, Row, parse_table
+from .text import Line, codec_name, decode, numbered_lines, read_text
+
+__all__ = [
+    "TABLE_SUFFIXES",
+    "Line",
+    "PathLike",
+    "Row",
+    "check_writable",
+    "codec_name",
+    "decode",
+    "files_under",
+    "naming_the_file",
+    "numbered_lines",
+    "parse_edited_json",
+    "parse_json",
+    "parse_table",
+    "read_text",
+    "starts_like_json",
+    "suffix_of",
+    "to_json",
+    "write_atomically",
+]

@@ -1,0 +1,74 @@
+"""Finding files, naming them in errors, and writing them whole or not at all."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import AntislopError, InvalidFile
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def naming_the_file(path: PathLike) -> Iterator[None]:
+    """Put the file's name in front of whatever goes wrong with it."""
+    try:
+        yield
+    except OSError as error:
+        raise InvalidFile(f"{path}: {error.strerror or error}") from error
+    except AntislopError as error:
+        raise InvalidFile(f"{path}: {error}") from error
+
+
+def suffix_of(path: PathLike) -> str:
+    """A file's suffix in lower case, such as `.csv`."""
+    return Path(path).suffix.lower()
+
+
+def files_under(folder: Path) -> list[Path]:
+    """The files in a folder and below it, without hidden ones, in natural order: page2 before page10."""
+    files = []
+    for path in folder.rglob("*"):
+        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if path.is_file() and not is_hidden:
+            files.append(path)
+    return sorted(files, key=_natural_order)
+
+
+def _natural_order(path: Path) -> list[str]:
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part.lower()) for part in path.parts]
+
+
+def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
+    """Refuse an output path before the work is done, and not after."""
+    if path is None:
+        return
+    with naming_the_file(path):
+        if path.is_dir():
+            raise InvalidFile("this is a folder; name a file")
+        if path.exists() and any(other and other.exists() and path.samefile(other) for other in inputs):
+            raise InvalidFile("this is also an input, and would be overwritten")
+        folder = next(parent for parent in path.absolute().parents if parent.exists())
+        if not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
+            raise InvalidFile(f"cannot write in {folder}")
+
+
+def write_atomically(path: PathLike, text: str) -> None:
+    """Write UTF-8 text so that a reader, or a rerun after a crash, sees all of it or none."""
+    target = Path(path).resolve()
+    with naming_the_file(path):
+        if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
+            target.write_text(text, encoding="utf-8")
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+        try:
+            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)

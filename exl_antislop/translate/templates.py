@@ -1,0 +1,47 @@
+"""The text that the translator writes around the model's answers. The built-in templates are in prompts/."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import InvalidRequest, shown
+from .glossary import Pair
+
+_PROMPTS = Path(__file__).with_name("prompts")
+_PLACEHOLDER = re.compile(r"\{(\w+)\}")
+
+
+class Template(NamedTuple):
+    """The instructions, and the text before and after each answer."""
+
+    instructions: str
+    before: str
+    after: str
+
+    @classmethod
+    def parse(cls, text: object) -> "Template":
+        """Split a template at its last blank line. The part after it is written once for each region."""
+        if isinstance(text, str):
+            instructions, _, entry = text.strip().rpartition("\n\n")
+            before, placeholder, after = entry.partition("{translation}")
+            if placeholder and "{source}" in before:
+                return cls(instructions, before, after)
+        raise InvalidRequest(f"the last paragraph must hold {{source}} and then {{translation}}; got {shown(text)}")
+
+
+DEFAULT_TEMPLATE = Template.parse((_PROMPTS / "page.txt").read_text("utf-8"))
+_GLOSSARY_HEADING, _GLOSSARY_LINE = (_PROMPTS / "glossary.txt").read_text("utf-8").splitlines()
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    """Fill the placeholders in one sweep, so that braces in a user's text stay text. Unknown ones stay too."""
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+
+
+def glossary_paragraph(terms: Sequence[Pair]) -> str:
+    """What `{glossary}` stands for: a paragraph of its own, or nothing."""
+    if not terms:
+        return ""
+    lines = [fill(_GLOSSARY_LINE, term._asdict()) for term in terms]
+    return "\n\n" + "\n".join([_GLOSSARY_HEADING, *lines])
