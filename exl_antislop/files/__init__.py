@@ -3,7 +3,7 @@
 from .json_text import parse_edited_json, parse_json, starts_like_json, to_json
 from .paths import PathLike, check_writable, files_under, naming_the_file, suffix_of, write_atomically
 from .tables import TABLE_SUFFIXES, Row, parse_table
-from .text import Line, codec_name, decode, numbered_lines, read_text
+from .text import Line, codec_name, decode, numbered_lines, read_text, without_code_fence
 
 __all__ = [
     "TABLE_SUFFIXES",
@@ -23,5 +23,6 @@ __all__ = [
     "starts_like_json",
     "suffix_of",
     "to_json",
+    "without_code_fence",
     "write_atomically",
 ]

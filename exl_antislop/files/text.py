@@ -4,6 +4,7 @@ import codecs
 import logging
 import math
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ logger = logging.getLogger("exl_antislop")
 
 _SELF_EVIDENT = ["utf_8", "utf_16", "utf_32"]  # the last two need a BOM
 _WIDE_WITHOUT_BOM = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_FENCED = re.compile(r"(?s)(?P<above>\s*+)```\w*[ \t]*(?P<body>\n.*\n)```\s*")
 _ADVICE = "save it as UTF-8, or name its encoding with --encoding, such as cp932, gbk or cp1250"
 
 
@@ -31,6 +33,12 @@ class Line(NamedTuple):
 def numbered_lines(text: str) -> list[Line]:
     """The lines that are not blank."""
     return [Line(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+
+
+def without_code_fence(text: str) -> str:
+    """A list that was copied from a chat may still stand between Markdown's ``` lines. Its lines keep their numbers."""
+    fenced = _FENCED.fullmatch(text)
+    return fenced["above"] + fenced["body"] if fenced else text
 
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:

@@ -15,6 +15,7 @@ from ..files import (
     read_text,
     starts_like_json,
     suffix_of,
+    without_code_fence,
 )
 from ..text.phrase_list import are_counts, entries_of, phrase_list
 from .presets import bans_of_preset, is_preset
@@ -32,7 +33,7 @@ def load_slop_list(path: PathLike, *, encoding: str | None = None) -> Mapping[st
     every request.
     """
     with naming_the_file(path):
-        text = read_text(_BUILTIN if path == "builtin" else path, encoding)
+        text = without_code_fence(read_text(_BUILTIN if path == "builtin" else path, encoding))
         entries = entries_of(_parse(text, path))
         if are_counts(entries):
             logger.warning("%s holds occurrence counts, not weights, so each of its phrases is banned outright", path)

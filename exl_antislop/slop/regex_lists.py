@@ -3,7 +3,15 @@
 import re
 
 from ..errors import InvalidFile, InvalidRequest
-from ..files import PathLike, naming_the_file, numbered_lines, parse_edited_json, read_text, suffix_of
+from ..files import (
+    PathLike,
+    naming_the_file,
+    numbered_lines,
+    parse_edited_json,
+    read_text,
+    suffix_of,
+    without_code_fence,
+)
 from ..text.patterns import compile_pattern
 from ..text.phrase_list import entries_of
 
@@ -19,7 +27,7 @@ def load_regex_list(path: PathLike, *, encoding: str | None = None) -> list[str]
     `encoding` is for a file that is not UTF-8.
     """
     with naming_the_file(path):
-        text = read_text(path, encoding)
+        text = without_code_fence(read_text(path, encoding))
         patterns = _patterns_by_place(text, suffix_of(path))
         for place, pattern in patterns.items():
             try:

@@ -18,6 +18,7 @@ from ..files import (
     read_text,
     starts_like_json,
     suffix_of,
+    without_code_fence,
 )
 from .glossary import Term, terms_of
 from .headings import Columns, Direction, find_columns
@@ -61,7 +62,7 @@ def load_glossary(
     The languages pick the columns of a table whose heading names languages. `encoding` is for a file that is not UTF-8.
     """
     with naming_the_file(path):
-        text = read_text(path, encoding)
+        text = without_code_fence(read_text(path, encoding))
         return Terms(terms_of(_parse(text, path, Direction(source_language, target_language))))
 
 

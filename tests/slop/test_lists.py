@@ -100,6 +100,8 @@ def test_each_line_of_a_list_may_end_in_a_weight(load, caplog):
     [
         ("a.txt", "- delve\n- a tapestry, woven"),
         ("a.md", '## Words\n\n* delve\n  + "a tapestry, woven"'),
+        ("a.txt", "```text\ndelve\na tapestry, woven\n```\n"),
+        ("a.json", '\n```json\n["delve", "a tapestry, woven"]\n```'),
         ("a.txt", "1. delve\n2) a tapestry, woven"),
         ("a.txt", '"delve", "a tapestry, woven"'),
         ("a.csv", '"delve","a tapestry, woven"'),
@@ -124,6 +126,10 @@ def test_each_line_of_a_list_may_end_in_a_weight(load, caplog):
 )
 def test_lists_from_other_programs_and_from_notes(load, name, text):
     assert load(text, name) == {"delve": 0, "a tapestry, woven": 0}
+
+
+def test_a_fence_that_does_not_surround_the_list_is_a_phrase(load):
+    assert load("```\ndelve") == {"```": 0, "delve": 0}
 
 
 def test_what_a_preset_cannot_carry_over_is_announced(load, caplog):

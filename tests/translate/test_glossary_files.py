@@ -32,6 +32,7 @@ def load(tmp_path):
         '// names\n{"ミカ": "Mika", "先生": "Sir, Teacher"}',
         "ミカ\tMika\n先生\tSir, Teacher\n",
         "ミカ\tMika  \n==========\n先生    Sir, Teacher  \n",
+        "```\nミカ->Mika\n先生->Sir, Teacher\n```\n",
         "ミカ    Mika\n---\n先生     Sir, Teacher\n",
         'ミカ    ,    Mika\n先生    ,"Sir, Teacher"\n',
     ],
