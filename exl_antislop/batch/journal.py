@@ -44,12 +44,12 @@ class Journal:
 
     def _recall(self, row: object) -> None:
         match row:
-            case {"version": 1, "row": int(number), "input": recorded}:
+            case {"version": 1, "row": int(number), "input": recorded, **others}:
                 given = self._inputs.get(number)
                 # A line that could not be read then was recorded as it stood.
                 if given is None or (to_json(given.value) != to_json(recorded) and given.line != recorded):
                     raise InvalidFile(f"row {number} was made from another input")
-                self._count(number, row)
+                self._count(number, has_failed="error" in others)
             case {"version": version} if version != VERSION:
                 raise InvalidFile(f"it has format version {shown(version)}, and this release writes version {VERSION}")
             case _:
@@ -62,11 +62,11 @@ class Journal:
             file.write(to_json(row).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
-        self._count(number, row)
+        self._count(number, has_failed="error" in result)
 
-    def _count(self, number: int, row: Mapping[str, object]) -> None:
+    def _count(self, number: int, has_failed: bool) -> None:
         self.done.add(number)
-        if "error" in row:
+        if has_failed:
             self.failed += 1
 
 
