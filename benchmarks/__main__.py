@@ -1,4 +1,4 @@
-"""Runs the benchmarks, and writes their tables and chart into docs/benchmarks.md."""
+"""Runs the benchmarks, and writes their tables and chart into the docs."""
 
 import argparse
 import os
@@ -9,9 +9,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from exl_antislop.chart import bar_chart
-
-from . import scaling, serving, shortcuts, step, stories, structured, translation
+from . import own_list, pages, scaling, serving, shortcuts, step, stories, structured, translation
 from .common import Lists
 
 BENCHMARKS = {
@@ -24,8 +22,8 @@ BENCHMARKS = {
     "translation-small": translation.small,
     "structured": structured.run,
     "scaling": scaling.run,
+    "own-list": own_list.run,
 }
-PAGE = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 
 
 def main() -> None:
@@ -38,34 +36,36 @@ def main() -> None:
         parser.error(f"there is no benchmark {unknown.pop()}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    lists = Lists(args.lists)
-    versions = f"Python {platform.python_version()}, torch {torch.__version__}, transformers {transformers.__version__}"
     for name in args.names or BENCHMARKS:
-        lines = []
+        page = pages.page_of(name)
+        lists = Lists(args.lists)
+        rows = []
         for row in BENCHMARKS[name](lists):
-            lines.append(f"| {row.measure} | {row.result} | {row.detail} |")
-            print(lines[-1], flush=True)
-        if lines:
-            _replace(name, "\n".join(["| Measure | Result | Detail |", "| --- | --- | --- |", *lines]))
-            _replace(
-                "machine", f"Last run on {os.cpu_count()} cores of {_processor()}, with {versions}, and {lists.source}."
-            )
-    speeds = re.findall(r"(?m)^\| ([^|]*[Tt]okens/s[^|]*) \| \*\*([\d.]+)×", PAGE.read_text("utf-8"))
-    chart = bar_chart(
-        "Speed, as a multiple of each baseline (dashed)", [(label, float(x)) for label, x in speeds], mark=1
-    )
-    PAGE.with_name("speed.svg").write_text(chart, "utf-8")
+            rows.append(row)
+            print(pages.table_line(row), flush=True)
+        if rows:
+            pages.replace_table(page, name, rows, _caption(lists))
+            pages.draw_chart()
 
 
-def _replace(name: str, text: str) -> None:
-    before, opening, rest = PAGE.read_text("utf-8").partition(f"<!-- {name} -->\n")
-    PAGE.write_text(f"{before}{opening}{text}\n{rest[rest.index('<!-- end -->') :]}", "utf-8")
+def _caption(lists: Lists) -> str:
+    """Sections are run at different times, so each says what it ran on."""
+    parts = [
+        f"{os.cpu_count()} cores of {_processor()}",
+        f"Python {platform.python_version()}",
+        f"torch {torch.__version__}",
+        f"transformers {transformers.__version__}",
+    ]
+    if lists.were_used:
+        parts.append(lists.source)
+    return ", ".join(parts) + "."
 
 
 def _processor() -> str:
-    described = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
-    found = re.search(r"model name\s*: (.*)", described)
-    return found[1] if found else platform.machine()
+    cpuinfo = Path("/proc/cpuinfo")
+    if cpuinfo.exists() and (found := re.search(r"model name\s*: (.*)", cpuinfo.read_text())):
+        return found[1]
+    return platform.machine()
 
 
 if __name__ == "__main__":

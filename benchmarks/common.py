@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -61,22 +62,31 @@ class Lists:
     """antislop-sampler's lists if their folder is given, and else stand-ins of the same sizes."""
 
     def __init__(self, folder: Path | None) -> None:
-        self.source = (
-            "antislop-sampler's lists" if folder else "stand-in lists: the starter list and rarer English words"
-        )
-        if folder:
-            self.standard = phrase_list(load_slop_list(folder / "slop_phrase_prob_adjustments.json"))
-            self._long = load_slop_list(folder / "slop_phrase_prob_adjustments_full_list.json")
-        else:
-            import wordfreq
+        self._folder = folder
+        self.source = "antislop-sampler's lists" if folder else "stand-in lists"
+        self.were_used = False
 
-            words = [*load_slop_list("builtin"), *wordfreq.top_n_list("en", 60_000)[8_000:]]
-            self._long = dict.fromkeys(words, 0.03125)
-            self.standard = self.first(517)
+    @cached_property
+    def standard(self) -> PhraseList:
+        """The list of 517 phrases."""
+        if self._folder is None:
+            return self.first(517)
+        self.were_used = True
+        return phrase_list(load_slop_list(self._folder / "slop_phrase_prob_adjustments.json"))
 
     def first(self, count: int) -> PhraseList:
         """The start of the long list."""
+        self.were_used = True
         return PhraseList(tuple(islice(self._long.items(), count)))
+
+    @cached_property
+    def _long(self) -> Mapping[str, float]:
+        if self._folder:
+            return load_slop_list(self._folder / "slop_phrase_prob_adjustments_full_list.json")
+        import wordfreq
+
+        words = [*load_slop_list("builtin"), *wordfreq.top_n_list("en", 60_000)[8_000:]]
+        return dict.fromkeys(words, 0.03125)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Ten stories with the real model: speed against transformers.generate, and what the bans did."""
+"""Ten stories with the real model: what bans cost, what they do, and our speed against transformers.generate."""
 
 import multiprocessing
 import re
@@ -42,9 +42,12 @@ def measure(engine: Engine, **settings: Any) -> Measured:
 
 def summary(runs: list[Measured]) -> str:
     """Speed, and the count that explains it."""
-    speed = statistics.median(run.done.usage.completion_tokens / run.seconds for run in runs)
     passes = sum(run.passes for run in runs) / sum(run.done.usage.completion_tokens for run in runs)
-    return f"{speed:.1f} tokens/s, {passes:.2f} passes a token"
+    return f"{_speed(runs):.1f} tokens/s, {passes:.2f} passes a token"
+
+
+def _speed(runs: list[Measured]) -> float:
+    return statistics.median(run.done.usage.completion_tokens / run.seconds for run in runs)
 
 
 def run(lists: Lists) -> Iterator[Row]:
@@ -60,35 +63,38 @@ def run(lists: Lists) -> Iterator[Row]:
         runs: dict[str, list[Any]] = interleaved(
             sides | {"theirs": lambda number: other.submit(_theirs, number).result()}, len(PROMPTS)
         )
-    baseline = f"against {TOKENS / statistics.median(runs['theirs']):.1f} tokens/s"
-    for name in banned:
-        measure_name = f"Delivered tokens/s with {name} ÷ transformers.generate with none"
-        yield ratio_row(
-            measure_name, runs["theirs"], [run.seconds for run in runs[name]], f"{summary(runs[name])}, {baseline}"
-        )
+    plain: list[Measured] = runs["no bans"]
+    for name in ("517 phrases", "8,000 phrases"):
+        detail = f"{summary(runs[name])}, against {_speed(plain):.1f} tokens/s"
+        yield ratio_row(f"Tokens/s with {name} ÷ with no bans", _seconds(plain), _seconds(runs[name]), detail)
+    detail = f"{summary(plain)}, against {TOKENS / statistics.median(runs['theirs']):.1f} tokens/s"
+    yield ratio_row("Tokens/s on prepacked layers ÷ transformers.generate", runs["theirs"], _seconds(plain), detail)
+    yield from _counts(runs["517 phrases"], plain, lists.standard)
 
-    listed = runs["517 phrases"]
-    counts = [sum(count_phrases(run.done.text, lists.standard) for run in side) for side in (listed, runs["no bans"])]
-    usage = {
-        name: sum(getattr(run.done.usage, f"{name}_tokens") for run in listed)
-        for name in ("prompt", "completion", "discarded")
-    }
-    rewinds = sum(run.done.usage.rewinds for run in listed)
+
+def _seconds(runs: list[Measured]) -> list[float]:
+    return [run.seconds for run in runs]
+
+
+def _counts(listed: list[Measured], plain: list[Measured], phrases: Mapping[str, float]) -> Iterator[Row]:
+    """What the 517 phrases did. These figures do not depend on the machine's speed."""
+    with_list = sum(count_phrases(run.done.text, phrases) for run in listed)
+    without = sum(count_phrases(run.done.text, phrases) for run in plain)
+    usages = [run.done.usage for run in listed]
     yield Row(
         "Listed phrases in ten stories, with the 517 and without",
-        f"**{counts[0]}** against {counts[1]}",
-        f"{rewinds} rewinds",
+        f"**{with_list}** against {without}",
+        f"{sum(usage.rewinds for usage in usages)} rewinds",
     )
-    yield Row(
-        "Tokens held, on average over all steps",
-        f"**{sum(r.held for r in listed) / sum(r.passes for r in listed):.2f}**",
-        "517 phrases",
-    )
-    parts = "{prompt:,} prompt + {completion:,} delivered + {discarded:,} discarded".format(**usage)
+    held = sum(run.held for run in listed) / sum(run.passes for run in listed)
+    yield Row("Tokens held, on average over all steps", f"**{held:.2f}**", "517 phrases")
+    prompt = sum(usage.prompt_tokens for usage in usages)
+    delivered = sum(usage.completion_tokens for usage in usages)
+    discarded = sum(usage.discarded_tokens for usage in usages)
     yield Row(
         "Tokens that the model evaluated for those stories",
         f"{sum(run.evaluated for run in listed):,}",
-        f"{parts} = {sum(usage.values()):,}",
+        f"{prompt:,} prompt + {delivered:,} delivered + {discarded:,} discarded = {prompt + delivered + discarded:,}",
     )
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sacrebleu
 
@@ -48,44 +48,55 @@ def large(lists: Lists) -> Iterator[Row]:
         return
     with tempfile.TemporaryDirectory() as scratch:
         model = write_gguf(fetch(_LARGE_MODEL), Path(scratch, "model.gguf"), quantise=True)
-        yield from _compare(model, gpu_layers=0)
+        with Engine.load(model, gpu_layers=0, progress=False) as engine:
+            yield from _compare(engine)
 
 
 def small(lists: Lists) -> Iterator[Row]:
-    """On the default model."""
-    return _compare(fetch(PLAIN_DEFAULT_MODEL), device="cpu")
+    """The default model cannot do the baseline's task, so this scores our translator alone."""
+    pages = _pages()
+    with Engine.load(fetch(PLAIN_DEFAULT_MODEL), device="cpu", progress=False) as engine:
+        ours = [_measure(engine, pages, "slots", number) for number in range(len(pages))]
+    yield from _chrf_rows(pages, ours)
 
 
-def _compare(model: Path, **options: Any) -> Iterator[Row]:
+def _compare(engine: Engine) -> Iterator[Row]:
     """Both sides are greedy, start cold, and see the same worked example."""
     pages = _pages()
-    with Engine.load(model, progress=False, **options) as engine:
-        runs = interleaved({side: partial(_measure, engine, pages, side) for side in _SIDES}, len(pages))
-    ours, theirs = runs.values()
-    counts = [
-        f"{sum(run.passes for run in side):,} passes over {sum(run.evaluated for run in side):,} tokens"
-        for side in (ours, theirs)
-    ]
-    slower, faster = ([run.seconds for run in side] for side in (theirs, ours))
-    yield ratio_row("Time a page, coordinates in the prompt ÷ our translator", slower, faster, " against ".join(counts))
-    placed = [sum(run.in_place for run in side) for side in (ours, theirs)]
-    yield Row(
-        "Polygons that come back in their place",
-        f"**{placed[0]}** against {placed[1]}",
-        f"of {sum(len(p.sources) for p in pages)}",
+    runs = interleaved({side: partial(_measure, engine, pages, side) for side in _SIDES}, len(pages))
+    ours, theirs = runs["slots"], runs["coordinates"]
+    yield ratio_row(
+        "Time a page, coordinates in the prompt ÷ our translator",
+        [run.seconds for run in theirs],
+        [run.seconds for run in ours],
+        f"{_work(ours)} against {_work(theirs)}",
     )
+    yield from _chrf_rows(pages, ours, theirs)
+    polygons = sum(len(page.polygons) for page in pages)
+    lost = polygons - sum(run.in_place for run in theirs)
+    yield Row("Polygons that the baseline lost or misplaced", f"{lost} of {polygons}", "a lost one scores nothing")
+
+
+def _work(runs: list[_Outcome]) -> str:
+    return f"{sum(run.passes for run in runs):,} passes over {sum(run.evaluated for run in runs):,} tokens"
+
+
+def _chrf_rows(pages: list[_Page], ours: list[_Outcome], theirs: list[_Outcome] | None = None) -> Iterator[Row]:
     for code in ("ja", "fr"):
-        references = [line for page in pages if page.code == code for line in page.references]
-        texts = (
-            [t for page, run in zip(pages, side, strict=True) if page.code == code for t in run.texts]
-            for side in (ours, theirs)
-        )
-        scores = [sacrebleu.corpus_chrf(side, [references]).score for side in texts]
-        yield Row(
-            f"chrF, {language(code).name} to English",
-            f"**{scores[0]:.1f}** against {scores[1]:.1f}",
-            f"{len(references)} lines",
-        )
+        result = f"**{_chrf(pages, ours, code):.1f}**"
+        if theirs:
+            result += f" against {_chrf(pages, theirs, code):.1f}"
+        lines = sum(len(page.references) for page in pages if page.code == code)
+        yield Row(f"chrF, {language(code).name} to English", result, f"{lines} lines")
+
+
+def _chrf(pages: list[_Page], runs: list[_Outcome], code: str) -> float:
+    texts, references = [], []
+    for page, run in zip(pages, runs, strict=True):
+        if page.code == code:
+            texts += run.texts
+            references += page.references
+    return float(sacrebleu.corpus_chrf(texts, [references]).score)
 
 
 def _measure(engine: Engine, pages: list[_Page], side: str, number: int) -> _Outcome:

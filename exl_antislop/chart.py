@@ -8,6 +8,11 @@ _FONT_SIZE = 13
 _BAR_HEIGHT = 30
 _PLOT_WIDTH = 380
 _LETTER_WIDTH = 0.6 * _FONT_SIZE  # pygal lays out a monospaced font at this width
+# pygal centres a value on its bar's end. This starts it there, with a halo where it crosses the mark.
+_VALUE_CSS = (
+    "inline:#chart-bars .text-overlay text.value "
+    "{ text-anchor: start; stroke: #fff; stroke-width: 4px; paint-order: stroke; }"
+)
 
 
 class Bar(NamedTuple):
@@ -44,6 +49,7 @@ def bar_chart(title: str, bars: Sequence[Bar], mark: float | None = None) -> str
         print_values_position="top",
         formatter="{:.2f}".format,
         js=[],
+        css=(..., _VALUE_CSS),
     )
     chart.uuid = "bars"  # a random one would change the file on every run
     chart.x_labels = labels[::-1]
