@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
+from xml.etree.ElementTree import Element
 
 _FONT_SIZE = 13
 _BAR_HEIGHT = 30
@@ -55,7 +56,16 @@ def bar_chart(title: str, bars: Sequence[Bar], mark: float | None = None) -> str
     chart.x_labels = labels[::-1]
     chart.y_labels = chart.y_labels_major = [0] if mark is None else [0, mark]
     chart.add("", [bar.value for bar in reversed(bars)])
+    chart.add_xml_filter(_without_scripts)
     return str(chart.render(is_unicode=True))
+
+
+def _without_scripts(svg: Element) -> Element:
+    """pygal embeds its settings in a script, for tooltips that this chart does not have."""
+    for definitions in svg.findall("defs"):
+        for script in definitions.findall("script"):
+            definitions.remove(script)
+    return svg
 
 
 def _printable(text: str) -> str:
