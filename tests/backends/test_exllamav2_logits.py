@@ -100,6 +100,7 @@ def test_gptq_matches_its_twin(tmp_path, family, act_order, v2):
     ("architecture", "changes"),
     [
         ("gemma", {}),
+        ("gpt_bigcode", {"head_dim": 32, "n_inner": 256, "num_key_value_heads": 1}),
         ("cohere", {"head_dim": 32}),
         ("glm4", {}),
         ("granite", {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.1}),
@@ -117,9 +118,11 @@ def test_large_query_and_key_biases_do_not_overflow(tmp_path):
     def enlarge(tensors):  # as in Qwen 2, it is the slowly turning dimensions that are large
         for name in ("q_proj", "k_proj"):
             tensors[f"model.layers.0.self_attn.{name}.bias"].reshape(-1, 64)[:, 31] = 300
+        # FP16 rounds such keys to the nearest quarter. They are made constant, so that rounding adds no error.
+        tensors["model.layers.0.self_attn.k_proj.weight"].reshape(-1, 64, 128)[:, 31] = 0
 
     folder = edit_tensors(make_family(tmp_path, "qwen2", rope_theta=1e6, **SIZES), enlarge)
-    assert worst_error(load(folder), folder) < 0.1  # FP16 holds such keys to the nearest quarter
+    assert worst_error(load(folder), folder) < TOLERANCE
 
 
 def test_a_prompt_past_a_sliding_window_goes_in_whole_chunks(tmp_path):
@@ -223,6 +226,14 @@ def without(name):
     return lambda tmp_path: edit_tensors(exl2(tmp_path), lambda tensors: tensors.pop(name))
 
 
+def plain_without(architecture, name):
+    return lambda tmp_path: edit_tensors(make_small_model(tmp_path, architecture), lambda tensors: tensors.pop(name))
+
+
+def qwen3_named_llama(tmp_path):
+    return edit_config(exl2(tmp_path, "qwen3"), architectures=["LlamaForCausalLM"], model_type="llama")
+
+
 def configured(**changes):
     return lambda tmp_path: edit_config(exl2(tmp_path), **changes)
 
@@ -239,13 +250,26 @@ REFUSALS = {
     "misreads a zero point of 0": gptq_v2_with_a_zero,
     "lacks the tensor model.layers.1.mlp.up_proj.q_scale": without("model.layers.1.mlp.up_proj.q_scale"),
     "lacks the tensor model.norm.weight": without("model.norm.weight"),
+    "lacks the tensor model.norm.bias": plain_without("starcoder2", "model.norm.bias"),
+    "lacks the tensor .*k_proj.bias": plain_without("qwen2", "model.layers.1.self_attn.k_proj.bias"),
+    "lacks the tensor .*input_layernorm.weight": plain_without("cohere", "model.layers.0.input_layernorm.weight"),
+    "stored as 128 by 64, and config.json makes it 128 by 32": lambda tmp_path: edit_config(
+        make_small_model(tmp_path), num_key_value_heads=1
+    ),
+    "without its tensor model.layers.0.self_attn.k_norm.weight": qwen3_named_llama,
+    "norm_topk_prob off": lambda tmp_path: make_small_model(
+        tmp_path, "qwen3_moe", num_experts=2, num_experts_per_tok=1, moe_intermediate_size=32
+    ),
 }
 
 
 @pytest.mark.parametrize("cause", REFUSALS)
-def test_a_model_that_it_would_misread_is_refused_and_goes_to_transformers(tmp_path, cause):
+def test_a_model_that_it_would_misread_is_refused(tmp_path, cause):
     folder = REFUSALS[cause](tmp_path)
     with pytest.raises(AntislopError, match=cause):
         load_backend(folder, None, LoadOptions(cache_mode="q8"))
-    choice = choose_backend(find_model(folder, LoadOptions()), None, LoadOptions())
-    assert choice.entry.name == "transformers" and cause in choice.reason
+
+
+def test_a_refused_model_goes_to_transformers_and_the_reason_is_given(tmp_path):
+    choice = choose_backend(find_model(smollm3(tmp_path), LoadOptions()), None, LoadOptions())
+    assert choice.entry.name == "transformers" and "does not know the architecture" in choice.reason

@@ -3,8 +3,8 @@
 ExLlamaV2 looks for one tensor of each layer, and its kernels take shapes on trust.
 """
 
+import re
 import sys
-from typing import cast
 
 from safetensors import safe_open
 
@@ -16,6 +16,7 @@ from . import upstream
 _EXL2_PARTS = ("q_weight", "q_invperm", "q_scale", "q_scale_max", "q_groups")
 _GPTQ_PARTS = ("qweight", "qzeros", "scales")
 _GPTQ_INPUTS_A_WORD = 8
+_LAYER_WEIGHT = re.compile(r"(?P<module>(language_model\.)?model\.layers\.(?P<layer>\d+)\..+)\.(q_?)?weight")
 
 Tensors = dict[str, StoredTensor]
 
@@ -35,13 +36,20 @@ def list_tensors(model: ModelInfo, config: upstream.Config) -> Tensors:
 def check_tensors(model: ModelInfo, built: upstream.Model, tensors: Tensors) -> None:
     """Raise a LoadError that names the first thing missing or unreadable."""
     check_packing(model, built.config)
-    for module in built.modules_dict.values():
-        if any(f"{module.key}.{part}" in tensors for part in _EXL2_PARTS):
-            _check_exl2(cast(upstream.Linear, module), tensors)
-        elif any(f"{module.key}.{part}" in tensors for part in _GPTQ_PARTS):
-            _check_gptq(cast(upstream.Linear, module), tensors)
+    linears: list[upstream.Linear] = []
+    others: list[upstream.Module] = []
+    for module in upstream.weighted_modules(built):
+        if isinstance(module, upstream.Linear):
+            linears.append(module)
         else:
-            _check_plain(module, tensors)
+            others.append(module)
+    for layer in linears:
+        _check_linear(layer, built.config, tensors)
+    for module in others:
+        _require(f"{module.key}.weight", tensors)
+    _check_norm_biases(others, tensors)
+    read = {layer.f_key for layer in linears} | {module.key for module in [*linears, *others]}
+    _check_all_are_read(read, built.config, tensors)
 
 
 def check_packing(model: ModelInfo, config: upstream.Config) -> None:
@@ -65,6 +73,22 @@ def _has_zero_point_of_0(tensor: StoredTensor) -> bool:
     return not ((pairs & 15).all() and (pairs >> 4).all())
 
 
+def _check_linear(layer: upstream.Linear, config: upstream.Config, tensors: Tensors) -> None:
+    stored_as = layer.key
+    if any(f"{layer.key}.{part}" in tensors for part in _EXL2_PARTS):
+        _check_exl2(layer, tensors)
+    elif any(f"{layer.key}.{part}" in tensors for part in _GPTQ_PARTS):
+        _check_gptq(layer, tensors)
+    elif f"{layer.f_key}.qweight" in tensors:
+        raise LoadError(f"it cannot split the fused GPTQ layer {layer.f_key}")
+    elif layer.f_key and (layer.f_key in tensors or f"{layer.f_key}.weight" in tensors):
+        stored_as = layer.f_key
+    elif f"{layer.alt_key}.weight" not in tensors:
+        _check_plain(layer, config, tensors)
+    if layer.has_bias:
+        _require(f"{stored_as}.bias", tensors)
+
+
 def _check_exl2(layer: upstream.Linear, tensors: Tensors) -> None:
     parts = {part: _require(f"{layer.key}.{part}", tensors) for part in _EXL2_PARTS}
     _check_size(layer, parts["q_invperm"].shape[0], parts["q_weight"].shape[-1])
@@ -80,13 +104,27 @@ def _check_gptq(layer: upstream.Linear, tensors: Tensors) -> None:
         raise LoadError(f"it needs GPTQ groups of 32, 64, 128 or a higher power of two, and {layer.key} has others")
 
 
-def _check_plain(module: upstream.Module, tensors: Tensors) -> None:
-    fused = getattr(module, "f_key", None)
-    if f"{fused}.qweight" in tensors:
-        raise LoadError(f"it cannot split the fused GPTQ layer {fused}")
-    if f"{module.alt_key}.weight" in tensors or f"{fused}.weight" in tensors or fused in tensors:
-        return
-    _require(f"{module.key}.weight", tensors)
+def _check_plain(layer: upstream.Linear, config: upstream.Config, tensors: Tensors) -> None:
+    weight = _require(f"{layer.key}.weight", tensors)
+    if _LAYER_WEIGHT.fullmatch(weight.name) and not config.arch.orig_weights_transposed:
+        outputs, inputs = weight.shape
+        _check_size(layer, inputs, outputs + layer.padding)
+
+
+def _check_norm_biases(modules: list[upstream.Module], tensors: Tensors) -> None:
+    """ExLlamaV2 does without a LayerNorm's bias that it cannot find. In a model, all norms have one or none does."""
+    biases = [f"{module.key}.bias" for module in modules if hasattr(module, "variance_epsilon")]
+    if any(name in tensors for name in biases):
+        for name in biases:
+            _require(name, tensors)
+
+
+def _check_all_are_read(read: set[str | None], config: upstream.Config, tensors: Tensors) -> None:
+    """A weight in a decoder layer that no module asks for is a part of the model that would be left out."""
+    for name in tensors:
+        match = _LAYER_WEIGHT.fullmatch(name)
+        if match and int(match["layer"]) < config.num_hidden_layers and match["module"] not in read:
+            raise LoadError(f"it would run the model without its tensor {name}")
 
 
 def _require(name: str, tensors: Tensors) -> StoredTensor:

@@ -1,7 +1,7 @@
 """The parts of ExLlamaV2's objects that this backend uses. Each is named after its class, less "ExLlamaV2"."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol, cast
+from typing import Protocol, cast, runtime_checkable
 
 import torch
 
@@ -19,6 +19,7 @@ class ArchParams(Protocol):
     lm: LanguageParams
     lm_prefix: str
     keymap: list[tuple[str, str]] | None
+    orig_weights_transposed: bool
 
 
 class Config(Protocol):
@@ -62,9 +63,13 @@ class Module(Protocol):
     alt_key: str | None
 
 
+@runtime_checkable
 class Linear(Module, Protocol):
     in_features: int
     out_features: int
+    padding: int
+    """How many of the outputs only round their number up to a multiple of 32."""
+    has_bias: bool
     f_key: str | None
     """The fused layer that plain weights may be cut from."""
 
@@ -142,6 +147,14 @@ class StreamingGenerator(Protocol):
 
     def begin_stream_ex(self, input_ids: torch.Tensor, gen_settings: object) -> None: ...
     def _gen_feed_tokens(self, in_tokens: torch.Tensor, gen_settings: object) -> None: ...
+
+
+def weighted_modules(model: Model) -> Iterator[Module]:
+    """Every module that loads tensors of its own. `modules_dict` leaves out the norm of a parallel decoder block."""
+    yield from model.modules_dict.values()
+    for module in model.modules:
+        if hasattr(module, "input_layernorm"):
+            yield module.input_layernorm
 
 
 def attention_layers(model: Model) -> Iterator[Attention]:
