@@ -4,9 +4,10 @@ Declare a field as in `top_k: Whole = Field(default=0, ge=0, le=100)`, and valid
 """
 
 import difflib
+import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, SupportsIndex, TypeGuard, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError
 from pydantic.fields import FieldInfo
@@ -16,6 +17,7 @@ from . import limits
 from .errors import InvalidRequest, shown
 
 Model = TypeVar("Model", bound=BaseModel)
+Item = TypeVar("Item")
 
 MAX_WHOLE = 2**31  # the upper bound of a count that has no natural one
 
@@ -23,7 +25,7 @@ _EXPECTED_TYPES = {"bool_type": "true or false", "string_type": "a string"}
 _OUT_OF_RANGE = ("greater_than_equal", "less_than_equal", "float_type")  # the last is a number too large for a float
 
 
-def is_whole(value: object) -> bool:
+def is_whole(value: object) -> TypeGuard[SupportsIndex]:
     """True for integers of any library, but not for booleans."""
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
@@ -35,9 +37,11 @@ def _as_number(value: object) -> object:
 
 
 def _as_whole(value: object) -> int:
+    if is_whole(value):
+        return int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1:
         raise ValueError(f"must be a whole number, got {shown(value)}")
-    return int(value // 1)
+    return math.floor(value)
 
 
 # pydantic's strict mode refuses 40.0 and numpy's integers, and its lax mode takes True and "40".
@@ -45,26 +49,32 @@ Number = Annotated[float, BeforeValidator(_as_number)]
 Whole = Annotated[int, BeforeValidator(_as_whole)]
 
 
-def listed(value: object) -> list[Any]:
+def listed(value: object) -> list[object]:
     """A field's items. A lone item stands for a list of one."""
     if isinstance(value, (list, tuple, set, frozenset)):
         return list(value)
     return [value]
 
 
-def items(value: object, holds: Callable[[object], bool], expected: str, most: int) -> tuple[Any, ...]:
+def items(value: object, holds: Callable[[object], TypeGuard[Item]], expected: str, most: int) -> tuple[Item, ...]:
     """A field's items, if there are at most `most` and each is as `expected`."""
-    found = tuple(listed(value))
-    limits.check("items", len(found), most)
-    for item in found:
+    given = listed(value)
+    limits.check("items", len(given), most)
+    checked = []
+    for item in given:
         if not holds(item):
             raise ValueError(f"must hold {expected}, got {shown(item)}")
-    return found
+        checked.append(item)
+    return tuple(checked)
+
+
+def _is_string(value: object) -> TypeGuard[str]:
+    return isinstance(value, str)
 
 
 def strings(value: object, most: int) -> tuple[str, ...]:
     """A field's strings."""
-    return items(value, lambda item: isinstance(item, str), "strings", most)
+    return items(value, _is_string, "strings", most)
 
 
 def token_ids(value: object) -> tuple[int, ...]:
@@ -72,7 +82,7 @@ def token_ids(value: object) -> tuple[int, ...]:
     return tuple(int(item) for item in items(value, is_whole, "token ids", limits.PROMPT_CHARACTERS))
 
 
-def check(holds: Callable[[Any], bool], expected: str) -> PlainValidator:
+def check(holds: Callable[[object], bool], expected: str) -> PlainValidator:
     """A validator that passes a value on unchanged, or says what was `expected`."""
 
     def validate(value: object) -> object:
@@ -83,7 +93,7 @@ def check(holds: Callable[[Any], bool], expected: str) -> PlainValidator:
     return PlainValidator(validate)
 
 
-def build(model: type[Model], values: Mapping[str, Any]) -> Model:
+def build(model: type[Model], values: Mapping[str, object]) -> Model:
     """Validate `values` as `model`, or raise InvalidRequest. None stands for a field's default."""
     for name in values:
         if name not in model.model_fields:
@@ -104,7 +114,7 @@ def _unknown_field(name: str, model: type[BaseModel]) -> str:
     return message
 
 
-def _describe(error: ErrorDetails, model: type[BaseModel], given: Mapping[str, Any]) -> str:
+def _describe(error: ErrorDetails, model: type[BaseModel], given: Mapping[str, object]) -> str:
     """One of pydantic's errors, in our words."""
     kind = error["type"]
     context = error.get("ctx", {})

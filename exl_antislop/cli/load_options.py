@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -29,7 +29,7 @@ def add_load_option_flags(add_argument: Callable[..., object]) -> None:
         add_argument(*spellings, help=_help(name, field), **keywords)
 
 
-def given_load_options(args: argparse.Namespace) -> dict[str, Any]:
+def given_load_options(args: argparse.Namespace) -> dict[str, object]:
     """The options whose flags were given."""
     return {name: getattr(args, name) for name in _FLAG_FIELDS if getattr(args, name) is not None}
 
@@ -41,10 +41,10 @@ def _help(name: str, field: FieldInfo) -> str | None:
     return f"{', '.join(backends)}: {field.description}"
 
 
-def _value_keywords(field: FieldInfo) -> dict[str, Any]:
+def _value_keywords(field: FieldInfo) -> dict[str, object]:
     """What argparse must know of a field's value. Anything but a switch, a choice or a number stays text."""
     kind = _plain_type(field.annotation)
-    keywords: dict[str, Any] = {}
+    keywords: dict[str, object] = {}
     if kind is bool:
         keywords.update(action="store_const", const=True)
     elif kind is int:

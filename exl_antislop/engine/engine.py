@@ -6,7 +6,6 @@ import os
 import queue
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Hashable, Mapping, Sequence
-from typing import Any
 
 from ..backends.base import Backend
 from ..backends.registry import load_backend
@@ -38,7 +37,7 @@ class Engine:
         self._close = weakref.finalize(self, self._scheduler.close)
 
     @classmethod
-    def load(cls, /, model: str | os.PathLike[str] | None = None, **options: Any) -> "Engine":
+    def load(cls, /, model: str | os.PathLike[str] | None = None, **options: object) -> "Engine":
         """Load a model folder, a GGUF file or a Hugging Face id. docs/models.md lists the options."""
         checked = parse_load_options({"model": model, **options})
         return cls(lambda: load_backend(checked.model, checked.backend, checked), checked.draft)
@@ -62,15 +61,15 @@ class Engine:
         """The token ids of `text`, with no BOS added."""
         return self.tokenizer.encode(text)
 
-    def generate(self, /, prompt: Prompt = None, **settings: Any) -> Done:
+    def generate(self, /, prompt: Prompt = None, **settings: object) -> Done:
         """Run a request to its end."""
         return next(event for event in self.stream(prompt, **settings) if isinstance(event, Done))
 
-    def stream(self, /, prompt: Prompt = None, **settings: Any) -> Generator[Event, None, None]:
+    def stream(self, /, prompt: Prompt = None, **settings: object) -> Generator[Event, None, None]:
         """Yield Released, Held and Rewound events, and then Done. Closing the iterator cancels the request."""
         return self._run(self.prepare({"prompt": prompt, **settings}))
 
-    async def astream(self, /, prompt: Prompt = None, **settings: Any) -> AsyncGenerator[Event, None]:
+    async def astream(self, /, prompt: Prompt = None, **settings: object) -> AsyncGenerator[Event, None]:
         """`stream` for asyncio. It never blocks the event loop."""
         generation = await asyncio.to_thread(self.prepare, {"prompt": prompt, **settings})
         async with contextlib.aclosing(self.astream_prepared(generation)) as events:
@@ -105,7 +104,7 @@ class Engine:
         """Internal. The next request reuses nothing of those that have ended."""
         self._scheduler.clear_prefix_cache()
 
-    def prepare(self, settings: Mapping[str, Any]) -> Generation:
+    def prepare(self, settings: Mapping[str, object]) -> Generation:
         """Internal. Validate, tokenise and compile a request. It can take a while, so keep it off an event loop."""
         request = prepare_request(parse_settings(settings), self.tokenizer, self.max_seq_len)
         return Generation(request, self.tokenizer)

@@ -1,7 +1,7 @@
 """One request's settings: the same names in Python, on the websocket and over HTTP."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, SupportsIndex, TypeGuard
 
 from pydantic import Field, PlainValidator, StrictBool, StrictStr, model_validator
 
@@ -11,6 +11,9 @@ from ..fields import Whole, build, is_whole, items, listed, strings, token_ids
 from ..sampling.settings import SamplerSettings
 from ..text.patterns import Pattern, compile_pattern
 from ..text.phrase_list import PhraseList, phrase_list
+from ..tokenizers.chat import Message
+
+JsonSchema = dict[str, object]
 
 _NO_PHRASES = PhraseList(())
 _LIST_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
@@ -35,18 +38,23 @@ def _prompt(value: object) -> str | tuple[int, ...]:
     return token_ids(value)
 
 
-def _messages(value: object) -> tuple[dict[str, Any], ...]:
-    def is_message(item: object) -> bool:
-        return isinstance(item, Mapping) and all(isinstance(item.get(key), str) for key in ("role", "content"))
+def _is_message(item: object) -> TypeGuard[Message]:
+    return isinstance(item, Mapping) and all(isinstance(item.get(key), str) for key in ("role", "content"))
 
-    messages = items(value, is_message, 'objects with a string "role" and "content"', limits.MESSAGES)
+
+def _messages(value: object) -> tuple[Message, ...]:
+    messages = items(value, _is_message, 'objects with a string "role" and "content"', limits.MESSAGES)
     if not messages:
         raise ValueError("must hold at least one message")
     return tuple(dict(message) for message in messages)
 
 
+def _is_stop(item: object) -> TypeGuard[str | SupportsIndex]:
+    return isinstance(item, str) or is_whole(item)
+
+
 def _stops(value: object) -> tuple[str | int, ...]:
-    stops = items(value, lambda item: isinstance(item, str) or is_whole(item), "strings or token ids", limits.STOPS)
+    stops = items(value, _is_stop, "strings or token ids", limits.STOPS)
     longest = max((len(stop) for stop in stops if isinstance(stop, str)), default=0)
     limits.check("characters in a stop", longest, limits.STOP_LENGTH)
     return tuple(stop if isinstance(stop, str) else int(stop) for stop in stops)
@@ -60,7 +68,7 @@ def _regexes(value: object) -> tuple[Pattern, ...]:
     return tuple(compile_pattern(source) for source in sources)
 
 
-def _response_format(value: Any) -> dict[str, Any] | None:
+def _response_format(value: object) -> JsonSchema | None:
     """The JSON schema that a response format stands for."""
     match value:
         case {"type": "text"}:
@@ -81,7 +89,7 @@ class Settings(SamplerSettings):
     """The sampler's settings, and those of the prompt, the stops, the bans and the output's shape."""
 
     prompt: Annotated[str | tuple[int, ...] | None, PlainValidator(_prompt)] = None
-    messages: Annotated[tuple[dict[str, Any], ...] | None, PlainValidator(_messages)] = None
+    messages: Annotated[tuple[Message, ...] | None, PlainValidator(_messages)] = None
     add_bos_token: StrictBool = True
     token_healing: StrictBool = False
 
@@ -96,7 +104,7 @@ class Settings(SamplerSettings):
     regex_bans: Annotated[tuple[Pattern, ...], PlainValidator(_regexes)] = ()
     regex_window: Whole = Field(default=256, ge=1, le=limits.REGEX_WINDOW)
 
-    response_format: Annotated[dict[str, Any] | None, PlainValidator(_response_format)] = None
+    response_format: Annotated[JsonSchema | None, PlainValidator(_response_format)] = None
     enforce_json: StrictBool = False
     grammar: StrictStr = ""
 
@@ -114,7 +122,7 @@ class Settings(SamplerSettings):
         return [stop for stop in self.stop if isinstance(stop, int)]
 
     @property
-    def json_schema(self) -> dict[str, Any] | None:
+    def json_schema(self) -> JsonSchema | None:
         """The schema that the output must fit, if it must be JSON."""
         if self.response_format is None and self.enforce_json:
             return {"type": ["object", "array"]}
@@ -135,7 +143,7 @@ class Settings(SamplerSettings):
         return self
 
 
-def over_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+def over_defaults(values: Mapping[str, object], defaults: Mapping[str, object]) -> dict[str, object]:
     """A request's settings replace the defaults, but its hard bans add to them.
 
     Front ends send an empty `banned_strings` with every request.
@@ -150,6 +158,6 @@ def over_defaults(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dic
     return settings
 
 
-def parse_settings(values: Mapping[str, Any]) -> Settings:
+def parse_settings(values: Mapping[str, object]) -> Settings:
     """Validate a request's fields, or raise InvalidRequest."""
     return build(Settings, values)

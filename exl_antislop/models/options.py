@@ -3,9 +3,10 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr
 
@@ -31,14 +32,14 @@ class Metavar:
     text: str
 
 
-def _gpu_split(value: Any) -> tuple[float, ...] | None:
+def _gpu_split(value: object) -> tuple[float, ...] | None:
     if value is None or value == "auto":
         return None
     parts = value.split(",") if isinstance(value, str) else value
-    try:
-        split = tuple(float(part) for part in parts)
-    except (TypeError, ValueError):
-        split = ()
+    split: tuple[float, ...] = ()
+    if isinstance(parts, Iterable):
+        with suppress(TypeError, ValueError):
+            split = tuple(float(part) for part in parts)
     if not any(split) or not all(0 <= size < 1e6 for size in split):
         raise ValueError(f'must be "auto" or gigabytes for each card, such as 6,8; got {shown(value)}')
     return split
@@ -133,6 +134,6 @@ class LoadOptions(BaseModel):
         return min(fitting, _MOST_SPARE_SLOTS)
 
 
-def parse_load_options(values: Mapping[str, Any]) -> LoadOptions:
+def parse_load_options(values: Mapping[str, object]) -> LoadOptions:
     """Validate `Engine.load`'s keywords, or raise InvalidRequest."""
     return build(LoadOptions, values)

@@ -1,6 +1,8 @@
 """The settings that decide which token is drawn. A field here is a setting in Python, every protocol and `--set`."""
 
-from typing import Annotated, Any
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool
 
@@ -12,12 +14,14 @@ Count = Annotated[Whole, Field(ge=0, le=MAX_WHOLE)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 
 
-def _logit_bias(value: Any) -> dict[int, float]:
+def _logit_bias(value: object) -> dict[int, float]:
     """JSON writes the token ids as strings, and some clients send [id, amount] pairs."""
-    try:
-        bias = {int(token): float(amount) for token, amount in dict(value).items()}
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"must map token ids to numbers, got {shown(value)}") from None
+    bias = None
+    if isinstance(value, Iterable):
+        with suppress(TypeError, ValueError, OverflowError):
+            bias = {int(token): float(amount) for token, amount in dict(value).items()}
+    if bias is None:
+        raise ValueError(f"must map token ids to numbers, got {shown(value)}")
     for amount in bias.values():
         if not -100 <= amount <= 100:
             raise ValueError(f"must hold numbers between -100 and 100, got {amount}")

@@ -96,7 +96,8 @@ def _entry(item: object) -> tuple[str, float]:
     if isinstance(item, str):
         return item, 0.0
     if isinstance(item, (list, tuple)) and len(item) in (1, 2):
-        phrase, number = item if len(item) == 2 else (*item, 0.0)
+        phrase = item[0]
+        number = item[1] if len(item) == 2 else 0.0
         if isinstance(phrase, str) and isinstance(number, (int, float)) and type(number) is not bool:
             return phrase, number
     raise InvalidRequest(f"expected a phrase or a [phrase, weight] pair, got {shown(item)}")
