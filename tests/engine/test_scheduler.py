@@ -7,7 +7,7 @@ import pytest
 
 from exl_antislop import AntislopError, Done, Released
 from exl_antislop.engine.job import Job
-from tests.scripted import Babbles, CheckpointBackend, Run, Wants, backend_of, engine_on, wait_until
+from tests.scripted import FIRST_BYTE, Babbles, CheckpointBackend, Run, Wants, backend_of, engine_on, wait_until
 
 WORDS = ["a", "b", " ", "c", "ab ", "\n"]
 
@@ -41,7 +41,7 @@ def test_a_backend_that_rewinds_only_to_checkpoints_is_fed_the_gap(make_engine, 
         runs = list(pool.map(lambda request: Run(engine, **request), some))
     assert [run.events for run in runs] == [run.events for run in plain]
     assert plain[-1].usage.discarded_tokens > plain[-1].usage.rewinds
-    assert [entry.token for entry in runs[-1].done.prompt_logprobs] == engine.tokenize("score me")
+    assert [entry.token for entry in runs[-1].done.prompt_logprobs] == [FIRST_BYTE + byte for byte in b"score me"]
 
 
 def test_a_prefix_is_reused_up_to_its_last_checkpoint():

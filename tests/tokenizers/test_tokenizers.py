@@ -37,9 +37,10 @@ def test_sentencepiece_keeps_leading_spaces_bytes_and_one_bos(tmp_path):
     write_sentencepiece(tmp_path).joinpath("tokenizer_config.json").write_text(json.dumps(config))
     tokenizer = load_tokenizer(tmp_path, 1000)
     assert tokenizer.decode(tokenizer.encode("red fox 龍")) == " red fox 龍"
-    assert tokenizer.encode("<s>a<|im_end|>", add_bos=True) == [1, *tokenizer.encode("a"), 990]
+    theirs = sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "tokenizer.model"))
+    assert tokenizer.encode("<s>a fox<|im_end|>", add_bos=True) == [1, *theirs.encode("a fox"), 990]
     assert (tokenizer.eos_ids, tokenizer.size) == ({2, 990}, 991)
-    assert tokenizer.decode(tokenizer.spell(b'x\\"')) == 'x\\"'
+    assert theirs.decode([*theirs.encode("a"), *tokenizer.spell(b'x\\"')]) == 'ax\\"'
 
 
 def test_a_converted_sentencepiece_tokenizer_keeps_leading_spaces():
