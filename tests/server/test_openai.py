@@ -7,7 +7,7 @@ import openai
 import pydantic
 import pytest
 
-from tests.engine.test_structured import Spells
+from tests.generation.test_structured import Spells
 from tests.scripted import Babbles, Wants, wait_until
 
 POLICY = Wants("Hi· delve· 0xF09F·x", "Hi· there·0xF09F·0x9880·.·EN·D·!")
