@@ -4,7 +4,6 @@ Declare a field as in `top_k: Whole = Field(default=0, ge=0, le=100)`, and valid
 """
 
 import difflib
-import math
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, SupportsIndex, TypeGuard, TypeVar
@@ -18,6 +17,8 @@ from .errors import InvalidRequest, shown
 
 Model = TypeVar("Model", bound=BaseModel)
 Item = TypeVar("Item")
+# Values on their way to a function that validates them, to be passed with **.
+Keywords = dict[str, Any]
 
 MAX_WHOLE = 2**31  # the upper bound of a count that has no natural one
 
@@ -41,7 +42,7 @@ def _as_whole(value: object) -> int:
         return int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1:
         raise ValueError(f"must be a whole number, got {shown(value)}")
-    return math.floor(value)
+    return int(float(value))
 
 
 # pydantic's strict mode refuses 40.0 and numpy's integers, and its lax mode takes True and "40".

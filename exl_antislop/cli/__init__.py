@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +14,22 @@ from . import batch, doctor, generate, quantize, serve, slop, translate
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    args = _parser().parse_args(arguments)
+    _set_up_output(timestamps=args.run is serve.run)
+    try:
+        return int(args.run(args) or 0)
+    except AntislopError as error:
+        print(f"exl-antislop: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT  # as a shell reports it
+    except BrokenPipeError:  # the reader has what it wanted; keep Python from failing on its own last flush
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    """A command is a module with `add_arguments` and `run`. Its docstring is its help."""
     parser = argparse.ArgumentParser(
         prog="exl-antislop", description="Stream text from a local model, with stops that never leak and no slop."
     )
@@ -24,18 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)
         command.set_defaults(run=module.run)
-    args = parser.parse_args(arguments)
-    _set_up_output(timestamps=args.run is serve.run)
-    try:
-        return int(args.run(args) or 0)
-    except AntislopError as error:
-        print(f"exl-antislop: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # the reader has what it wanted; keep Python from failing on its own last flush
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    return parser
 
 
 class _StandardError(logging.Handler):
@@ -49,6 +55,7 @@ def _set_up_output(timestamps: bool) -> None:
     handler = _StandardError()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s" if timestamps else "%(message)s"))
     logger = logging.getLogger("exl_antislop")
-    logger.handlers, logger.propagate = [handler], False
+    logger.handlers = [handler]
+    logger.propagate = False
     logger.setLevel(logging.DEBUG if os.environ.get("EXL_ANTISLOP_DEBUG") else logging.INFO)
     logging.getLogger("websockets").setLevel(logging.CRITICAL)  # it logs a traceback for every port scan

@@ -5,11 +5,12 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 from ..client import Client
 from ..engine.engine import Engine
 from ..errors import InvalidRequest
+from ..fields import MAX_WHOLE, Keywords
 from ..files import codec_name, naming_the_file, read_text
 from ..generation.settings import parse_settings
 from ..slop.lists import load_slop_list
@@ -17,6 +18,8 @@ from ..slop.regex_lists import load_regex_list
 from .load_options import add_load_option_flags, dashed, given_load_options
 
 KEY_VARIABLE = "EXL_ANTISLOP_API_KEY"
+
+Numeric = TypeVar("Numeric", int, float)
 
 _SAMPLING_FLAGS = {
     "max_tokens": int,
@@ -29,11 +32,12 @@ _SAMPLING_FLAGS = {
 }
 
 
-def bounded(kind: type, low: float, high: float = 2**31) -> Callable[[str], Any]:
+def bounded(kind: type[Numeric], low: float, high: float = MAX_WHOLE) -> Callable[[str], Numeric]:
     """An argparse type for a number within a range."""
 
-    def number(text: str) -> Any:
-        if not low <= (value := kind(text)) <= high:
+    def number(text: str) -> Numeric:
+        value = kind(text)
+        if not low <= value <= high:
             raise argparse.ArgumentTypeError(f"must be between {low} and {high}, got {text}")
         return value
 
@@ -64,7 +68,7 @@ def add_model_flags(parser: argparse.ArgumentParser, remote: bool = False) -> No
         group.add_argument("--api-key", help=f"that server's key (default: ${KEY_VARIABLE})")
 
 
-def model_arguments(args: argparse.Namespace) -> dict[str, Any]:
+def model_arguments(args: argparse.Namespace) -> Keywords:
     """The keywords for `Engine.load`."""
     arguments = given_load_options(args)
     if args.gpu is not None:
@@ -81,13 +85,17 @@ def model_arguments(args: argparse.Namespace) -> dict[str, Any]:
 def engine_or_client(args: argparse.Namespace) -> Iterator[Engine | Client]:
     """The server that `--server` names, or else a model loaded here."""
     arguments = model_arguments(args)
-    if args.server and arguments:
-        raise InvalidRequest(f"{dashed(next(iter(arguments)))} does not apply with --server, which has its own model")
-    if args.api_key and not args.server:
-        raise InvalidRequest("--api-key applies only with --server")
-    key = args.api_key or os.environ.get(KEY_VARIABLE)
-    with Client(args.server, api_key=key) if args.server else Engine.load(**arguments) as source:
-        yield source
+    if args.server:
+        if arguments:
+            first_flag = dashed(next(iter(arguments)))
+            raise InvalidRequest(f"{first_flag} does not apply with --server, which has its own model")
+        with Client(args.server, api_key=args.api_key or os.environ.get(KEY_VARIABLE)) as client:
+            yield client
+    else:
+        if args.api_key:
+            raise InvalidRequest("--api-key applies only with --server")
+        with Engine.load(**arguments) as engine:
+            yield engine
 
 
 def add_ban_flags(parser: argparse.ArgumentParser) -> None:
@@ -101,7 +109,7 @@ def add_ban_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--regex-file", metavar="FILE", help="a list of such regexes")
 
 
-def ban_settings(args: argparse.Namespace) -> dict[str, Any]:
+def ban_settings(args: argparse.Namespace) -> Keywords:
     """The settings that the ban flags give, checked before any model is loaded."""
     regexes = list(args.regex or ())
     if args.regex_file:
@@ -131,17 +139,26 @@ def add_generation_flags(parser: argparse.ArgumentParser) -> None:
     add_ban_flags(parser)
 
 
-def generation_settings(args: argparse.Namespace) -> dict[str, Any]:
+def generation_settings(args: argparse.Namespace) -> Keywords:
     """The settings that the generation flags give, checked before any model is loaded."""
-    settings = {name: getattr(args, name) for name in (*_SAMPLING_FLAGS, "stop")} | ban_settings(args)
-    for name, _, text in (item.partition("=") for item in args.set or ()):
-        try:
-            settings[name] = json.loads(text)
-        except ValueError:
-            settings[name] = text
+    settings = {name: getattr(args, name) for name in _SAMPLING_FLAGS}
+    settings["stop"] = args.stop
+    settings.update(ban_settings(args))
+    for assignment in args.set or ():
+        name, _, text = assignment.partition("=")
+        settings[name] = _json_or_text(text)
     return _checked(settings)
 
 
-def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+def _json_or_text(text: str) -> object:
+    """A string needs no quotes, as in `--set match=substring`."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _checked(settings: Keywords) -> Keywords:
+    """The settings that were given, or InvalidRequest."""
     parse_settings({"prompt": "", **settings})
     return {name: value for name, value in settings.items() if value is not None}

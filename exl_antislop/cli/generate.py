@@ -30,12 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Generate, and show it."""
     settings = flags.generation_settings(args)
-    if args.prompt is None and sys.stdin.isatty():
-        raise InvalidRequest("give a prompt, as an argument or on standard input")
-    prompt = decode(sys.stdin.buffer.read(), args.encoding, "The prompt") if args.prompt is None else args.prompt
+    prompt = _prompt(args)
     if args.chat or args.system:
-        system = [{"role": "system", "content": args.system}] if args.system else []
-        settings["messages"] = [*system, {"role": "user", "content": prompt}]
+        messages = []
+        if args.system:
+            messages.append({"role": "system", "content": args.system})
+        messages.append({"role": "user", "content": prompt})
+        settings["messages"] = messages
     else:
         settings["prompt"] = prompt
     with flags.engine_or_client(args) as source:
@@ -44,6 +45,14 @@ def run(args: argparse.Namespace) -> None:
             _show_live(events, Console())
         else:
             _show_plain(events, args.show_rewinds)
+
+
+def _prompt(args: argparse.Namespace) -> str:
+    if args.prompt is not None:
+        return str(args.prompt)
+    if sys.stdin.isatty():
+        raise InvalidRequest("give a prompt, as an argument or on standard input")
+    return decode(sys.stdin.buffer.read(), args.encoding, "The prompt")
 
 
 def _unless_cancelled(event: Event) -> Event:
@@ -62,25 +71,33 @@ def _show_plain(events: Iterable[Event], with_rewinds: bool) -> None:
 
 def _show_live(events: Iterable[Event], console: Console) -> None:
     """Only the open paragraph is redrawn. Finished ones scroll away as ordinary output."""
-    paragraph, done = Text(), None
+    paragraph = Text()
+    usage = None
     with Live(console=console, auto_refresh=False, vertical_overflow="visible") as live:
         for event in events:
             text = _TERMINAL_CODES.sub("", event.text)  # a model must not drive the terminal
+            held = ""
             if isinstance(event, Released):
                 paragraph.append(text)
             elif isinstance(event, Rewound):
                 paragraph.append(text.replace("\n", "↵"), "red strike")
-            elif isinstance(event, Done):
-                done = event
-            *finished, paragraph = paragraph.split("\n", allow_blank=True)
-            if len(paragraph) > console.width * console.height // 2:
-                *more, paragraph = paragraph.wrap(console, console.width)
-                finished += more
-            live.update(paragraph + Text(text if isinstance(event, Held) else "", "dim"))
+            elif isinstance(event, Held):
+                held = text
+            else:
+                usage = event.usage
+            finished, paragraph = _split_off_finished(paragraph, console)
+            live.update(paragraph + Text(held, "dim"))
             for line in finished:
                 console.print(line)
             live.refresh()
-    if done:
-        console.print(
-            f"{done.usage.completion_tokens} tokens, {done.usage.rewinds} rewinds", style="dim", highlight=False
-        )
+    if usage:
+        console.print(f"{usage.completion_tokens} tokens, {usage.rewinds} rewinds", style="dim", highlight=False)
+
+
+def _split_off_finished(text: Text, console: Console) -> tuple[list[Text], Text]:
+    """The lines that need no redrawing, and the rest. A paragraph that fills half the screen is cut into lines."""
+    *finished, rest = text.split("\n", allow_blank=True)
+    if len(rest) > console.width * console.height // 2:
+        *full_lines, rest = rest.wrap(console, console.width)
+        finished += full_lines
+    return finished, rest

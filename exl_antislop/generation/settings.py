@@ -7,7 +7,7 @@ from pydantic import Field, PlainValidator, StrictBool, StrictStr, model_validat
 
 from .. import limits
 from ..errors import shown
-from ..fields import Whole, build, is_whole, items, listed, strings, token_ids
+from ..fields import Keywords, Whole, build, is_whole, items, listed, strings, token_ids
 from ..sampling.settings import SamplerSettings
 from ..text.patterns import Pattern, compile_pattern
 from ..text.phrase_list import PhraseList, phrase_list
@@ -77,7 +77,7 @@ def _response_format(value: object) -> JsonSchema | None:
             return schema
         case {"type": "json_object" | "json_schema", "schema": dict(schema)}:
             return schema
-        case {"type": "json_object"} if len(value) == 1:
+        case {"type": "json_object", **others} if not others:
             return {"type": "object"}
     raise ValueError(
         'must be {"type": "text"}, {"type": "json_object"} or '
@@ -143,7 +143,7 @@ class Settings(SamplerSettings):
         return self
 
 
-def over_defaults(values: Mapping[str, object], defaults: Mapping[str, object]) -> dict[str, object]:
+def over_defaults(values: Mapping[str, object], defaults: Mapping[str, object]) -> Keywords:
     """A request's settings replace the defaults, but its hard bans add to them.
 
     Front ends send an empty `banned_strings` with every request.
