@@ -9,10 +9,11 @@ from pathlib import Path
 import torch
 import transformers
 
-from . import own_list, pages, scaling, serving, shortcuts, step, stories, structured, translation
+from . import exl2, own_list, pages, scaling, serving, shortcuts, step, stories, structured, translation
 from .common import Lists
 
 BENCHMARKS = {
+    "exl2": exl2.run,
     "stories": stories.run,
     "gguf": serving.gguf,
     "clients": serving.clients,

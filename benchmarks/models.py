@@ -4,11 +4,13 @@ import ctypes
 import json
 import os
 import pydoc_data.topics
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from huggingface_hub import cached_assets_path
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers  # type: ignore[import-untyped, unused-ignore]
 
 from exl_antislop.models.finding import find_model
@@ -53,13 +55,30 @@ def make_small_model(folder: Path, architecture: str = "llama", **changes: Any) 
     return folder
 
 
-def write_gguf(folder: Path, target: Path, quantise: bool = False) -> Path:
-    """Convert a Llama folder with a byte-level tokenizer to GGUF, in F16 or Q8_0."""
+def cached_gguf(hub_id: str, kind: str) -> Path:
+    """A hub model as a GGUF file of a kind such as Q4_K_M. It is made once, and kept in Hugging Face's cache."""
+    from exl_antislop.backends.llama_cpp.library import llama, silence
+
+    target = cached_assets_path("exl-antislop", hub_id, "gguf") / f"{kind}.gguf"
+    if target.exists():
+        return target
+    silence()
+    params = llama.llama_model_quantize_default_params()
+    params.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        plain, quantised = write_gguf(fetch(hub_id), Path(scratch, "plain.gguf")), Path(scratch, target.name)
+        if llama.llama_model_quantize(os.fsencode(plain), os.fsencode(quantised), ctypes.byref(params)):
+            raise RuntimeError(f"llama.cpp cannot quantise {hub_id}")
+        return quantised.rename(target)
+
+
+def write_gguf(folder: Path, target: Path) -> Path:
+    """Convert a Llama folder with a byte-level tokenizer to GGUF, in F16."""
     import gguf
 
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    config, plain = model.config, target.with_suffix(".f16") if quantise else target
-    writer = gguf.GGUFWriter(plain, "llama")
+    config = model.config
+    writer = gguf.GGUFWriter(target, "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
@@ -81,8 +100,6 @@ def write_gguf(folder: Path, target: Path, quantise: bool = False) -> Path:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    if quantise:
-        _to_q8(plain, target)
     return target
 
 
@@ -99,14 +116,3 @@ def _add_tokenizer(writer: Any, folder: Path) -> None:
     writer.add_eos_token_id(tokenizer.eos_token_id)
     writer.add_add_bos_token(False)
     writer.add_chat_template(tokenizer.chat_template)
-
-
-def _to_q8(source: Path, target: Path) -> None:
-    from exl_antislop.backends.llama_cpp.library import llama, silence
-
-    silence()
-    params = llama.llama_model_quantize_default_params()
-    params.ftype = llama.LLAMA_FTYPE_MOSTLY_Q8_0
-    if llama.llama_model_quantize(os.fsencode(source), os.fsencode(target), ctypes.byref(params)):
-        raise RuntimeError(f"llama.cpp cannot quantise {source}")
-    source.unlink()

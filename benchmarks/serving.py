@@ -17,7 +17,7 @@ from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import LoadOptions
 
 from .common import PROMPTS, TOKENS, Lists, Row, interleaved, ratio_row, served, story, timed
-from .models import fetch, write_gguf
+from .models import TEST_MODEL, cached_gguf, fetch
 
 
 def clients(lists: Lists) -> Iterator[Row]:
@@ -47,7 +47,7 @@ def gguf(lists: Lists) -> Iterator[Row]:
         return
     results: list[Done] = []
     with tempfile.TemporaryDirectory() as scratch:
-        model = write_gguf(fetch(), Path(scratch, "model.gguf"), quantise=True)
+        model = cached_gguf(TEST_MODEL, "Q8_0")
         slop = Path(scratch, "slop.json")
         slop.write_text(json.dumps(dict(lists.standard)))
         with served(model, "--slop", str(slop)) as url, Client(url) as client:

@@ -4,7 +4,6 @@ import importlib.util
 import itertools
 import json
 import random
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -21,7 +20,7 @@ from exl_antislop.translate import Region, translate_page
 from exl_antislop.translate.languages import language
 
 from .common import Lists, Row, interleaved, ratio_row, timed
-from .models import fetch, write_gguf
+from .models import cached_gguf, fetch
 
 _LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
@@ -46,14 +45,12 @@ def large(lists: Lists) -> Iterator[Row]:
     if not importlib.util.find_spec("llama_cpp"):
         print("The 1.7B translation table is left as it was: it needs llama-cpp-python")
         return
-    with tempfile.TemporaryDirectory() as scratch:
-        model = write_gguf(fetch(_LARGE_MODEL), Path(scratch, "model.gguf"), quantise=True)
-        with Engine.load(model, gpu_layers=0, progress=False) as engine:
-            yield from _compare(engine)
+    with Engine.load(cached_gguf(_LARGE_MODEL, "Q8_0"), gpu_layers=0, progress=False) as engine:
+        yield from _compare(engine)
 
 
 def small(lists: Lists) -> Iterator[Row]:
-    """The default model cannot do the baseline's task, so this scores our translator alone."""
+    """The 360M model cannot do the baseline's task, so this scores our translator alone."""
     pages = _pages()
     with Engine.load(fetch(PLAIN_DEFAULT_MODEL), device="cpu", progress=False) as engine:
         ours = [_measure(engine, pages, "slots", number) for number in range(len(pages))]
