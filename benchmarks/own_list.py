@@ -15,7 +15,7 @@ _EXAMPLES = Path(__file__).parents[1] / "examples"
 
 def run(lists: Lists) -> Iterator[Row]:
     """The built list is also what is scored, so the starter list gives a second, independent score."""
-    batch = ["batch", "--model", fetch(), "--chat", "--slots", "8", "--max-tokens", str(TOKENS), "--min-p", "0.1"]
+    batch = ["batch", "--model", str(fetch()), "--chat", "--slots", "8", "--max-tokens", str(TOKENS), "--min-p", "0.1"]
     with tempfile.TemporaryDirectory() as scratch:
         stories, before, after = (Path(scratch, f"{name}.jsonl") for name in ("stories", "before", "after"))
         built = Path(scratch, "mine.json")
