@@ -41,9 +41,8 @@ def ray_workers(
             max_task_retries=_RESTARTS,
         )(Worker)
         actors = [actor_class.remote({**load_options, "progress": False}, defaults) for _ in range(count)]
-        openings: queue.SimpleQueue[int] = (
-            queue.SimpleQueue()
-        )  # an actor's index, once for each row that it has room for
+        # An actor's index is in this queue once for each row that it has room for.
+        openings: queue.SimpleQueue[int] = queue.SimpleQueue()
         for index in list(range(count)) * rows_each:
             openings.put(index)
 
