@@ -33,6 +33,15 @@ def _regions(value: object) -> list[Region]:
     return regions
 
 
+def _kept(value: object) -> tuple[str | None, ...]:
+    if not isinstance(value, (list, tuple)) or not all(item is None or isinstance(item, str) for item in value):
+        raise ValueError(f"must be a list of translations and nulls, got {shown(value)}")
+    limits.check(
+        "characters in the kept translations", sum(len(item or "") for item in value), limits.PROMPT_CHARACTERS
+    )
+    return tuple(value)
+
+
 def _language(value: object) -> str:
     if not isinstance(value, str) or not 0 < len(value.strip()) < 60:
         raise ValueError(f"must be a language's code or name, got {shown(value)}")
@@ -51,6 +60,7 @@ class Task(BaseModel):
     glossary: Annotated[Pairs, PlainValidator(pairs_of)] = ()
     examples: Annotated[Pairs | None, PlainValidator(pairs_of)] = None
     context: Annotated[Pairs, PlainValidator(pairs_of)] = ()
+    keep: Annotated[tuple[str | None, ...] | None, PlainValidator(_kept)] = None
     template: Annotated[Template, PlainValidator(Template.parse)] = DEFAULT_TEMPLATE
 
 

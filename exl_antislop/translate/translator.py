@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Generator, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..errors import AntislopError
+from ..errors import AntislopError, InvalidRequest
 from ..generation.events import Done
 from ..ocr.blocks import group_into_blocks, join_text
 from ..ocr.pages import Region, Translation, bounds, rectangle
@@ -78,7 +78,16 @@ class Translator:
 
     def steps(self) -> Iterator[Attempt | Translation]:
         """Yield attempts to run, and exactly one Translation for each region or block, in order."""
-        for index, unit in enumerate(self._lay_out()):
+        units = self._lay_out()
+        keep = self._task.keep if self._task.keep is not None else [None] * len(units)
+        if len(keep) != len(units):
+            raise InvalidRequest(f"keep must have an item for each of the {len(units)} results, and has {len(keep)}")
+        for index, (unit, kept) in enumerate(zip(units, keep, strict=True)):
+            if kept is not None:
+                if unit.positions and kept.strip():
+                    self._prompt.add(Pair(unit.source, kept))
+                yield replace(self._translation(unit, []), translation=kept, status="ok")
+                continue
             answers = []
             for position in unit.positions:
                 answer = yield from self._translate_line(index, position)

@@ -179,3 +179,13 @@ def test_the_default_prompt_byte_for_byte(make_engine):
 )
 def test_a_language_is_named_in_the_prompt(make_engine, given, name):
     assert f" text into {name}, one line" in first_prompt(make_engine, "ko", given)
+
+
+def test_kept_translations_are_history_and_are_not_asked_for(make_engine):
+    policy = Translates({"犬だ": " A dog."})
+    results = translate(make_engine(policy), ["猫だ", "鳥だ", "犬だ"], keep=["My cat.", "", None])
+    assert [result.translation for result in results] == ["My cat.", "", "A dog."]
+    (prompt,) = policy.prompts
+    assert prompt.endswith("Japanese: 猫だ\nEnglish: My cat.\nJapanese: 犬だ\nEnglish:")
+    with pytest.raises(AntislopError, match="each of the 1 results, and has 2"):
+        translate(make_engine(policy), ["猫だ"], keep=[None, None])
