@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, TypeGuard, cast
 
 from .. import limits
 from ..errors import InvalidRequest, shown
@@ -94,7 +94,7 @@ def _is_point(value: object) -> bool:
 def _is_coordinate(value: object) -> bool:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         return False
-    return bool(value < 1e9 and -value < 1e9)
+    return bool(abs(cast(float, value)) < 1e9)
 
 
 def checked_polygon(value: object) -> Polygon:
