@@ -55,6 +55,7 @@ def findings() -> Iterator[Finding]:
         yield _card(index)
     if not cards:
         yield _no_card(gpu_build)
+    yield _cpu_kernels()
     yield _exllamav2(has_card=cards > 0)
     yield _flash_attention(has_card=cards > 0)
     yield _package("transformers", "transformers", "pip install --force-reinstall transformers")
@@ -93,6 +94,17 @@ def _no_card(gpu_build: str | None) -> Finding:
     if gpu_build:
         step = f"update the NVIDIA driver to one for CUDA {gpu_build}, or run: {_CUDA_TORCH}"
     return Finding("CUDA", "there is a driver, but torch sees no card", step)
+
+
+def _cpu_kernels() -> Finding:
+    from ..backends.exllamav2 import cuda
+
+    problem = cuda.import_problem("llvmlite.binding")
+    if problem:
+        return Finding("CPU kernels", f"they need llvmlite, and {problem}", "pip install --force-reinstall llvmlite")
+    from ..weights.cpu.processors import usable_processors
+
+    return Finding("CPU kernels", f"{usable_processors()[0].name}, for EXL2 and 4-bit GPTQ weights")
 
 
 def _exllamav2(has_card: bool) -> Finding:

@@ -222,6 +222,10 @@ def gptq_v2_with_a_zero(tmp_path):
     return edit_tensors(gptq(tmp_path, v2=True), clear_one)
 
 
+def damaged_groups(tmp_path):
+    return edit_tensors(exl2(tmp_path), lambda tensors: tensors["lm_head.q_groups"].fill(7))
+
+
 def without(name):
     return lambda tmp_path: edit_tensors(exl2(tmp_path), lambda tensors: tensors.pop(name))
 
@@ -247,6 +251,7 @@ REFUSALS = {
     "not their biases": lambda tmp_path: exl2(tmp_path, mlp_bias=True),
     "cannot split the fused GPTQ layer": lambda tmp_path: gptq(tmp_path, "phi3"),
     "GPTQ groups of 32, 64, 128": lambda tmp_path: gptq(tmp_path, group_size=96),
+    "q_groups names a width other than": damaged_groups,
     "misreads a zero point of 0": gptq_v2_with_a_zero,
     "lacks the tensor model.layers.1.mlp.up_proj.q_scale": without("model.layers.1.mlp.up_proj.q_scale"),
     "lacks the tensor model.norm.weight": without("model.norm.weight"),

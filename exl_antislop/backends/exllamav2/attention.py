@@ -58,13 +58,13 @@ class TorchAttention:
                 attended = torch.nn.functional.scaled_dot_product_attention(
                     queries, keys, values, mask, scale=self._layer.scaling
                 )
-        by_token = attended.unflatten(0, (batch_size, key_heads)).permute(0, 3, 1, 2, 4)
+        by_token = torch.unflatten(attended, 0, (batch_size, key_heads)).permute(0, 3, 1, 2, 4)
         return by_token.contiguous().view(batch_size, rows, -1)
 
 
 def _by_key_head(tensor: torch.Tensor, key_heads: int) -> torch.Tensor:
     """From (batch, tokens, heads, width) to (batch × key heads, heads in a group, tokens, width)."""
-    return tensor.unflatten(2, (key_heads, -1)).permute(0, 2, 3, 1, 4).flatten(0, 1)
+    return torch.unflatten(tensor, 2, (key_heads, -1)).permute(0, 2, 3, 1, 4).flatten(0, 1)
 
 
 def _mask(params: upstream.Params, rows: int, columns: int, window: int, device: torch.device) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import gc
 import logging
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -92,8 +93,8 @@ def _load_weights(model: upstream.Model, cache_length: int, options: LoadOptions
 
     The error is dropped, since its traceback would keep the half-loaded tensors on the cards.
     """
-    cache_class = getattr(sys.modules["exllamav2"], _cache_kind(options).class_name)
-    cache: upstream.Cache
+    class_name = _cache_kind(options).class_name
+    cache_class: Callable[..., upstream.Cache] = getattr(sys.modules["exllamav2"], class_name)
     try:
         with progress_bar("Loading", options.progress) as report:
             if options.gpu_split:

@@ -3,19 +3,17 @@
 ExLlamaV2 looks for one tensor of each layer, and its kernels take shapes on trust.
 """
 
+import math
 import re
 import sys
 
-from safetensors import safe_open
-
 from ...errors import LoadError
 from ...models.inspection import ModelInfo
+from ...weights.reading import PACKED_PARTS, read_matrix, read_tensor
 from ...weights.shards import Shards, StoredTensor
 from . import upstream
 
-_EXL2_PARTS = ("q_weight", "q_invperm", "q_scale", "q_scale_max", "q_groups")
-_GPTQ_PARTS = ("qweight", "qzeros", "scales")
-_GPTQ_INPUTS_A_WORD = 8
+_GPTQ_GROUP_SIZES = [2**power for power in range(5, 17)]  # all that its kernel works with
 _LAYER_WEIGHT = re.compile(r"(?P<module>(language_model\.)?model\.layers\.(?P<layer>\d+)\..+)\.(q_?)?weight")
 
 Tensors = dict[str, StoredTensor]
@@ -26,7 +24,7 @@ def list_tensors(model: ModelInfo, config: upstream.Config) -> Tensors:
     shards = Shards(model.path)
     if not config.arch.keymap:
         return dict(shards)
-    tensors = {}
+    tensors: Tensors = {}
     for file in {tensor.file for tensor in shards.values()}:
         renamed = sys.modules["exllamav2.stloader"].STFile(str(file), config.arch.keymap).tensor_remap
         tensors |= {new: shards[old] for new, old in renamed.items()}
@@ -43,8 +41,9 @@ def check_tensors(model: ModelInfo, built: upstream.Model, tensors: Tensors) -> 
             linears.append(module)
         else:
             others.append(module)
+    shards = Shards(model.path)
     for layer in linears:
-        _check_linear(layer, built.config, tensors)
+        _check_linear(layer, built.config, shards, tensors)
     for module in others:
         _require(f"{module.key}.weight", tensors)
     _check_norm_biases(others, tensors)
@@ -60,25 +59,25 @@ def check_packing(model: ModelInfo, config: upstream.Config) -> None:
     layout = declared.get("checkpoint_format") or "gptq"
     if layout not in ("gptq", "gptq_v2"):
         raise LoadError(f"it does not read the checkpoint_format {layout}")
-    if layout == "gptq_v2" and any(map(_has_zero_point_of_0, Shards(model.path).values())):
+    if layout == "gptq_v2" and _has_zero_point_of_0(Shards(model.path)):
         raise LoadError("it misreads a zero point of 0, which these gptq_v2 weights have")
 
 
-def _has_zero_point_of_0(tensor: StoredTensor) -> bool:
+def _has_zero_point_of_0(shards: Shards) -> bool:
     """ExLlamaV2 takes 1 from each 4-bit zero point of a word at once, so a 0 borrows from its neighbour."""
-    if not tensor.name.endswith(".qzeros"):
-        return False
-    with safe_open(tensor.file, "numpy") as file:
-        pairs = file.get_tensor(tensor.name).view("uint8")
-    return not ((pairs & 15).all() and (pairs >> 4).all())
+    for name in shards:
+        if name.endswith(".qzeros"):
+            pairs = read_tensor(shards, name).numpy().view("uint8")
+            if not ((pairs & 15).all() and (pairs >> 4).all()):
+                return True
+    return False
 
 
-def _check_linear(layer: upstream.Linear, config: upstream.Config, tensors: Tensors) -> None:
+def _check_linear(layer: upstream.Linear, config: upstream.Config, shards: Shards, tensors: Tensors) -> None:
     stored_as = layer.key
-    if any(f"{layer.key}.{part}" in tensors for part in _EXL2_PARTS):
-        _check_exl2(layer, tensors)
-    elif any(f"{layer.key}.{part}" in tensors for part in _GPTQ_PARTS):
-        _check_gptq(layer, tensors)
+    packed = [tensors[name] for part in PACKED_PARTS if (name := f"{layer.key}.{part}") in tensors]
+    if packed:
+        _check_packed(layer, shards, packed[0].name.rpartition(".")[0])
     elif f"{layer.f_key}.qweight" in tensors:
         raise LoadError(f"it cannot split the fused GPTQ layer {layer.f_key}")
     elif layer.f_key and (layer.f_key in tensors or f"{layer.f_key}.weight" in tensors):
@@ -89,18 +88,12 @@ def _check_linear(layer: upstream.Linear, config: upstream.Config, tensors: Tens
         _require(f"{stored_as}.bias", tensors)
 
 
-def _check_exl2(layer: upstream.Linear, tensors: Tensors) -> None:
-    parts = {part: _require(f"{layer.key}.{part}", tensors) for part in _EXL2_PARTS}
-    _check_size(layer, parts["q_invperm"].shape[0], parts["q_weight"].shape[-1])
-
-
-def _check_gptq(layer: upstream.Linear, tensors: Tensors) -> None:
-    parts = {part: _require(f"{layer.key}.{part}", tensors) for part in _GPTQ_PARTS}
-    _check_size(layer, parts["qweight"].shape[0] * _GPTQ_INPUTS_A_WORD, parts["qweight"].shape[-1])
-    # The kernel takes the group size to be a power of two, and works in steps of 32 inputs.
-    groups = parts["scales"].shape[0]
-    sizes = [2**power for power in range(5, 17)]
-    if not any(-(-layer.in_features // size) == groups for size in sizes):
+def _check_packed(layer: upstream.Linear, shards: Shards, stored_as: str) -> None:
+    matrix = read_matrix(shards, stored_as)
+    _check_size(layer, matrix.inputs, matrix.outputs)
+    groups = len(matrix.bits_of_group)
+    fits_kernel = any(math.ceil(matrix.inputs / size) == groups for size in _GPTQ_GROUP_SIZES)
+    if matrix.format != "exl2" and not fits_kernel:
         raise LoadError(f"it needs GPTQ groups of 32, 64, 128 or a higher power of two, and {layer.key} has others")
 
 

@@ -5,7 +5,6 @@ tokens cost about twice as much as one. oneDNN can pack them once. Batches and d
 little more than a single token.
 """
 
-
 import torch
 
 
