@@ -16,7 +16,9 @@ from .processors import Processor
 from .tiles import BLOCK
 
 _Number = TypeVar("_Number", bound=np.generic)
-_BYTES_IN_CHUNK = 128 * 1024
+# A thread reads a long run of weights fastest, but there must be enough runs for the threads to end together.
+_MOST_BYTES_IN_CHUNK = 2**20
+_LEAST_CHUNKS_FOR_A_THREAD = 4
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class PackedMatrix:
     def __init__(self, stored: StoredMatrix, bias: Floats | None, processor: Processor, threads: int) -> None:
         self.processor, self.format = processor, stored.format
         self.inputs, self.width = stored.inputs, -(-stored.outputs // 32) * 32
+        self._least_chunks = _LEAST_CHUNKS_FOR_A_THREAD * threads
         words = _padded(stored.words, self.width)
         widths = np.unique(stored.bits_of_group[stored.group_of_input]).tolist()
         self._sections = [self._lay_out(stored, words, bits, threads) for bits in widths]
@@ -71,7 +74,8 @@ class PackedMatrix:
         tile_count = self.width // self.processor.tile_columns
         for section, rounded in zip(self._sections, self._divide(scratch, rows), strict=True):
             is_first = not steps
-            tiles_in_chunk = max(1, _BYTES_IN_CHUNK * tile_count // (section.weights.nbytes * -(-rows // 8)))
+            chunks = max(self._least_chunks, section.weights.nbytes * -(-rows // 2) // _MOST_BYTES_IN_CHUNK)
+            tiles_in_chunk = max(1, tile_count // chunks)
             step = product.multiply.step(
                 self.processor,
                 -(-tile_count // tiles_in_chunk),

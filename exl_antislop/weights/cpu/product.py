@@ -19,7 +19,7 @@ from .values import FLOAT, INT8, INT32, INT64, Value
 _SCALE, _OFFSET, RECORD = range(QUADS, QUADS + 3)
 BLOCKS_ROUNDED_AT_ONCE = 32
 _LINE = 16  # words in a cache line
-_PREFETCH_WORDS = 1024
+_PREFETCH_WORDS = 512
 
 
 @Kernel
