@@ -3,6 +3,7 @@
 from .errors import InvalidRequest
 
 JSON_DEPTH = 64
+MESSAGE_BYTES = 8 * 2**20  # a frame or a body
 FILE_BYTES = 256 * 2**20
 PROMPT_CHARACTERS = 2_000_000
 MESSAGES = 10_000
@@ -21,6 +22,7 @@ REGEX_SECONDS = 0.25
 REGEX_SECONDS_PER_TOKEN = 0.005
 GRAMMAR_CHARACTERS = 200_000
 REWINDS_AT_ONE_POSITION = 64
+IMPOSSIBLE_LOGPROB = -9999.0  # how JSON, which has no infinity, writes one; OpenAI uses the same number
 REGIONS = 5_000
 REGION_LENGTH = 20_000
 

@@ -3,20 +3,24 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..backends.base import CacheShape
 from ..engine.engine import Engine
+from ..fields import listed
 from ..generation.events import Released
 from ..tokenizers.huggingface import HuggingFaceTokenizer
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 _DISPLAY_ONLY = ("stream_smoothing", "slow_debug", "output_every_n_tokens", "debug_delay")
 _WIDGETS = ("inference_output", "debug_output")
 
 
 def generate_antislop(
-    model: Any,
-    tokenizer: Any,
+    model: "PreTrainedModel",
+    tokenizer: "PreTrainedTokenizerBase",
     prompt: str,
     max_length: int | None = None,
     max_new_tokens: int | None = None,
@@ -26,9 +30,9 @@ def generate_antislop(
     min_p: float | None = None,
     slop_phrase_prob_adjustments: Mapping[str, float] | None = None,
     adjustment_strength: float = 1.0,
-    device: Any = None,
+    device: object = None,
     streaming: bool = False,
-    **settings: Any,
+    **settings: object,
 ) -> list[int] | Iterator[int]:
     """The ids of the generated tokens: a list, or an iterator if `streaming`. `max_length` counts the prompt too.
 
@@ -42,44 +46,57 @@ def generate_antislop(
         warnings.warn(f"device is {device}, but the model runs where it is, on {model.device}", stacklevel=2)
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
     bans = {"slop_phrases": slop_phrase_prob_adjustments, "adjustment_strength": adjustment_strength}
-    tokens = _tokens(model, tokenizer, prompt, max_length, max_new_tokens, sampling | bans | settings)
+    tokens = _generate_tokens(model, tokenizer, prompt, max_length, max_new_tokens, sampling | bans | settings)
     return tokens if streaming else list(tokens)
 
 
 def chat_antislop(
-    model: Any, tokenizer: Any, messages: Sequence[Mapping[str, str]], *arguments: Any, **settings: Any
+    model: "PreTrainedModel",
+    tokenizer: "PreTrainedTokenizerBase",
+    messages: Sequence[Mapping[str, str]],
+    *arguments: Any,
+    **settings: Any,
 ) -> list[int] | Iterator[int]:
     """`generate_antislop` for a conversation."""
-    prompt = _wrapped(tokenizer, model.config.get_text_config().vocab_size, _eos(model)).render_chat(messages)
+    prompt = _engine_tokenizer(model, tokenizer).render_chat(messages)
     return generate_antislop(model, tokenizer, prompt, *arguments, **{"add_bos_token": False, **settings})
 
 
-def _tokens(
-    model: Any, tokenizer: Any, prompt: str, max_length: int | None, max_new: int | None, settings: dict[str, Any]
+def _generate_tokens(
+    model: "PreTrainedModel",
+    tokenizer: "PreTrainedTokenizerBase",
+    prompt: str,
+    max_length: int | None,
+    max_new: int | None,
+    settings: dict[str, object],
 ) -> Iterator[int]:
     from ..backends.transformers.cached import CachedBackend
     from ..backends.transformers.limits import check_rewindable, trained_context
 
     check_rewindable(model)
-    ours = _wrapped(tokenizer, model.config.get_text_config().vocab_size, _eos(model))
-    ids = ours.encode(prompt, add_bos=settings.get("add_bos_token", True))
-    room = [most for most in (max_new, max_length and max(0, max_length - len(ids))) if most is not None]
+    ours = _engine_tokenizer(model, tokenizer)
+    ids = ours.encode(prompt, add_bos=bool(settings.get("add_bos_token", True)))
+    max_tokens = max_new
+    if max_length is not None:
+        room = max(0, max_length - len(ids))
+        max_tokens = room if max_new is None else min(max_new, room)
     backend = CachedBackend(model, model.name_or_path, ours, CacheShape(trained_context(model), 512))
     with Engine(lambda: backend) as engine:
-        for event in engine.stream(ids, max_tokens=min(room, default=None), **settings):
+        for event in engine.stream(ids, max_tokens=max_tokens, **settings):
             if isinstance(event, Released):
                 yield from event.tokens
 
 
-def _eos(model: Any) -> tuple[int, ...]:
-    listed = model.generation_config.eos_token_id
-    return tuple(listed) if isinstance(listed, list) else () if listed is None else (listed,)
-
-
-def _wrapped(tokenizer: Any, size: int, eos: tuple[int, ...]) -> HuggingFaceTokenizer:
-    return _remembered(tokenizer, size, eos, len(tokenizer), str(tokenizer.chat_template))
+def _engine_tokenizer(model: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase") -> HuggingFaceTokenizer:
+    size = model.config.get_text_config().vocab_size
+    eos = model.generation_config.eos_token_id
+    eos_ids = () if eos is None else tuple(listed(eos))
+    return _cached_tokenizer(tokenizer, size, eos_ids, len(tokenizer), str(tokenizer.chat_template))
 
 
 @lru_cache(maxsize=2)
-def _remembered(tokenizer: Any, size: int, eos: tuple[int, ...], *_changeable: object) -> HuggingFaceTokenizer:
-    return HuggingFaceTokenizer(tokenizer, size, eos)
+def _cached_tokenizer(
+    tokenizer: "PreTrainedTokenizerBase", size: int, eos_ids: tuple[int, ...], *_changeable: object
+) -> HuggingFaceTokenizer:
+    """`_changeable` is part of the cache's key, since a script may add tokens or set a template between calls."""
+    return HuggingFaceTokenizer(tokenizer, size, eos_ids)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 from weakref import WeakValueDictionary
 
 from ..backends.registry import choose_backend, load_backend
@@ -16,23 +16,16 @@ from ..files import PathLike
 from ..generation.events import Released
 from ..models.finding import find_model
 from ..models.options import LoadOptions
+from ..tokenizers.base import Tokenizer
 from ..tokenizers.folder import load_tokenizer
+from .exllamav2_settings import engine_settings
+
+if TYPE_CHECKING:
+    from exllamav2.generator import ExLlamaV2StreamingGenerator
+
+ScriptGenerator: TypeAlias = "ExLlamaV2StreamingGenerator | Engine"
 
 _CONTEXT = 2048
-_SAME_MEANING = {
-    "token_repetition_penalty": "repetition_penalty",
-    "token_frequency_penalty": "frequency_penalty",
-    "token_presence_penalty": "presence_penalty",
-    **{name: name for name in ("temperature", "temperature_last", "top_k", "top_a", "min_p", "mirostat_tau")},
-    **{name: name for name in ("mirostat_eta", "dry_multiplier", "dry_base", "dry_allowed_length", "dry_range")},
-    **{name: name for name in ("xtc_probability", "xtc_threshold")},
-}
-_ZERO_IS_OFF = {"top_p": "top_p", "tfs": "tfs", "typical": "typical_p"}
-_LACKING = {
-    **dict.fromkeys(("token_repetition_decay", "smoothing_factor", "min_temp", "max_temp", "skew"), 0),
-    **dict.fromkeys(("cfg_scale", "dry_sequence_breakers", "xtc_ignore_tokens", "mirostat_mu"), None),
-    **{"temp_exponent": 1.0, "dry_max_ngram": 20, "post_sampling_hooks": []},
-}
 
 _running: WeakValueDictionary[int, Engine] = WeakValueDictionary()
 _tokenizer_in = lru_cache(maxsize=2)(load_tokenizer)
@@ -49,13 +42,13 @@ def load_model(model_directory: PathLike) -> tuple[Any, Any, Any, Any]:
     if choose_backend(model, None, options).entry.name != "exllamav2" and not _has_exllamav2_card(path):
         engine = Engine.load(path, max_seq_len=_CONTEXT)
         config = SimpleNamespace(model_dir=str(path), max_seq_len=engine.max_seq_len)
-        return config, _described(engine.tokenizer), None, engine
+        return config, _special_ids(engine.tokenizer), None, engine
     backend: Any = load_backend(path, "exllamav2", options)
     generator, config = backend.generators[0], backend.model.config
-    has_json = (path / "tokenizer.json").is_file()
-    generator.tokenizer = (
-        sys.modules["exllamav2"].ExLlamaV2Tokenizer(config) if has_json else _described(backend.tokenizer)
-    )
+    if (path / "tokenizer.json").is_file():
+        generator.tokenizer = sys.modules["exllamav2"].ExLlamaV2Tokenizer(config)
+    else:
+        generator.tokenizer = _special_ids(backend.tokenizer)
     return config, generator.tokenizer, backend.cache, generator
 
 
@@ -64,12 +57,18 @@ def _has_exllamav2_card(path: Path) -> bool:
     return path.is_dir() and "exllamav2" in sys.modules and sys.modules["torch"].cuda.device_count() > 0
 
 
-def _described(tokenizer: Any) -> SimpleNamespace:
+def _special_ids(tokenizer: Tokenizer) -> SimpleNamespace:
+    """All that the scripts read of a tokenizer."""
     return SimpleNamespace(bos_token_id=tokenizer.bos_id, eos_token_id=min(tokenizer.eos_ids, default=None))
 
 
 def generate_response_stream(
-    prompt: str, tokenizer: Any, generator: Any, settings: Any, max_length: int, stop_sequences: Sequence[str] = ()
+    prompt: str,
+    tokenizer: object,
+    generator: ScriptGenerator,
+    settings: object,
+    max_length: int,
+    stop_sequences: Sequence[str] = (),
 ) -> Iterator[str]:
     """Yield up to `max_length` tokens of text. Stops ignore case, and no part of one is yielded.
 
@@ -77,7 +76,7 @@ def generate_response_stream(
     needed: the one in the model's folder is used.
     """
     with _engine_for(generator) as engine:
-        values = {} if settings is None else _translated(settings, engine.tokenizer.size)
+        values = {} if settings is None else engine_settings(settings, engine.tokenizer.size)
         events = engine.stream(prompt, max_tokens=max_length, stop=stop_sequences, stop_case_sensitive=False, **values)
         for event in events:
             if isinstance(event, Released):
@@ -85,7 +84,12 @@ def generate_response_stream(
 
 
 def generate_response_fold(
-    prompt: str, tokenizer: Any, generator: Any, settings: Any, max_length: int, stop_sequences: Sequence[str] = ()
+    prompt: str,
+    tokenizer: object,
+    generator: ScriptGenerator,
+    settings: object,
+    max_length: int,
+    stop_sequences: Sequence[str] = (),
 ) -> str:
     """Print the text of `generate_response_stream` as it comes, and return it whole."""
     pieces = []
@@ -96,7 +100,7 @@ def generate_response_fold(
 
 
 @contextmanager
-def _engine_for(generator: Any) -> Iterator[Engine]:
+def _engine_for(generator: ScriptGenerator) -> Iterator[Engine]:
     if isinstance(generator, Engine):
         yield generator
         return
@@ -111,20 +115,3 @@ def _engine_for(generator: Any) -> Iterator[Engine]:
     with Engine(lambda: BorrowedBackend(generator, tokenizer)) as engine:
         _running[id(generator)] = engine
         yield engine
-
-
-def _translated(settings: Any, vocabulary: int) -> dict[str, Any]:
-    given = {name: getattr(settings, name) for name in dir(settings) if not name.startswith("_")}
-    for name, default in _LACKING.items():
-        if given.get(name, default) != default:
-            warnings.warn(f"exl-antislop has no setting like {name}, so {given[name]!r} has no effect", stacklevel=3)
-    values = {ours: given[theirs] for theirs, ours in _SAME_MEANING.items() if theirs in given}
-    values |= {ours: given.get(theirs) or 1.0 for theirs, ours in _ZERO_IS_OFF.items()}
-    values["penalty_range"] = max(given.get("token_repetition_range", 0), 0)
-    values["mirostat_mode"] = 2 if given.get("mirostat") else 0
-    if given.get("token_bias") is not None:
-        amounts = given["token_bias"].flatten()[:vocabulary].tolist()  # upstream pads it
-        bias = {token: amount for token, amount in enumerate(amounts) if amount}
-        values["logit_bias"] = {token: min(amount, 100) for token, amount in bias.items() if amount >= -100}
-        values["banned_tokens"] = [token for token, amount in bias.items() if amount < -100]
-    return values

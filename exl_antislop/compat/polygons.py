@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from ..ocr.formats.polygon_lines import polygon_on, text_and_polygon_lines
 from ..text.stops import StopBuffer
@@ -10,8 +9,14 @@ from ..translate.model_profile import ModelProfile
 from ..translate.task import parse_task
 from ..translate.translator import Attempt, Translator
 
-# The function hides its tokenizer. No tokenizer needs more than a token a byte, and ASCII needs far fewer.
-_MODEL = ModelProfile(2048, lambda text: len(text.encode()) - len(text.encode("ascii", "ignore")) * 3 // 5)
+
+def _estimate_tokens(text: str) -> int:
+    """The caller's function hides its tokenizer. None needs more than a token a byte, and ASCII needs far fewer."""
+    ascii_bytes = len(text.encode("ascii", "ignore"))
+    return len(text.encode()) - ascii_bytes * 3 // 5
+
+
+_MODEL = ModelProfile(2048, _estimate_tokens)
 
 
 def per_polygon_translate(
@@ -40,7 +45,7 @@ def per_polygon_translate(
     return "\n".join(lines)
 
 
-def _answer(attempt: Attempt, generate_fn: Callable[..., Any]) -> None:
+def _answer(attempt: Attempt, generate_fn: Callable[..., str | Iterable[str]]) -> None:
     stops = ["::END TEXT", *attempt.settings["stop"]]
     reply = "".join(generate_fn(prompt=attempt.settings["prompt"], stop_sequences=stops) or "")
     buffer = StopBuffer(stops)  # the function may not honour them

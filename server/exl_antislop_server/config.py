@@ -1,13 +1,7 @@
-"""How a server is set up, and its stated limits."""
+"""How a server is set up."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
-
-MESSAGE_BYTES = 8 * 2**20
-REQUESTS_PER_CONNECTION = 64
-CHOICES = 64
-ID_LENGTH = 256
 
 
 @dataclass(frozen=True)
@@ -25,4 +19,4 @@ class Config:
     grace_seconds: float = 30.0
     stall_seconds: float = 30.0
     log_prompts: bool = False
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    defaults: Mapping[str, object] = field(default_factory=dict)

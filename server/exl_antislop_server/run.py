@@ -13,8 +13,9 @@ import uvicorn
 
 from exl_antislop import Engine
 from exl_antislop.errors import AntislopError
+from exl_antislop.limits import MESSAGE_BYTES
 
-from .config import MESSAGE_BYTES, Config
+from .config import Config
 from .http.app import create_app
 from .service import Service
 from .ws.listener import listen

@@ -3,74 +3,44 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Hashable, Iterator, Mapping
-from contextlib import aclosing, contextmanager
-from dataclasses import astuple
-from typing import Any, TypeVar
-from weakref import WeakValueDictionary
+from collections.abc import AsyncIterator, Awaitable, Hashable, Mapping
+from contextlib import asynccontextmanager
 
-from exl_antislop import AntislopError, Done, Engine, Released, Usage
+from exl_antislop import AntislopError, Engine
 from exl_antislop.errors import InvalidRequest
-from exl_antislop.generation.events import Event
-from exl_antislop.generation.loop import Generation
 from exl_antislop.generation.settings import over_defaults
 
+from .client_threads import ClientThreads
 from .config import Config
+from .json_messages import JsonObject
 from .metrics import Metrics
+from .ticket import Ticket, cancel
 
 logger = logging.getLogger("exl_antislop")
-Result = TypeVar("Result")
 
-
-class Ticket:
-    """An admitted request. It may run several generations, and adds up their usage."""
-
-    def __init__(self, service: "Service", client: Hashable, cancelled: asyncio.Future[None]) -> None:
-        self._service, self._client, self.cancelled = service, client, cancelled
-        self.started = time.monotonic()
-        self.usage = Usage(0, 0, 0, 0, 0)
-        self.outcome = "stop"
-        self._has_text = False
-
-    async def prepare(self, values: Mapping[str, Any], with_defaults: bool = True) -> Generation:
-        """Validate and compile a generation, off the event loop."""
-        values = self._service.with_defaults(values) if with_defaults else values
-        if self._service.config.log_prompts:
-            logger.info("prompt: %r", values.get("prompt", values.get("messages")))
-        return await self._service.off_loop(self._client, lambda: self._service.engine.prepare(values))
-
-    async def stream(self, generation: Generation) -> AsyncGenerator[Event, None]:
-        """Run a generation. Use it inside `aclosing`."""
-        async with aclosing(self._service.engine.astream_prepared(generation, self._client, self.cancelled)) as events:
-            async for event in events:
-                if isinstance(event, Released) and not self._has_text:
-                    self._has_text = True
-                    self._service.metrics.first_text.observe(time.monotonic() - self.started)
-                elif isinstance(event, Done):
-                    self.usage = Usage(*map(sum, zip(astuple(self.usage), astuple(event.usage), strict=True)))
-                    self.outcome = event.finish_reason
-                yield event
+_SECONDS_TO_SAY_GOODBYE = 5
 
 
 class Service:
     """The model as the protocols see it. Use it on the event loop only."""
 
     def __init__(self, engine: Engine, config: Config) -> None:
-        self.engine, self.config = engine, config
+        self.engine = engine
+        self.config = config
         self.metrics = Metrics(engine)
+        self.threads = ClientThreads()
         self.started = int(time.time())
         self.draining = False
-        self._tickets: dict[Ticket, int] = {}
-        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+        self._tickets: dict[Ticket, int] = {}  # with the number of generations that each may run at once
         self._idle = asyncio.Event()
         self._idle.set()
 
-    @contextmanager
-    def admit(
-        self, protocol: str, client: Hashable, cancelled: asyncio.Future[None], size: int = 1
-    ) -> Iterator[Ticket]:
+    @asynccontextmanager
+    async def admit(
+        self, protocol: str, client: Hashable, cancelled: asyncio.Future[None], size: int = 1, model: object = None
+    ) -> AsyncIterator[Ticket]:
         """Take on a request of `size` generations, or refuse it at once. Either way it gets one line in the log."""
-        ticket = Ticket(self, client, cancelled)
+        ticket = Ticket(self.config, self.threads, client, cancelled)
         try:
             if self.draining:
                 raise AntislopError("the server is shutting down", "shutting_down")
@@ -79,45 +49,29 @@ class Service:
                 raise AntislopError(message, "overloaded")
             self._tickets[ticket] = size
             self._idle.clear()
+            ticket.engine = self.engine
             yield ticket
         except BaseException as error:
-            gone = isinstance(error, (asyncio.CancelledError, ConnectionError))
-            ticket.outcome = error.code if isinstance(error, AntislopError) else "cancelled" if gone else "error"
+            ticket.outcome = _outcome_of(error)
             raise
         finally:
             self._tickets.pop(ticket, None)
             if not self._tickets:
                 self._idle.set()
-            self.metrics.record(protocol, ticket.outcome, ticket.usage)
-            line = "%s %s prompt=%d cached=%d completion=%d discarded=%d rewinds=%d seconds=%.2f"
-            logger.info(line, protocol, ticket.outcome, *astuple(ticket.usage), time.monotonic() - ticket.started)
+            self.metrics.record(protocol, ticket)
+            _log(protocol, ticket)
 
-    def with_defaults(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def with_defaults(self, settings: Mapping[str, object]) -> JsonObject:
         """A request with the server's bans, unless `antislop_enabled: false` turns those off."""
-        return over_defaults(values, {} if values.get("antislop_enabled") is False else self.config.defaults)
-
-    async def off_loop(self, client: Hashable, work: Callable[[], Result]) -> Result:
-        """Run a client's slow preparation in a thread. A client gets one at a time, so none can take all."""
-        async with self._turns.setdefault(client, asyncio.Lock()):
-            return await asyncio.to_thread(work)
+        if settings.get("antislop_enabled") is False:
+            return dict(settings)
+        return over_defaults(settings, self.config.defaults)
 
     async def tokenize(self, client: Hashable, text: object, add_bos: bool = False) -> list[int]:
         """Tokenise a client's text, off the event loop."""
         if not isinstance(text, str):
             raise InvalidRequest(f"text must be a string, got {type(text).__name__}")
-        return await self.off_loop(client, lambda: self.engine.tokenizer.encode(text, add_bos))
-
-    def room_for_prompt(self, max_tokens: object) -> int:
-        """How long a prompt may be beside its reply. A reply of no stated or no possible length gets half."""
-        context = self.engine.max_seq_len
-        return context - (max_tokens if isinstance(max_tokens, int) and 0 < max_tokens < context - 1 else context // 2)
-
-    def left_trimmed(self, tokens: list[int], length: int) -> list[int]:
-        """The last `length` tokens. A BOS stays in front, since models go wrong without it."""
-        if len(tokens) <= length:
-            return tokens
-        head = tokens[:1] if length and tokens[0] == self.engine.tokenizer.bos_id else []
-        return head + tokens[len(tokens) - length + len(head) :]
+        return await self.threads.run(client, lambda: self.engine.tokenizer.encode(text, add_bos))
 
     async def within_stall_time(self, sending: Awaitable[None]) -> None:
         """Wait for a send. A client that has stopped reading counts as gone, and raises ConnectionError."""
@@ -131,16 +85,34 @@ class Service:
     async def drain(self, grace: float, hurry: asyncio.Event) -> None:
         """Take no more work. After `grace` seconds, or on `hurry`, cancel what still runs, and let it say so."""
         self.draining = True
-        waits = [asyncio.create_task(event.wait()) for event in (self._idle, hurry)]
-        await asyncio.wait(waits, timeout=grace, return_when=asyncio.FIRST_COMPLETED)
+        idle = asyncio.create_task(self._idle.wait())
+        hurried = asyncio.create_task(hurry.wait())
+        await asyncio.wait([idle, hurried], timeout=grace, return_when=asyncio.FIRST_COMPLETED)
         for ticket in self._tickets:
             cancel(ticket.cancelled)
-        await asyncio.wait(waits[:1], timeout=5)
-        for wait in waits:
-            wait.cancel()
+        await asyncio.wait([idle], timeout=_SECONDS_TO_SAY_GOODBYE)
+        idle.cancel()
+        hurried.cancel()
 
 
-def cancel(cancelled: asyncio.Future[None]) -> None:
-    """Ask a request to end. Asking twice is harmless."""
-    if not cancelled.done():
-        cancelled.set_result(None)
+def _outcome_of(error: BaseException) -> str:
+    if isinstance(error, AntislopError):
+        return error.code
+    if isinstance(error, (asyncio.CancelledError, ConnectionError)):
+        return "cancelled"
+    return "error"
+
+
+def _log(protocol: str, ticket: Ticket) -> None:
+    usage = ticket.usage
+    logger.info(
+        "%s %s prompt=%d cached=%d completion=%d discarded=%d rewinds=%d seconds=%.2f",
+        protocol,
+        ticket.outcome,
+        usage.prompt_tokens,
+        usage.cached_tokens,
+        usage.completion_tokens,
+        usage.discarded_tokens,
+        usage.rewinds,
+        ticket.age,
+    )

@@ -105,3 +105,9 @@ def test_antislop_samplers_functions_leave_the_callers_model_as_it_was(model_fol
             compat.chat_antislop(model, tokenizer, messages, max_new_tokens=40, enforce_json=True, **options)
         )
     )
+
+
+def test_importing_one_of_antislop_samplers_classes_names_what_replaces_it():
+    with pytest.raises(ImportError, match="Instead, call generate_antislop"):
+        from exl_antislop.compat import AntiSlopSampler  # noqa: F401
+    assert not hasattr(compat, "anything_else")

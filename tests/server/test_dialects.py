@@ -96,9 +96,17 @@ def test_cancel_ends_a_request_by_its_id(serve):
         assert frames[-1]["stop_reason"] == "interrupted"
 
 
-@pytest.mark.parametrize(("fields", "name"), [({"logprobs": 2}, "logprobs"), ({"stop": "x", "stopToken": "y"}, "stop")])
-def test_a_field_with_no_effect_is_named(socket, fields, name):
-    assert name in one(socket, V1 | {"action": "oneShotInfer"} | fields)["warnings"][0]
+@pytest.mark.parametrize("fields", [{"logprobs": 2}, {"max_tokens": 9}])
+def test_a_field_with_no_effect_is_named_in_the_reply_and_the_log(socket, fields, caplog):
+    (warning,) = one(socket, V1 | {"action": "oneShotInfer"} | fields)["warnings"]
+    assert warning.split()[0] == ("logprobs" if "logprobs" in fields else "maxNew") and warning in caplog.text
+
+
+@pytest.mark.parametrize("name", ["stop", "stop_conditions", "stop_sequence"])
+@pytest.mark.parametrize("stops", [("END", "more"), ("more", "END")])
+def test_stops_under_two_names_both_count(socket, name, stops):
+    reply = one(socket, V1 | {"action": "oneShotInfer", "stopToken": stops[0], name: [stops[1]]})
+    assert reply["response"] == "One two," and "warnings" not in reply
 
 
 def test_a_bad_number_is_an_error_in_the_same_envelope(socket):

@@ -93,10 +93,11 @@ def test_completion_logprobs_with_and_without_echo(serve):
     assert all(-math.inf < logprob < 0 for logprob in echoed.logprobs.token_logprobs)
 
 
-def test_a_seed_repeats_and_choices_differ(serve):
+@pytest.mark.parametrize("seed", [7, 7.0])
+def test_a_seed_repeats_and_choices_differ(serve, seed):
     with client_of(serve(Babbles(list("abcdef")))) as client:
         first, second = (
-            [c.text for c in client.completions.create(model="m", prompt=">", n=3, seed=7, max_tokens=20).choices]
+            [c.text for c in client.completions.create(model="m", prompt=">", n=3, seed=seed, max_tokens=20).choices]
             for _ in "12"
         )
     assert first == second and len(set(first)) == 3
@@ -248,3 +249,27 @@ def test_sillytavern_in_tabbyapi_mode(serve):
     assert (response.headers["content-type"], last) == ("text/event-stream", "[DONE]")
     assert "".join(json.loads(event)["choices"][0]["text"] for event in events) == "Hi there😀."
     assert "x-antislop-warnings" not in response.headers and trimmed.json()["usage"]["prompt_tokens"] == 4
+
+
+HELD = {"prompt": "> ", "logprobs": 1, "api_type": "tabby", "slop_phrases": ["delve", "hi there😀 you"], "stop": "ND!"}
+
+
+def test_sillytavern_can_cut_the_text_into_tokens_at_its_offsets(server):
+    (choice,) = httpx.post(f"{server.http}/v1/completions", json=HELD).json()["choices"]
+    assert choice["text"] == "Hi there😀.E"
+    assert choice["logprobs"]["text_offset"] == [0, 2, 8, 8, 10]  # in UTF-16 units, of which the emoji has two
+
+
+def test_a_stream_with_logprobs_has_one_chunk_for_each_token(server):
+    response = httpx.post(f"{server.http}/v1/completions", json=HELD | {"stream": True})
+    choices = [json.loads(event.removeprefix("data: "))["choices"][0] for event in response.text.split("\n\n")[:-2]]
+    assert [choice["text"] for choice in choices] == ["Hi", " there", "", "😀", ".", "E", ""]
+    assert [len(choice["logprobs"]["tokens"]) for choice in choices if choice["logprobs"]] == [1] * 5
+
+
+def test_a_stream_that_its_client_leaves_is_still_counted(serve):
+    server = serve(Babbles(["a"], memory=1), {"pause": 0.005})
+    with httpx.stream("POST", f"{server.http}/v1/completions", json={"prompt": "x", "stream": True}) as response:
+        next(response.iter_lines())
+    wait_until(lambda: 'outcome="cancelled"' in httpx.get(f"{server.http}/metrics").text)
+    assert 'antislop_tokens_total{kind="prompt"} 2.0' in httpx.get(f"{server.http}/metrics").text

@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import json
+import math
 
 import pytest
 from websockets.sync.client import connect
@@ -129,6 +130,30 @@ def test_the_blocking_client_cancels_an_abandoned_stream(serve):
         next(events)
         events.close()
         assert isinstance(client.generate("> ", max_tokens=1), Done)
+
+
+def test_the_blocking_client_can_be_called_inside_its_own_stream(serve):
+    with Client(serve(STORY).ws) as client:
+        seen = [(event.text, len(client.tokenize(event.text))) for event in client.stream("> ", max_tokens=2)]
+    assert seen == [("It was", 6), (" a", 2), ("It was a", 8)]
+
+
+def test_a_client_sends_utf8_and_refuses_a_request_that_is_still_too_large(serve):
+    phrases = ["свидетельство о"] * 99_000  # 9 MB if escaped
+    with Client(serve(STORY).ws) as client:
+        with pytest.raises(AntislopError, match="too many bytes in the request"):
+            client.generate("語" * 3_000_000)
+        with pytest.raises(AntislopError, match="half of a surrogate pair"):
+            client.generate("\ud83d")
+        assert client.generate("> ", slop_phrases=phrases, max_tokens=1).text == "It was"
+
+
+def test_an_impossible_tokens_logprob_is_valid_json(serve):
+    server = serve(STORY)
+    with server.connect() as socket, Client(server.ws) as client:
+        frames = exchange(socket, generate(max_tokens=0, prompt_logprobs=True))
+        assert [entry["logprob"] for entry in frames[-1]["prompt_logprobs"]] == [-9999, -9999]
+        assert client.generate("> ", max_tokens=0, prompt_logprobs=True).prompt_logprobs[0].logprob == -math.inf
 
 
 async def test_clients_report_a_server_that_has_gone(serve):

@@ -4,15 +4,16 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterable, Awaitable, Callable
-from typing import Any
 
 from exl_antislop.errors import AntislopError, InvalidRequest, shown
 
-from ..config import ID_LENGTH, REQUESTS_PER_CONNECTION
-from ..messages import parse_message
-from ..service import Service, cancel
+from ..json_messages import JsonObject, parse_message
+from ..limits import ID_LENGTH, REQUESTS_PER_CONNECTION
+from ..service import Service
+from ..ticket import cancel
 from . import actions, dialects
-from .exchange import Exchange, Frame
+from .exchange import Exchange, Handler
+from .frames import error_frame
 
 logger = logging.getLogger("exl_antislop")
 
@@ -21,9 +22,10 @@ class Connection:
     """`send` raises ConnectionError once the peer is gone."""
 
     def __init__(self, service: Service, send: Callable[[str], Awaitable[None]]) -> None:
-        self._service, self._send_text = service, send
-        self._running: dict[Exchange, Frame] = {}  # with the envelope that its replies repeat
-        self._answering = asyncio.Lock()
+        self._service = service
+        self._send_text = send
+        self._running: list[Exchange] = []
+        self._in_order = asyncio.Lock()
 
     async def serve(self, frames: AsyncIterable[str | bytes]) -> None:
         """Answer frames until the peer leaves or stops reading. Either one cancels all its requests."""
@@ -36,67 +38,70 @@ class Connection:
             pass
 
     async def _accept(self, data: str | bytes, tasks: asyncio.TaskGroup) -> None:
-        envelope: Frame = {"request_id": None}
+        envelope: JsonObject = {"request_id": None}
         try:
             request = await parse_message(data)
-            if handler := dialects.handler_for(request):
+            if request.get("action") == "cancel":
+                self._cancel(_take_request_id(request))
+                return
+            handler = dialects.handler_for(request)
+            if handler:
                 envelope = {name: request.pop(name) for name in dialects.ENVELOPE if name in request}
-                if envelope.get("action") == "stop":
-                    for other in self._running:
-                        cancel(other.cancelled)
             else:
-                action, request_id = request.pop("action", None), _request_id(request)
-                if action == "cancel":
-                    for other, its_envelope in self._running.items():
-                        if its_envelope.get("request_id") == request_id:
-                            cancel(other.cancelled)
-                    return
-                # An older dialect's envelope also holds its action, so its ids need not differ from any other.
-                if {"request_id": request_id} in self._running.values():
-                    raise InvalidRequest(f"request_id {shown(request_id)} is already in flight")
-                envelope = {"request_id": request_id}
-                handler = actions.handler_for(action)
-            if len(self._running) >= REQUESTS_PER_CONNECTION and envelope.get("action") != "stop":
+                envelope = self._unused_envelope(_take_request_id(request))
+                handler = actions.handler_for(request.pop("action", None))
+            if envelope.get("action") == "stop":
+                self._cancel_all()
+            elif len(self._running) >= REQUESTS_PER_CONNECTION:
                 message = f"too many requests in flight on this connection: the limit is {REQUESTS_PER_CONNECTION}"
                 raise AntislopError(message, "overloaded")
         except AntislopError as error:
-            await self._send(envelope | _error(error))
+            await self._send(envelope | error_frame(error))
             return
-
-        async def reply(frame: Frame) -> None:
-            await self._send(envelope | frame)
-
-        exchange = Exchange(self._service, self, request, reply, self._answering)
-        self._running[exchange] = envelope
+        exchange = Exchange(self._service, self, request, envelope, self._send, self._in_order)
+        self._running.append(exchange)
         tasks.create_task(self._run(handler, exchange))
 
-    async def _run(self, handler: Callable[[Exchange], Awaitable[Frame]], exchange: Exchange) -> None:
+    def _unused_envelope(self, request_id: str | int) -> JsonObject:
+        """An older dialect's envelope also holds its action, so its ids need not differ from any other."""
+        envelope: JsonObject = {"request_id": request_id}
+        if any(exchange.envelope == envelope for exchange in self._running):
+            raise InvalidRequest(f"request_id {shown(request_id)} is already in flight")
+        return envelope
+
+    def _cancel(self, request_id: str | int) -> None:
+        for exchange in self._running:
+            if exchange.envelope.get("request_id") == request_id:
+                cancel(exchange.cancelled)
+
+    def _cancel_all(self) -> None:
+        for exchange in self._running:
+            cancel(exchange.cancelled)
+
+    async def _run(self, handler: Handler, exchange: Exchange) -> None:
         try:
             last = await handler(exchange)
         except AntislopError as error:
-            last = _error(error)
+            last = error_frame(error)
         except ConnectionError:
             raise
         except Exception:
             logger.exception("a request failed")
-            last = _error(AntislopError("the server failed on this request; its log has the details", "internal_error"))
+            message = "the server failed on this request; its log has the details"
+            last = error_frame(AntislopError(message, "internal_error"))
         try:
             await exchange.reply(last)
         finally:
-            del self._running[exchange]  # only now, so that a client that does not read cannot pile up replies
+            self._running.remove(exchange)  # only now, so that a client that does not read cannot pile up replies
 
-    async def _send(self, frame: Frame) -> None:
+    async def _send(self, frame: JsonObject) -> None:
         await self._service.within_stall_time(self._send_text(json.dumps(frame)))
 
 
-def _request_id(request: Frame) -> str | int:
-    value: Any = request.pop("request_id", None)
-    if type(value) not in (str, int) or len(str(value)) > ID_LENGTH:
+def _take_request_id(request: JsonObject) -> str | int:
+    value = request.pop("request_id", None)
+    if isinstance(value, bool) or not isinstance(value, (str, int)) or len(str(value)) > ID_LENGTH:
         raise InvalidRequest(
             f"request_id must be a string of at most {ID_LENGTH} characters or an integer, got {shown(value)}"
         )
-    return value  # type: ignore[no-any-return]
-
-
-def _error(error: AntislopError) -> Frame:
-    return {"event": "error", "code": error.code, "message": str(error)}
+    return value

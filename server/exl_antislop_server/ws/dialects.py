@@ -1,134 +1,187 @@
 """ExLlama's and ExLlamaV2's websocket actions."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import aclosing
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-from exl_antislop import Done, Released
+from exl_antislop import Done, Engine, Released
 from exl_antislop.errors import InvalidRequest, shown
 
-from ..foreign import to_settings
+from ..aliases import resolve_aliases
+from ..json_messages import JsonObject
+from ..ticket import Ticket
+from ..trimming import left_trimmed, room_for_prompt
 from .actions import ACTIONS
-from .exchange import Exchange, Frame
+from .exchange import Exchange, Handler
+from .frames import warnings_field
 
 ENVELOPE = ("action", "request_id", "response_id", "tag")
 
+# These clients may send numbers as strings.
 _NUMBERS = (
     *("maxNew", "max_new_tokens", "desiredLen", "trimmed_length", "seed", "temp", "temperature", "top_p", "top_k"),
     *("top_a", "min_p", "typical", "rep_pen", "freq_pen", "pres_pen", "skew"),
 )
-_V2_DEFAULTS = {"top_k": 100, "top_p": 0.8, "temperature": 0.9, "repetition_penalty": 1.05}
-_V2_REASONS = {"stop": "eos", "length": "num_tokens", "cancelled": "interrupted"}
+_V2_DEFAULTS: JsonObject = {"top_k": 100, "top_p": 0.8, "temperature": 0.9, "repetition_penalty": 1.05}
+_V2_STOP_REASONS = {"stop": "eos", "length": "num_tokens", "cancelled": "interrupted"}
 
 
-async def _nothing(exchange: Exchange) -> Frame:
+@dataclass(frozen=True)
+class _Progress:
+    """A generation after one more released piece."""
+
+    prompt: str  # as used, and so perhaps trimmed
+    text: str
+    piece: str
+
+
+@dataclass(frozen=True)
+class _Ending:
+    prompt: str
+    done: Done
+    warnings: list[str]
+
+
+async def _acknowledge(exchange: Exchange) -> JsonObject:
     return {}
 
 
-async def _count(reply_field: str, exchange: Exchange) -> Frame:
+async def _count_tokens(exchange: Exchange, reply_field: str) -> JsonObject:
     return {reply_field: len(await exchange.tokenize(exchange.request.get("text")))}
 
 
-async def _trim(length_field: str, reply_field: str, exchange: Exchange) -> Frame:
+async def _trim_text(exchange: Exchange, length_field: str, reply_field: str) -> JsonObject:
     request = _with_numbers(exchange.request)
     length = request.get(length_field)
     if not isinstance(length, int) or length < 0:
         raise InvalidRequest(f"{length_field} must be a whole number from 0 up, got {shown(length)}")
+    engine = exchange.service.engine
     tokens = await exchange.tokenize(request.get("text"))
-    return {reply_field: _text_of(exchange, request["text"], tokens, exchange.service.left_trimmed(tokens, length))}
+    return {reply_field: _text_kept(engine, str(request["text"]), tokens, left_trimmed(engine, tokens, length))}
 
 
-async def _infer_v1(streaming: bool, exchange: Exchange) -> Frame:
+async def _infer_v1(exchange: Exchange, streaming: bool) -> JsonObject:
     request = _with_numbers(exchange.request)
     stops = request.pop("stopToken", None)
     if stops:
-        request["stop_conditions"] = stops.split(",") if streaming and isinstance(stops, str) else stops
+        request["stopToken"] = stops.split(",") if streaming and isinstance(stops, str) else stops
 
-    def frame(prompt: str, text: str, ending: str = "") -> Frame:
-        return {"response": text + ending, "utilContext": prompt + text}
+    def progress_frame(progress: _Progress) -> JsonObject:
+        return {"response": progress.text, "utilContext": progress.prompt + progress.text}
 
-    progress = (lambda prompt, text, _: frame(prompt, text)) if streaming else None
-    prompt, done, warnings = await _generate(exchange, request, {}, progress)
-    return frame(prompt, done.text, "</s>" if streaming else "") | warnings
+    ending = await _generate(exchange, request, {}, progress_frame if streaming else None)
+    text = ending.done.text
+    response = text + "</s>" if streaming else text
+    return {"response": response, "utilContext": ending.prompt + text} | warnings_field(ending.warnings)
 
 
-async def _infer_v2(exchange: Exchange) -> Frame:
+async def _infer_v2(exchange: Exchange) -> JsonObject:
     request = _with_numbers(exchange.request)
-    streaming, in_full, bos = (request.pop(name, None) for name in ("stream", "stream_full", "customBos"))
-    if bos and isinstance(request.get("text"), str):
-        request["text"] = f"{bos}{request['text']}"
+    streaming = request.pop("stream", None)
+    repeats_whole_text = request.pop("stream_full", None)
+    custom_bos = request.pop("customBos", None)
+    if custom_bos and isinstance(request.get("text"), str):
+        request["text"] = f"{custom_bos}{request['text']}"
 
-    def chunk(prompt: str, text: str, piece: str) -> Frame:
-        return {"response_type": "chunk", "chunk": piece, "util_text": prompt} | ({"response": text} if in_full else {})
+    def progress_frame(progress: _Progress) -> JsonObject:
+        frame: JsonObject = {"response_type": "chunk", "chunk": progress.piece, "util_text": progress.prompt}
+        if repeats_whole_text:
+            frame["response"] = progress.text
+        return frame
 
-    prompt, done, warnings = await _generate(exchange, request, _V2_DEFAULTS, chunk if streaming else None)
-    ending = {"response_type": "full", "chunk": "", "response": done.text, "util_text": prompt}
-    return ending | {"stop_reason": _V2_REASONS[done.finish_reason]} | warnings
+    ending = await _generate(exchange, request, _V2_DEFAULTS, progress_frame if streaming else None)
+    return {
+        "response_type": "full",
+        "chunk": "",
+        "response": ending.done.text,
+        "util_text": ending.prompt,
+        "stop_reason": _V2_STOP_REASONS[ending.done.finish_reason],
+        **warnings_field(ending.warnings),
+    }
 
 
 async def _generate(
-    exchange: Exchange, request: Frame, defaults: Frame, progress: Callable[[str, str, str], Frame] | None
-) -> tuple[str, Done, Frame]:
-    """Trim the prompt from the left to leave room for the reply, and run it. Returns the prompt as used."""
-    service, text = exchange.service, request.pop("text", None)
-    with exchange.admit("legacy") as ticket:
-        async with exchange.answering:
-            settings, warnings = to_settings(request)
-            unsent = [name for name in ("logprobs", "prompt_logprobs") if settings.pop(name, None)]
-            warnings += [f"{name} is ignored, since these replies have no place for it" for name in unsent]
-            if settings.get("top_p") == 0:
-                settings["top_p"] = 1
-            tokens = await exchange.tokenize(text, add_bos=settings.get("add_bos_token") is not False)
-            kept = service.left_trimmed(tokens, service.room_for_prompt(settings.get("max_tokens")))
-            prompt = _text_of(exchange, text, tokens, kept)
-            generation = await ticket.prepare(defaults | settings | {"prompt": kept})
-            so_far = ""
-            async with aclosing(ticket.stream(generation)) as events:
-                while not isinstance(event := await anext(events), Done):
-                    if progress and isinstance(event, Released):
-                        so_far += event.text
-                        await exchange.reply(progress(prompt, so_far, event.text))
-            return prompt, event, {"warnings": warnings} if warnings else {}
+    exchange: Exchange,
+    request: JsonObject,
+    dialect_defaults: JsonObject,
+    progress_frame: Callable[[_Progress], JsonObject] | None,
+) -> _Ending:
+    """Trim the prompt from the left to leave room for the reply, and run it."""
+    text = request.pop("text", None)
+    async with exchange.admit("legacy") as ticket, exchange.in_order:
+        engine = ticket.engine
+        settings = dialect_defaults | exchange.service.with_defaults(_settings(request, ticket))
+        tokens = await exchange.tokenize(text, add_bos=settings.get("add_bos_token") is not False)
+        kept = left_trimmed(engine, tokens, room_for_prompt(engine, settings.get("max_tokens")))
+        prompt = _text_kept(engine, str(text), tokens, kept)
+        generation = await ticket.prepare(settings | {"prompt": kept})
+        so_far = ""
+        async with aclosing(ticket.stream(generation)) as events:
+            while not isinstance(event := await anext(events), Done):
+                if progress_frame and isinstance(event, Released):
+                    so_far += event.text
+                    await exchange.reply(progress_frame(_Progress(prompt, so_far, event.text)))
+        return _Ending(prompt, event, ticket.warnings)
 
 
-def _text_of(exchange: Exchange, text: str, tokens: list[int], kept: list[int]) -> str:
+def _settings(request: JsonObject, ticket: Ticket) -> JsonObject:
+    resolved = resolve_aliases(request)
+    ticket.warn(resolved.warnings)
+    settings = resolved.settings
+    for name in ("logprobs", "prompt_logprobs"):
+        if settings.pop(name, None):
+            ticket.warn([f"{name} is ignored, since these replies have no place for it"])
+    if settings.get("top_p") == 0:  # how these clients turn it off
+        settings["top_p"] = 1
+    return settings
+
+
+def _text_kept(engine: Engine, text: str, tokens: list[int], kept: list[int]) -> str:
     if kept == tokens:
         return text
-    tokenizer = exchange.service.engine.tokenizer
-    added_bos = tokenizer.has_added_bos(kept, text)
-    return tokenizer.decode(kept[added_bos:]).lstrip("\ufffd")  # the cut may fall inside a character
+    if engine.tokenizer.has_added_bos(kept, text):
+        kept = kept[1:]
+    return engine.tokenizer.decode(kept).lstrip("\ufffd")  # the cut may fall inside a character
 
 
-def _with_numbers(request: Frame) -> Frame:
-    """These clients may send numbers as strings."""
+def _with_numbers(request: JsonObject) -> JsonObject:
     return {name: _number(name, value) if name in _NUMBERS else value for name, value in request.items()}
 
 
-def _number(name: str, value: Any) -> Any:
-    try:
-        number = float(value) if isinstance(value, str) else value
-    except ValueError:
-        raise InvalidRequest(f"{name} must be a number, got {shown(value)}") from None
-    return int(number) if isinstance(number, float) and number.is_integer() else number
+def _number(name: str, value: object) -> object:
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            raise InvalidRequest(f"{name} must be a number, got {shown(value)}") from None
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value
 
 
-_HANDLERS: dict[str, Callable[[Exchange], Awaitable[Frame]]] = {
-    "echo": _nothing,
-    "estimateToken": partial(_count, "response"),
-    "leftTrim": partial(_trim, "desiredLen", "response"),
-    "oneShotInfer": partial(_infer_v1, False),
-    "streamInfer": partial(_infer_v1, True),
-    "estimate_token": partial(_count, "num_tokens"),
-    "lefttrim_token": partial(_trim, "trimmed_length", "trimmed_text"),
+_HANDLERS: dict[str, Handler] = {
+    # ExLlama
+    "echo": _acknowledge,
+    "estimateToken": partial(_count_tokens, reply_field="response"),
+    "leftTrim": partial(_trim_text, length_field="desiredLen", reply_field="response"),
+    "oneShotInfer": partial(_infer_v1, streaming=False),
+    "streamInfer": partial(_infer_v1, streaming=True),
+    # ExLlamaV2
+    "estimate_token": partial(_count_tokens, reply_field="num_tokens"),
+    "lefttrim_token": partial(_trim_text, length_field="trimmed_length", reply_field="trimmed_text"),
     "infer": _infer_v2,
-    "stop": _nothing,  # the connection cancels its own requests before this answers
+    "stop": _acknowledge,  # the connection cancels its own requests before this answers
 }
 
 
-def handler_for(request: Frame) -> Callable[[Exchange], Awaitable[Frame]] | None:
-    """The handler for a request in an older dialect. ExLlama's server streams for any action that it does not know."""
+def handler_for(request: JsonObject) -> Handler | None:
+    """The handler for a request in an older dialect, or None if it is in our own protocol."""
     action = request.get("action")
-    if not isinstance(action, str) or action in ACTIONS or action == "cancel":
+    if not isinstance(action, str) or action in ACTIONS:
         return None
-    return _HANDLERS.get(action, _HANDLERS["streamInfer"] if {"text", "maxNew"} <= set(request) else None)
+    if action in _HANDLERS:
+        return _HANDLERS[action]
+    if "text" in request and "maxNew" in request:  # ExLlama's server streams for any action that it does not know
+        return _HANDLERS["streamInfer"]
+    return None

@@ -2,37 +2,44 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any
 
 from exl_antislop.errors import InvalidRequest, shown
 
-from ..service import Service, Ticket
-
-Frame = dict[str, Any]
+from ..client_threads import Result
+from ..json_messages import JsonObject
+from ..service import Service
+from ..ticket import Ticket
 
 
 @dataclass(eq=False)
 class Exchange:
-    """A handler sends frames with `reply`, and returns the last one.
-
-    `answering` is the connection's lock for the older dialects, whose clients may tell replies apart by order alone.
-    """
+    """A handler sends frames with `reply`, and returns the last one."""
 
     service: Service
     client: Hashable
-    request: Frame
-    reply: Callable[[Frame], Awaitable[None]]
-    answering: asyncio.Lock
+    request: JsonObject
+    envelope: JsonObject  # the request's ids, which every reply repeats
+    send: Callable[[JsonObject], Awaitable[None]]
+    # The connection's lock for the older dialects, whose clients may tell replies apart by their order alone.
+    in_order: asyncio.Lock
     cancelled: asyncio.Future[None] = field(default_factory=asyncio.Future)
 
-    def admit(self, protocol: str) -> AbstractContextManager[Ticket]:
+    async def reply(self, frame: JsonObject) -> None:
+        """Send a frame in the request's envelope."""
+        await self.send(self.envelope | frame)
+
+    def admit(self, protocol: str) -> AbstractAsyncContextManager[Ticket]:
         """Take a place in the server's queue."""
         return self.service.admit(protocol, self.client, self.cancelled)
 
+    async def off_loop(self, work: Callable[[], Result]) -> Result:
+        """Do slow work in this connection's thread."""
+        return await self.service.threads.run(self.client, work)
+
     async def tokenize(self, text: object, add_bos: bool = False) -> list[int]:
-        """Tokenise, in this connection's turn."""
+        """Tokenise in this connection's thread."""
         return await self.service.tokenize(self.client, text, add_bos)
 
     def expect_only(self, *names: str) -> None:
@@ -40,3 +47,6 @@ class Exchange:
         for name in self.request:
             if name not in names:
                 raise InvalidRequest(f"unknown field {shown(name)}")
+
+
+Handler = Callable[[Exchange], Awaitable[JsonObject]]

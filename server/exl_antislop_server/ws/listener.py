@@ -9,9 +9,9 @@ from websockets.exceptions import ConnectionClosed
 from websockets.http11 import Request, Response
 
 from exl_antislop import AntislopError
+from exl_antislop.limits import MESSAGE_BYTES
 
 from .. import access
-from ..config import MESSAGE_BYTES
 from ..service import Service
 from .connection import Connection
 

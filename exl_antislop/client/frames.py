@@ -1,0 +1,102 @@
+"""Writes the websocket protocol's requests, and reads its replies."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from .. import limits
+from ..errors import AntislopError, InvalidRequest, shown
+from ..generation.events import Done, Event, Held, Logprob, Released, Rewound, Usage
+from ..ocr.pages import Region, Translation, translation_from
+
+Frame = dict[str, Any]  # parsed JSON
+Regions = Sequence[Region | Mapping[str, object]]
+
+
+def encode_request(action: str, request_id: str, values: Mapping[str, object]) -> str:
+    """A request's frame. One that is too large is refused here, since the server could only drop the connection."""
+    given = {name: value for name, value in values.items() if value is not None}
+    request = {"action": action, "request_id": request_id, **given}
+    text = json.dumps(request, default=_as_json, ensure_ascii=False, separators=(",", ":"))
+    data = text.encode(errors="backslashreplace")  # half of a surrogate pair becomes its JSON escape
+    limits.check("bytes in the request", len(data), limits.MESSAGE_BYTES)
+    return data.decode()
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Region):
+        return vars(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, (set, frozenset)):
+        return list(value)
+    raise InvalidRequest(f"{shown(value)} cannot be sent as JSON")
+
+
+def translation_request(regions: Regions, source_language: str, target_language: str) -> Frame:
+    """The required fields of a `translate` request."""
+    return {"regions": regions, "source_language": source_language, "target_language": target_language}
+
+
+def addressees(frame: Frame, in_flight: Collection[str]) -> list[str]:
+    """The requests that a frame is for. The end of a cancelled request is for none."""
+    request_id = frame["request_id"]
+    if request_id is None:  # an error that belongs to one of them, and nobody can tell which
+        return list(in_flight)
+    return [request_id] if request_id in in_flight else []
+
+
+def unless_error(frame: Frame) -> Frame:
+    """The frame itself. An error is raised."""
+    if frame["event"] == "error":
+        raise AntislopError(frame["message"], frame["code"])
+    return frame
+
+
+def payload_of(frame: Frame) -> Frame:
+    """A reply without its envelope."""
+    return {name: value for name, value in frame.items() if name not in ("request_id", "event")}
+
+
+def event_in(frame: Frame) -> Event | None:
+    """A generation's event, or None for a kind of frame that this client does not know."""
+    match frame["event"]:
+        case "released":
+            logprobs = _logprobs(frame.get("logprobs", ()))
+            return Released(frame["text"], tuple(entry.token for entry in logprobs), logprobs)
+        case "held":
+            return Held(frame["text"])
+        case "rewound":
+            return Rewound(frame["text"], frame["match"])
+        case "done":
+            return done_in(frame)
+    return None
+
+
+def done_in(frame: Frame) -> Done:
+    """A generation's last event."""
+    usage = Usage(*(frame["usage"][field.name] for field in dataclasses.fields(Usage)))
+    return Done(frame["text"], frame["finish_reason"], usage, _logprobs(frame.get("prompt_logprobs", ())))
+
+
+def translation_in(frame: Frame) -> Translation | None:
+    """The region that a frame finishes, if it finishes one."""
+    if frame.get("finish_reason") == "cancelled":
+        raise AntislopError("the server stopped before the page was translated", "shutting_down")
+    return translation_from(frame) if frame["event"] == "region" else None
+
+
+def _logprobs(entries: Sequence[Frame]) -> tuple[Logprob, ...]:
+    logprobs = []
+    for entry in entries:
+        top = tuple((token, _logprob(number)) for token, number in entry["top"])
+        logprobs.append(Logprob(entry["token"], _logprob(entry["logprob"]), top))
+    return tuple(logprobs)
+
+
+def _logprob(number: float) -> float:
+    return -math.inf if number == limits.IMPOSSIBLE_LOGPROB else number

@@ -1,0 +1,225 @@
+"""Other programs' names and spellings for our settings: one table, for HTTP and both older dialects."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from exl_antislop.errors import InvalidRequest, shown
+from exl_antislop.fields import listed
+from exl_antislop.files import parse_json
+from exl_antislop.generation.settings import Settings
+
+from .json_messages import JsonObject
+from .limits import IGNORED_FIELDS
+
+_STRONGEST_BIAS = 100
+
+
+def _unchanged(value: object) -> object:
+    return value
+
+
+def _minus_one_is_unset(value: object) -> object:
+    return None if value == -1 else value
+
+
+def _minus_one_is_all(value: object) -> object:
+    """For the counts and ranges in which our 0 means no limit."""
+    return 0 if value == -1 else value
+
+
+def _zero_is_off(value: object) -> object:
+    """For the settings that we turn off with 1."""
+    return 1 if value == 0 and value is not False else value
+
+
+def _mirostat_mode(value: object) -> object:
+    """ExLlamaV2 has a switch, for version 2."""
+    if isinstance(value, bool):
+        return 2 if value else 0
+    return value
+
+
+def _json_list(value: object) -> object:
+    """Front ends send a text box as it was typed: a JSON list, with or without its brackets."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.startswith("[") and len(text) > 1:
+        return parse_json(text)
+    if text.startswith('"') and len(text) > 1:
+        return parse_json(f"[{text.removesuffix(',')}]")
+    return value
+
+
+def _token_bans(value: object) -> object:
+    """A string of ids with commas between stands for those ids."""
+    if isinstance(value, str) and not value.strip("0123456789, "):
+        return _token_ids(value)
+    return value
+
+
+def _token_ids(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return [int(part) for part in value.split(",") if part.strip()]
+    except ValueError:
+        raise InvalidRequest(f"expected token ids with commas between, got {shown(value)}") from None
+
+
+def _schema_as_format(value: object) -> object:
+    return {"type": "json_object", "schema": value} if value else None
+
+
+def _both_lists(first: object, second: object) -> object:
+    """Front ends send one list under several names, so a repeat is dropped."""
+    return first if first == second else listed(first) + listed(second)
+
+
+def _either_switch(first: object, second: object) -> object:
+    return first or second
+
+
+@dataclass(frozen=True)
+class _Spelling:
+    """How other programs write one of our settings."""
+
+    aliases: tuple[str, ...] = ()
+    # Turns their value into ours. None means that it is unset.
+    read: Callable[[object], object] = _unchanged
+    # Joins the values of two names. Without it our own name wins, and then the first alias.
+    combine: Callable[[object, object], object] | None = None
+
+
+_SPELLINGS = {
+    "max_tokens": _Spelling(
+        ("max_completion_tokens", "max_new_tokens", "n_predict", "num_predict", "maxNew", "max_length"),
+        _minus_one_is_unset,
+    ),
+    "min_tokens": _Spelling(("min_length",)),
+    "truncation_length": _Spelling(("max_context_length",)),
+    "stop": _Spelling(("stopping_strings", "stop_conditions", "stop_sequence", "stopToken"), combine=_both_lists),
+    "seed": _Spelling(("sampler_seed",), _minus_one_is_unset),
+    "temperature": _Spelling(("temp",)),
+    "top_k": _Spelling(read=_minus_one_is_all),
+    "typical_p": _Spelling(("typical",), _zero_is_off),
+    "tfs": _Spelling(("tfs_z",), _zero_is_off),
+    "repetition_penalty": _Spelling(("rep_pen", "repeat_penalty"), _zero_is_off),
+    "penalty_range": _Spelling(
+        ("repetition_penalty_range", "rep_pen_range", "repeat_last_n", "repetition_range"),
+        read=_minus_one_is_all,
+    ),
+    "frequency_penalty": _Spelling(("freq_pen",)),
+    "presence_penalty": _Spelling(("pres_pen",)),
+    "dry_range": _Spelling(("dry_penalty_last_n",), read=_minus_one_is_all),
+    "dry_sequence_breakers": _Spelling(read=_json_list),
+    "mirostat_mode": _Spelling(("mirostat",), _mirostat_mode),
+    "ignore_eos": _Spelling(("ban_eos_token",), combine=_either_switch),
+    "banned_tokens": _Spelling(("custom_token_bans", "bann_bann"), _token_bans, _both_lists),
+    "grammar": _Spelling(("grammar_string",)),
+    "response_format": _Spelling(("json_schema",)),
+}
+# The aliases whose value has another shape than that of the setting's other names.
+_OWN_READERS: dict[str, Callable[[object], object]] = {
+    "json_schema": _schema_as_format,
+    "custom_token_bans": _token_ids,
+    "bann_bann": _token_ids,
+}
+
+# Settings that we lack, with the values at which they do nothing. Any other value earns a warning.
+_NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("skew", "smoothing_factor", "epsilon_cutoff", "eta_cutoff", "penalty_alpha"), (0,)),
+    **dict.fromkeys(("no_repeat_ngram_size", "repetition_decay", "max_tokens_second", "dynatemp_range"), (0,)),
+    **dict.fromkeys(("dynamic_temperature", "early_stopping", "speculative_ngram", "legacy_api", "store"), (False,)),
+    **dict.fromkeys(("guidance_scale", "cfg_scale", "num_beams", "length_penalty", "smoothing_curve"), (1,)),
+    **dict.fromkeys(("encoder_repetition_penalty", "dynatemp_exponent", "dynatemp_low", "dynatemp_high"), (1,)),
+    **dict.fromkeys(("do_sample", "skip_special_tokens", "spaces_between_special_tokens"), (True,)),
+    **dict.fromkeys(("rep_pen_slope", "min_keep"), (0, 1)),
+    **dict.fromkeys(("nsigma", "top_n_sigma", "adaptive_target"), (0, -0.01, -1)),
+    **dict.fromkeys(("negative_prompt", "sampler_order", "sampler_priority", "samplers"), ("", [])),
+    "adaptive_decay": (0.9,),
+    "include_reasoning": (True,),
+    "service_tier": ("auto", "default"),
+}
+
+
+@dataclass(frozen=True)
+class ResolvedFields:
+    """A request in our own names, and a warning for each field that will not have the effect asked for."""
+
+    settings: JsonObject
+    warnings: list[str]
+
+
+def resolve_aliases(request: Mapping[str, object]) -> ResolvedFields:
+    """Turn a request that was written for another program into our settings."""
+    unread = {name: value for name, value in request.items() if value is not None}
+    resolved = ResolvedFields({}, [])
+    for setting in dict.fromkeys([*Settings.model_fields, *_SPELLINGS]):
+        _resolve(setting, unread, resolved)
+    _move_banned_strings(resolved.settings)
+    _clamp_logit_bias(resolved)
+    for name, value in unread.items():
+        if name not in _NEUTRAL_VALUES:
+            resolved.warnings.append(f"{shown(name)} is not a known field, and is ignored")
+        elif value not in _NEUTRAL_VALUES[name]:
+            resolved.warnings.append(f"{name} is not supported, so {shown(value)} is ignored")
+    if len(resolved.warnings) > IGNORED_FIELDS:
+        first_warnings = "; ".join(resolved.warnings[:IGNORED_FIELDS])
+        raise InvalidRequest(f"too many fields would be ignored: {first_warnings}; and more")
+    return resolved
+
+
+def _resolve(setting: str, unread: JsonObject, resolved: ResolvedFields) -> None:
+    """Take one setting out of `unread`, under all its names."""
+    spelling = _SPELLINGS.get(setting, _Spelling())
+    settings = resolved.settings
+    first_name = None
+    for name in (setting, *spelling.aliases):
+        if name not in unread:
+            continue
+        try:
+            value = _OWN_READERS.get(name, spelling.read)(unread.pop(name))
+        except InvalidRequest as error:
+            raise InvalidRequest(f"{name}: {error}") from None
+        if value is None:
+            continue
+        if first_name is None:
+            first_name = name
+            settings[setting] = value
+        elif spelling.combine:
+            settings[setting] = spelling.combine(settings[setting], value)
+        elif value != settings[setting]:
+            resolved.warnings.append(f"{name} is ignored, since {first_name} is also given")
+
+
+def _move_banned_strings(settings: JsonObject) -> None:
+    """`banned_tokens` holds ids for TabbyAPI, and strings for KoboldCpp."""
+    bans = listed(settings.pop("banned_tokens", []))
+    tokens = [ban for ban in bans if not isinstance(ban, str)]
+    strings = [ban for ban in bans if isinstance(ban, str)]
+    if tokens:
+        settings["banned_tokens"] = tokens
+    if strings:
+        settings["banned_strings"] = strings + listed(settings.get("banned_strings", []))
+
+
+def _clamp_logit_bias(resolved: ResolvedFields) -> None:
+    """Other servers take any amount, and llama.cpp's takes `false` for "never". The engine refuses a wrong shape."""
+    given = resolved.settings.get("logit_bias")
+    if not isinstance(given, (dict, list)):
+        return
+    try:
+        bias = dict(given)
+    except (TypeError, ValueError):
+        return
+    clamped = 0
+    for token, amount in bias.items():
+        if amount is False:
+            bias[token] = -_STRONGEST_BIAS
+        elif isinstance(amount, (int, float)) and abs(amount) > _STRONGEST_BIAS:
+            bias[token] = _STRONGEST_BIAS if amount > 0 else -_STRONGEST_BIAS
+            clamped += 1
+    resolved.settings["logit_bias"] = bias
+    if clamped:
+        resolved.warnings.append(f"logit_bias is clamped to between -100 and 100, for {clamped} of its tokens")

@@ -1,0 +1,153 @@
+"""An OpenAI request body, as the generations that it asks for."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import BaseModel, Field, StrictBool
+
+from exl_antislop import limits
+from exl_antislop.errors import InvalidRequest, shown
+from exl_antislop.fields import MAX_WHOLE, Whole, build, check
+
+from ..aliases import resolve_aliases
+from ..json_messages import JsonObject
+from ..limits import CHOICES
+
+# These describe the request or the client, and are no settings.
+_LABELS = ("model", "user", "metadata", "safety_identifier", "prompt_cache_key", "api_type", "api_server", "num_ctx")
+# Ignoring one of these would answer a different question, so they are refused unless they ask for nothing.
+_HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("tools", "functions"), ([],)),
+    **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
+    **dict.fromkeys(("audio", "prediction", "web_search_options"), ()),
+    "parallel_tool_calls": (True, False),
+    "modalities": (["text"],),
+    "suffix": ("",),
+}
+
+
+class _ResponseShape(BaseModel):
+    """The fields that shape the response, and not the text."""
+
+    stream: StrictBool = False
+    stream_options: Annotated[JsonObject, check(lambda value: isinstance(value, dict), "an object")] = {}
+    n: Whole = Field(default=1, ge=1, le=CHOICES)
+    best_of: Whole | None = Field(default=None, ge=1, le=MAX_WHOLE)
+    echo: StrictBool = False
+    top_logprobs: Whole | None = Field(default=None, ge=0, le=20)
+    n_probs: Whole | None = Field(default=None, ge=0, le=20)
+
+
+@dataclass(frozen=True)
+class CompletionRequest:
+    """A request to either completion route."""
+
+    chat: bool
+    model: object
+    choices: list[JsonObject]  # each generation's settings: `n` for the first prompt, then `n` for the next
+    n: int
+    stream: bool
+    include_usage: bool
+    echo: bool
+    wants_logprobs: bool
+    from_sillytavern: bool  # in its TabbyAPI mode, where it reads `text_offset` in a way of its own
+    warnings: list[str]
+
+
+def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
+    """Sort a body's fields into the response's shape and the engine's settings."""
+    fields = {name: value for name, value in body.items() if value is not None and name not in _LABELS}
+    _refuse_unsupported(fields)
+    shape = build(_ResponseShape, {name: fields.pop(name, None) for name in _ResponseShape.model_fields})
+    inputs = _take_inputs(fields, chat)
+    limits.check("choices (n times the prompts)", len(inputs) * shape.n, CHOICES)
+    alternatives = _logprob_alternatives(fields.pop("logprobs", None), shape)
+    wants_logprobs = alternatives is not None
+    if shape.best_of not in (None, 1, shape.n):
+        raise InvalidRequest("best_of is supported only when it equals n")
+    if shape.echo and chat:
+        raise InvalidRequest("echo is for /v1/completions only")
+    if shape.echo and wants_logprobs and shape.stream:
+        raise InvalidRequest("echo with logprobs cannot be streamed")
+
+    resolved = resolve_aliases(fields)
+    settings = resolved.settings | {"logprobs": alternatives, "prompt_logprobs": shape.echo and wants_logprobs}
+    return CompletionRequest(
+        chat=chat,
+        model=body.get("model"),
+        choices=[_for_choice(settings | given, index) for given in inputs for index in range(shape.n)],
+        n=shape.n,
+        stream=shape.stream,
+        include_usage=bool(shape.stream_options.get("include_usage")),
+        echo=shape.echo,
+        wants_logprobs=wants_logprobs,
+        from_sillytavern=body.get("api_type") == "tabby",
+        warnings=resolved.warnings,
+    )
+
+
+def _refuse_unsupported(fields: JsonObject) -> None:
+    for name, harmless in _HARMLESS_VALUES.items():
+        if name in fields and fields.pop(name) not in harmless:
+            raise InvalidRequest(f"{name} is not supported")
+    if "prompt_logprobs" in fields:
+        raise InvalidRequest("prompt_logprobs is not supported here; use echo with logprobs")
+
+
+def _logprob_alternatives(logprobs: object, shape: _ResponseShape) -> object:
+    """Our `logprobs` setting. Completions give the count itself, and chats a switch with `top_logprobs`."""
+    if logprobs is True:
+        return shape.top_logprobs or 0
+    if logprobs is False or logprobs is None:
+        return shape.top_logprobs or shape.n_probs or None
+    return logprobs
+
+
+def _for_choice(settings: JsonObject, index: int) -> JsonObject:
+    """Choice `index` of a prompt uses `seed + index`. JSON writers may spell a whole number as 7.0."""
+    seed = settings.get("seed")
+    if isinstance(seed, float) and seed.is_integer():
+        seed = int(seed)
+    if type(seed) is int:
+        return settings | {"seed": seed + index}
+    return settings
+
+
+def _take_inputs(fields: JsonObject, chat: bool) -> list[JsonObject]:
+    """The `messages` setting, or a `prompt` setting for each prompt."""
+    name = "messages" if chat else "prompt"
+    if name not in fields:
+        raise InvalidRequest(f"{name} is required")
+    given = fields.pop(name)
+    if chat:
+        return [{"messages": _messages(given)}]
+    if isinstance(given, list) and given and isinstance(given[0], (str, list)):
+        return [{"prompt": prompt} for prompt in given]
+    return [{"prompt": given}]
+
+
+def _messages(messages: object) -> list[object]:
+    if not isinstance(messages, list):
+        raise InvalidRequest(f"messages must be a list, got {shown(messages)}")
+    return [_message(message) if isinstance(message, dict) else message for message in messages]
+
+
+def _message(message: JsonObject) -> JsonObject:
+    """A message as chat templates expect it."""
+    plain = {name: value for name, value in message.items() if value is not None}
+    content = plain.get("content") or ""
+    if isinstance(content, list):
+        content = "\n".join(_text_part(part) for part in content)
+    plain["content"] = content
+    if plain.get("role") == "developer":
+        plain["role"] = "system"
+    return plain
+
+
+def _text_part(part: object) -> str:
+    match part:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": kind} if kind != "text":
+            raise InvalidRequest(f"messages: content parts of type {shown(kind)} are not supported, only text")
+    raise InvalidRequest(f'messages: a content part must be {{"type": "text", "text": ...}}, got {shown(part)}')

@@ -1,0 +1,40 @@
+"""What a route needs from a request: the service, who is asking, and the body."""
+
+import asyncio
+
+from fastapi import Request
+from starlette.requests import ClientDisconnect, HTTPConnection
+
+from exl_antislop import AntislopError
+from exl_antislop.limits import MESSAGE_BYTES
+
+from ..json_messages import JsonObject, parse_message
+from ..service import Service
+
+
+def service_of(connection: HTTPConnection) -> Service:
+    """The service that this application was made for."""
+    service: Service = connection.app.state.service
+    return service
+
+
+def client_of(request: Request) -> str | None:
+    """Over HTTP, an address counts as one client."""
+    return request.client.host if request.client else None
+
+
+async def read_body(request: Request) -> JsonObject:
+    """The body as a JSON object, if it is small enough and arrives in time."""
+    too_large = AntislopError(f"the body is too large: the limit is {MESSAGE_BYTES:,} bytes", "too_large")
+    if int(request.headers.get("content-length", 0)) > MESSAGE_BYTES:
+        raise too_large
+    data = bytearray()
+    try:
+        async with asyncio.timeout(service_of(request).config.stall_seconds):
+            async for chunk in request.stream():
+                data += chunk
+                if len(data) > MESSAGE_BYTES:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise AntislopError("the body did not arrive in time", "timeout") from None
+    return await parse_message(bytes(data))

@@ -1,0 +1,26 @@
+"""The routes for load balancers and Prometheus."""
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from .incoming import service_of
+
+router = APIRouter()
+
+
+@router.get("/health")
+async def health(request: Request) -> Response:
+    """200 while the server takes work, and 503 with the reason when it does not."""
+    service = service_of(request)
+    if service.draining:
+        return JSONResponse({"status": "shutting_down"}, 503)
+    if not service.engine.status().healthy:
+        return JSONResponse({"status": "model_failed"}, 503)
+    return JSONResponse({"status": "ok"})
+
+
+@router.get("/metrics")
+async def metrics(request: Request) -> Response:
+    """For Prometheus."""
+    return Response(service_of(request).metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,0 +1,95 @@
+"""One admitted request, as every protocol runs it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncGenerator, Hashable, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import astuple
+
+from exl_antislop import Done, Engine, Released, Usage
+from exl_antislop.errors import InvalidRequest, shown
+from exl_antislop.generation.events import Event
+from exl_antislop.generation.loop import Generation
+
+from .client_threads import ClientThreads
+from .config import Config
+from .trimming import left_trimmed, room_for_prompt
+
+logger = logging.getLogger("exl_antislop")
+
+
+class Ticket:
+    """A request's place in the server. It may run several generations, and adds up their usage and warnings."""
+
+    engine: Engine  # set on admission, and loaded until the request ends
+
+    def __init__(
+        self, config: Config, threads: ClientThreads, client: Hashable, cancelled: asyncio.Future[None]
+    ) -> None:
+        self.client = client
+        self.cancelled = cancelled
+        self.usage = Usage(0, 0, 0, 0, 0)
+        self.outcome = "stop"  # a finish reason or an error code
+        self.warnings: list[str] = []
+        self.seconds_to_first_text: float | None = None
+        self._config = config
+        self._threads = threads
+        self._arrival = time.monotonic()
+
+    @property
+    def age(self) -> float:
+        """The seconds since the request arrived."""
+        return time.monotonic() - self._arrival
+
+    def warn(self, warnings: Sequence[str]) -> None:
+        """Log warnings, and keep them for the reply. Each is given once, however many choices it applies to."""
+        new = [warning for warning in warnings if warning not in self.warnings]
+        if new:
+            self.warnings += new
+            logger.warning("%s", "; ".join(new))
+
+    async def prepare(self, settings: Mapping[str, object]) -> Generation:
+        """Validate and compile a generation, off the event loop."""
+        if self._config.log_prompts:
+            logger.info("prompt: %r", settings.get("prompt", settings.get("messages")))
+        trimmed = await self._trimmed(dict(settings))
+        return await self._threads.run(self.client, lambda: self.engine.prepare(trimmed))
+
+    async def _trimmed(self, settings: dict[str, object]) -> dict[str, object]:
+        length = settings.pop("truncation_length", None)
+        prompt = settings.get("prompt")
+        if not length:
+            return settings
+        if not isinstance(length, (int, float)) or not 0 < length < 2**31:
+            raise InvalidRequest(f"truncation_length must be a whole number from 0 up, got {shown(length)}")
+        if not isinstance(prompt, str):
+            self.warn(["truncation_length is ignored, since only a text prompt can be trimmed"])
+            return settings
+        add_bos = settings.get("add_bos_token") is not False
+        tokens = await self._threads.run(self.client, lambda: self.engine.tokenizer.encode(prompt, add_bos))
+        length = min(int(length), room_for_prompt(self.engine, settings.get("max_tokens")))
+        if len(tokens) > length:
+            settings["prompt"] = left_trimmed(self.engine, tokens, length)
+        return settings
+
+    async def stream(self, generation: Generation) -> AsyncGenerator[Event, None]:
+        """Run a generation. Use it inside `aclosing`."""
+        async with aclosing(self.engine.astream_prepared(generation, self.client, self.cancelled)) as events:
+            async for event in events:
+                if isinstance(event, Released) and self.seconds_to_first_text is None:
+                    self.seconds_to_first_text = self.age
+                elif isinstance(event, Done):
+                    self.usage = _added(self.usage, event.usage)
+                    self.outcome = event.finish_reason
+                yield event
+
+
+def _added(first: Usage, second: Usage) -> Usage:
+    return Usage(*(one + other for one, other in zip(astuple(first), astuple(second), strict=True)))
+
+
+def cancel(cancelled: asyncio.Future[None]) -> None:
+    """Ask a request to end. Asking twice is harmless."""
+    if not cancelled.done():
+        cancelled.set_result(None)

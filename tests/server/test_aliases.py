@@ -1,0 +1,40 @@
+import pytest
+
+from exl_antislop import AntislopError
+from exl_antislop_server.aliases import resolve_aliases
+
+
+@pytest.mark.parametrize(
+    ("fields", "settings"),
+    [
+        ({"max_length": 80, "stop_sequence": ["You:"]}, {"max_tokens": 80, "stop": ["You:"]}),
+        ({"stop": ["a"], "stopping_strings": ["a"]}, {"stop": ["a"]}),
+        ({"stop": "a", "stopToken": "b", "stop_conditions": [3]}, {"stop": ["a", 3, "b"]}),
+        ({"ignore_eos": False, "ban_eos_token": True}, {"ignore_eos": True}),
+        ({"banned_tokens": ["x"], "custom_token_bans": "1, 2"}, {"banned_tokens": [1, 2], "banned_strings": ["x"]}),
+        ({"dry_sequence_breakers": r'"\n", ":", "*"'}, {"dry_sequence_breakers": ["\n", ":", "*"]}),
+        ({"dry_sequence_breakers": r' ["\n", "\""] '}, {"dry_sequence_breakers": ["\n", '"']}),
+        ({"dry_sequence_breakers": '"'}, {"dry_sequence_breakers": '"'}),
+        ({"logit_bias": [[5, False], [6, 1.5]]}, {"logit_bias": {5: -100, 6: 1.5}}),
+    ],
+)
+def test_a_foreign_spelling(fields, settings):
+    resolved = resolve_aliases(fields)
+    assert (resolved.settings, resolved.warnings) == (settings, [])
+
+
+def test_a_bias_past_the_range_is_clamped_with_a_warning():
+    resolved = resolve_aliases({"logit_bias": {"5": 1000, "6": -1e9, "7": 3}})
+    assert resolved.settings == {"logit_bias": {"5": 100, "6": -100, "7": 3}} and "clamped" in resolved.warnings[0]
+
+
+def test_a_clash_is_reported_in_the_requests_own_names():
+    assert resolve_aliases({"n_predict": 5, "maxNew": 6}).warnings == [
+        "maxNew is ignored, since n_predict is also given"
+    ]
+
+
+@pytest.mark.parametrize("fields", [{"custom_token_bans": "1,x"}, {"dry_sequence_breakers": '"a", b'}])
+def test_an_unreadable_value_names_its_field(fields):
+    with pytest.raises(AntislopError, match=f"^{next(iter(fields))}: "):
+        resolve_aliases(fields)
