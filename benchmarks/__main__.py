@@ -14,6 +14,7 @@ from .common import Lists
 
 BENCHMARKS = {
     "exl2": exl2.run,
+    "exl2-quality": exl2.quality,
     "stories": stories.run,
     "gguf": serving.gguf,
     "clients": serving.clients,

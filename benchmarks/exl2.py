@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import torch
+import transformers
 from numpy.typing import NDArray
 
 from exl_antislop import Engine
@@ -40,7 +41,7 @@ _THREADS = torch.get_num_threads()
 
 
 def run(lists: Lists) -> Iterator[Row]:
-    """Speed, then quality, then what it takes to start."""
+    """Speed, and what it takes to start."""
     if not importlib.util.find_spec("llama_cpp"):
         print("The EXL2 table is left as it was: it needs llama-cpp-python")
         return
@@ -55,21 +56,27 @@ def run(lists: Lists) -> Iterator[Row]:
             runs = interleaved(sides, 7)
             detail = "{:,.0f} against {:,.0f} ms".format(*(1000 * statistics.median(side) for side in runs.values()))
             yield ratio_row(f"{label}, EXL2's speed ÷ llama.cpp's", runs["theirs"], runs["ours"], detail)
-
-        tokens = _call(our_side, _sample_tokens, ours)
-        original = divergence.logits_after_each(fetch(DEFAULT_MODEL), tokens)
-        models = {
-            "EXL2, 4 bits": (our_side, ours),
-            "GGUF, Q4_K_M": (their_side, theirs),
-            "EXL2, 5 bits": (our_side, quantised_copy(DEFAULT_MODEL, 5, progress=False)),
-            "EXL2, 6 bits (the default model)": (our_side, quantised_copy(DEFAULT_MODEL, 6, progress=False)),
-        }
-        for label, (side, model) in models.items():
-            found = divergence.compare(original, torch.from_numpy(_call(side, _all_logits, model, tokens)))
-            detail = f"{_size(model) / _MIB:,.0f} MiB; the same likeliest token at {found.same_top_token:.0%}"
-            yield Row(f"KL divergence from the original: {label}", f"{found.kl:.3f}", detail)
     yield _memory_row(ours)
     yield _start_row(ours)
+
+
+def quality(lists: Lists) -> Iterator[Row]:
+    """Each file's size, and its divergence from the original as its own runtime runs it."""
+    if not importlib.util.find_spec("llama_cpp"):
+        print("The table of divergences is left as it was: it needs llama-cpp-python")
+        return
+    models = {
+        "GGUF, Q4_K_M": cached_gguf(DEFAULT_MODEL, "Q4_K_M"),
+        **{f"EXL2, {bits} bits": quantised_copy(DEFAULT_MODEL, bits, progress=False) for bits in (4, 5, 6)},
+    }
+    source = fetch(DEFAULT_MODEL)
+    tokens = transformers.AutoTokenizer.from_pretrained(source).encode(divergence.SAMPLE_TEXT)
+    original = divergence.logits_after_each(source, tokens)
+    with _process() as other:
+        for label, model in models.items():
+            found = divergence.compare(original, torch.from_numpy(_call(other, _all_logits, model, tokens)))
+            detail = f"{_size(model) / _MIB:,.0f} MiB; the same likeliest token at {found.same_top_token:.0%}"
+            yield Row(f"KL divergence from the original: {label}", f"**{found.kl:.3f}**", detail)
 
 
 def _process() -> ProcessPoolExecutor:
@@ -148,10 +155,6 @@ def _time_prompt(model: Path, _round: int) -> float:
 def _time_four_rows(model: Path, _round: int) -> float:
     """It follows `_time_prompt`, whose tokens are still in the cache."""
     return _seconds(_backend(model), _PROMPT_TOKENS, [[1_000, 1_001, 1_002, 1_003]] * _PASSES, scored=4) / _PASSES
-
-
-def _sample_tokens(model: Path) -> list[int]:
-    return _backend(model).tokenizer.encode(divergence.SAMPLE_TEXT)
 
 
 def _all_logits(model: Path, tokens: list[int]) -> NDArray[np.floating]:

@@ -28,7 +28,12 @@ def logits_after_each(folder: Path, tokens: list[int]) -> torch.Tensor:
 
 
 def compare(original: torch.Tensor, quantised: torch.Tensor) -> Divergence:
-    """For two (positions, vocabulary) tensors of logits."""
+    """For two (positions, vocabulary) tensors of logits.
+
+    The first position is left out. Models use it as an attention sink, with activations so large that any rounding
+    changes its prediction entirely, and it alone would outweigh the rest of a good model's divergence.
+    """
+    original, quantised = original[1:], quantised[1:]
     kl = torch.nn.functional.kl_div(
         quantised.log_softmax(-1), original.log_softmax(-1), reduction="batchmean", log_target=True
     )

@@ -21,7 +21,7 @@ from .shards import Shards
 
 # Models of other kinds have other layers, or are not known to ExLlamaV2.
 MODEL_TYPES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "gemma2", "gemma3", "gemma3_text", "phi3")
-_LEAST_HEAD_BITS = 6
+_HEAD_BITS = {4: 6, 5: 6, 6: 8, 8: 8}  # for each width of the other layers; an error here goes straight to the logits
 _FORMAT_VERSION = "0.3.2"  # of ExLlamaV2
 _SHARD_BYTES = 2**29  # a shard is held in memory until it is written
 _PROJECTION = re.compile(r".*\.layers\.\d+\..*(_proj|\.w[123])\.weight")
@@ -53,7 +53,7 @@ def new_folder(target: Path) -> Iterator[Path]:
 
 def write_exl2(source: Path, folder: Path, bits: int, progress: bool) -> None:
     """Fill the empty `folder` from `source`, which has plain safetensors weights of one of MODEL_TYPES."""
-    head_bits = max(bits, _LEAST_HEAD_BITS)
+    head_bits = _HEAD_BITS[bits]
     _write_shards(_Converter(source, bits, head_bits).tensors(progress), folder)
     for pattern in _COPIED:
         for file in source.glob(pattern):

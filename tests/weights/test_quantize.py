@@ -85,7 +85,7 @@ def test_the_report_gives_the_divergence_of_what_was_written(command, small_fold
 
     with Engine.load(small_folder, progress=False) as engine:
         tokens = engine.tokenize(SAMPLE_TEXT)
-    p, q = (torch.from_numpy(stock_logits(folder)(tokens)).softmax(-1) for folder in (small_folder, twin))
+    p, q = (torch.from_numpy(stock_logits(folder)(tokens)[1:]).softmax(-1) for folder in (small_folder, twin))
     reported = float(re.search(r"from the original: ([\d.]+)", result.out)[1])
     assert len(shards) > 1 and reported == pytest.approx((p * (p / q).log()).sum(-1).mean().item(), rel=0.05)
 
