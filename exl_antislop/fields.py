@@ -144,34 +144,3 @@ def _range_of(field: FieldInfo) -> str | None:
     if lows and highs:
         return f"between {lows[0]} and {highs[0]}"
     return None
-
-
-def number(low: float, high: float) -> PlainValidator:
-    """A real number from `low` to `high`."""
-    return _ranged(float, "a number", low, high)
-
-
-def whole(low: int, high: int = 2**31) -> PlainValidator:
-    """An integer from `low` to `high`. JSON writers may spell one as 40.0."""
-    return _ranged(int, "a whole number", low, high)
-
-
-def _ranged(kind: type, name: str, low: float, high: float) -> PlainValidator:
-    def validate(value: Any) -> Any:
-        if isinstance(value, bool) or not isinstance(value, numbers.Real) or (kind is int and value % 1):
-            raise ValueError(f"must be {name}, got {shown(value)}")
-        amount: Any = value
-        if not low <= amount <= high:
-            raise ValueError(f"must be between {low} and {high}, got {shown(value)}")
-        return kind(value)
-
-    return PlainValidator(validate)
-
-
-def one_of(*choices: str) -> PlainValidator:
-    """One of a few names."""
-    return check(lambda value: isinstance(value, str) and value in choices, " or ".join(map(repr, choices)))
-
-
-FLAG = check(lambda value: isinstance(value, bool), "true or false")
-TEXT = check(lambda value: isinstance(value, str), "a string")

@@ -160,7 +160,7 @@ def test_imports_point_down():
 @pytest.mark.parametrize(
     ("package", "shunned", "excepted"),
     [
-        ("server", BENEATH_ENGINE, ENGINE_INTERFACE),
+        ("server", [*BENEATH_ENGINE, "text"], ENGINE_INTERFACE),
         ("translate", BENEATH_ENGINE, ENGINE_INTERFACE),
         ("batch", BENEATH_ENGINE, ENGINE_INTERFACE),
         ("client", BENEATH_ENGINE, ["generation.events"]),
