@@ -93,6 +93,12 @@ class Backend(ABC):
         """
         return length
 
+    def settle(self, slot: Slot, length: int) -> None:  # noqa: B027
+        """Learn that the slot's request will not rewind below `length`. It matters only to checkpoints."""
+
+    def bookmark(self, slot: Slot, lengths: Sequence[int]) -> None:  # noqa: B027
+        """Learn from which lengths, not yet passed, later prompts may go on. It matters only to checkpoints."""
+
     def reset(self) -> None:
         """After a fault: empty every slot, and raise if the model still cannot run."""
         for slot in self.slots:

@@ -71,6 +71,7 @@ class Job:
             self._advance(rows, draft)
             # If the backend has to go back further than this, the gap is unread again, and the next feeds fill it.
             backend.rewind(self.slot, len(self.generation.tokens) - 1)
+            backend.settle(self.slot, self.generation.settled)
 
     def done(self) -> Done:
         """The closing event."""

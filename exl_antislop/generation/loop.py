@@ -57,6 +57,11 @@ class Generation:
         return self._sampler.tokens
 
     @property
+    def settled(self) -> int:
+        """How many of `tokens` no rewind can take back."""
+        return len(self.request.prompt) + self._transcript.settled
+
+    @property
     def remaining(self) -> int:
         """How many more tokens `max_tokens` allows."""
         return self.request.max_tokens - self._sampler.generated
