@@ -25,6 +25,9 @@ REWINDS_AT_ONE_POSITION = 64
 IMPOSSIBLE_LOGPROB = -9999.0  # how JSON, which has no infinity, writes one; OpenAI uses the same number
 REGIONS = 5_000
 REGION_LENGTH = 20_000
+IMAGE_PIXELS = 80_000_000
+ARCHIVE_FILES = 10_000
+ARCHIVE_BYTES = 4 * 2**30  # unpacked
 
 
 def check(what: str, size: int, limit: int) -> None:

@@ -1,7 +1,16 @@
 """Text, JSON and tables as people really save them, and writes that cannot be left half done."""
 
 from .json_text import parse_edited_json, parse_json, starts_like_json, to_json
-from .paths import PathLike, check_writable, files_under, naming_the_file, suffix_of, write_atomically
+from .paths import (
+    PathLike,
+    check_writable,
+    files_under,
+    naming_the_file,
+    natural_order,
+    replacing,
+    suffix_of,
+    write_atomically,
+)
 from .tables import TABLE_SUFFIXES, Row, parse_table
 from .text import Line, codec_name, decode, numbered_lines, read_text, without_code_fence
 
@@ -15,11 +24,13 @@ __all__ = [
     "decode",
     "files_under",
     "naming_the_file",
+    "natural_order",
     "numbered_lines",
     "parse_edited_json",
     "parse_json",
     "parse_table",
     "read_text",
+    "replacing",
     "starts_like_json",
     "suffix_of",
     "to_json",

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from ..errors import AntislopError, InvalidFile
 
@@ -34,10 +35,11 @@ def files_under(folder: Path) -> list[Path]:
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if path.is_file() and not is_hidden:
             files.append(path)
-    return sorted(files, key=_natural_order)
+    return sorted(files, key=natural_order)
 
 
-def _natural_order(path: Path) -> list[str]:
+def natural_order(path: Path) -> list[str]:
+    """A key that sorts page2 before page10."""
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(12), part.lower()) for part in path.parts]
 
 
@@ -57,16 +59,24 @@ def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
 
 def write_atomically(path: PathLike, text: str) -> None:
     """Write UTF-8 text so that a reader, or a rerun after a crash, sees all of it or none."""
+    with replacing(path) as file:
+        file.write(text.encode("utf-8", "backslashreplace"))
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file to write, which takes the place of `path` only when the block ends without an error."""
     target = Path(path).resolve()
     with naming_the_file(path):
         if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
-            target.write_text(text, encoding="utf-8")
+            with target.open("wb") as file:
+                yield file
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
         try:
-            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.write(text)
+            with draft.open("wb") as file:
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)

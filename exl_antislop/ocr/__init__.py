@@ -1,1 +1,1 @@
-"""Reading OCR results, and grouping their lines into bubbles."""
+"""Reading OCR results and page images, and grouping their lines into bubbles."""

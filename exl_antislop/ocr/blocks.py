@@ -1,18 +1,26 @@
 """Groups lines into blocks, such as speech bubbles, and puts both in reading order."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import regex
 
 from ..text.characters import UNSPACED_CHARACTER
+from .order import reading_order
 from .pages import Box, Region, bounds
 
 _NO_SPACE_BESIDE = regex.compile(rf"{UNSPACED_CHARACTER}|[\u3000-\u303f\uff00-\uffef]")
+_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}ー・\s]+")
+_KANJI = regex.compile(r"\p{Han}")
+_BEFORE_HYPHEN = regex.compile(r"(?r)(\p{L}+)[-\u2010\u00ad]\Z")
+_LETTERS = regex.compile(r"\p{L}+")
 _LINE_GAP = 0.9  # in line thicknesses
+_INDENT = 1.6  # in line thicknesses
 _SIZE_RATIO = 2.0  # lines whose thicknesses differ by more are not one block
-_NEIGHBOURS = 200  # how many lines below it each line is compared with
+_FURIGANA_RATIO = 0.72  # it is set at half size, but OCR pads every box
 
 
 class _Line(NamedTuple):
@@ -21,12 +29,37 @@ class _Line(NamedTuple):
     vertical: bool | None  # None for a lone character, which may belong to a row or a column
 
 
-def group_into_blocks(regions: Sequence[Region]) -> list[list[Region]]:
-    """Every region in exactly one block. Vertical text reads from right to left, within blocks and between them."""
-    blocks = [_in_reading_order(lines) for lines in _clusters([_line(region) for region in regions])]
-    leftward = 2 * sum(map(_is_vertical, blocks)) > len(blocks)
-    boxes = [bounds(*(line.region.polygon for line in block)) for block in blocks]
-    return [[line.region for line in blocks[index]] for index in _by_bands(boxes, leftward)]
+# Says whether something on the page, such as a bubble's edge, stands between two lines.
+Parted = Callable[[Box, Box], bool]
+
+
+def group_into_blocks(regions: Sequence[Region], parted: Parted | None = None) -> list[list[Region]]:
+    """Every region in exactly one block. Furigana comes last in its block, and without its text.
+
+    Blocks that the OCR tool gave keep its order. Otherwise vertical text reads from right to left, within blocks and
+    between them.
+    """
+    given: defaultdict[int, list[Region]] = defaultdict(list)
+    loose = []
+    for region in regions:
+        if region.block is None:
+            loose.append(_line(region))
+        else:
+            given[region.block].append(region)
+    if not loose:
+        return list(given.values())
+    blocks = [*given.values(), *_found_blocks(loose, parted)]
+    return [blocks[index] for index in reading_order(list(map(block_box, blocks)), reads_leftward(blocks))]
+
+
+def block_box(block: Sequence[Region]) -> Box:
+    """The box around a block's lines."""
+    return bounds(*(region.polygon for region in block))
+
+
+def reads_leftward(blocks: Sequence[Sequence[Region]]) -> bool:
+    """Whether most of these blocks are vertical text."""
+    return 2 * sum(_is_vertical(list(map(_line, block))) for block in blocks) > len(blocks)
 
 
 def join_text(pieces: Iterable[str]) -> str:
@@ -39,6 +72,33 @@ def join_text(pieces: Iterable[str]) -> str:
     return text
 
 
+def join_lines(lines: Iterable[str], language_code: str | None) -> str:
+    """`join_text` for printed lines, where a word may be hyphenated from one to the next."""
+    pieces: list[str] = []
+    for line in filter(None, map(str.strip, lines)):
+        head = _BEFORE_HYPHEN.search(pieces[-1]) if pieces else None
+        tail = _LETTERS.match(line)
+        if not head or not tail:
+            pieces.append(line)
+        elif _is_compound(head[1], tail[0], language_code):
+            pieces[-1] += line
+        else:
+            pieces[-1] = pieces[-1][:-1] + line
+    return join_text(pieces)
+
+
+def _is_compound(head: str, tail: str, language_code: str | None) -> bool:
+    """Whether the hyphen belongs to the word, as in Jean-Paul or peut-être."""
+    import wordfreq  # slow to import, and few pages need it
+
+    if head[-1].islower() and tail[0].isupper():
+        return True
+    if language_code not in wordfreq.available_languages("small"):
+        return False
+    words = wordfreq.get_frequency_dict(language_code, "small")
+    return head.casefold() in words and tail.casefold() in words and (head + tail).casefold() not in words
+
+
 def _line(region: Region) -> _Line:
     box = bounds(region.polygon)
     is_tall = box.height > 1.3 * box.width and (len(region.text) > 1 or box.height > 2.5 * box.width)
@@ -49,46 +109,78 @@ def _line(region: Region) -> _Line:
     return _Line(region, box, vertical=None)
 
 
-def _clusters(lines: list[_Line]) -> list[list[_Line]]:
-    """Lines that adjoin, directly or through others, by union-find. A block that the OCR tool gave is kept."""
-    leaders = list(range(len(lines)))
+class _Layout:
+    """A page's lines as arrays, so that one is compared with all the others at once."""
 
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
+    def __init__(self, lines: list[_Line], vertical: bool) -> None:
+        """The lines as they lie if read in this direction. Those that run the other way match nothing."""
+        boxes = np.array([_upright(line.box, vertical) for line in lines], dtype=float)
+        self._left, self._top, self._right, self._bottom = boxes.T
+        self._thickness = self._bottom - self._top
+        self._vertical = vertical
+        self.fits = np.array([line.vertical in (vertical, None) for line in lines])
 
-    downwards = sorted(range(len(lines)), key=lambda index: lines[index].box.top)
-    for rank, upper in enumerate(downwards):
-        box = lines[upper].box
-        for lower in downwards[rank + 1 : rank + _NEIGHBOURS]:
-            if lines[lower].box.top > box.bottom + _SIZE_RATIO * box.height:
-                break
-            if _adjoin(lines[upper], lines[lower]):
-                leaders[leader(lower)] = leader(upper)
-    groups: defaultdict[tuple[str, int], list[_Line]] = defaultdict(list)
+    def adjoining(self, index: int) -> np.ndarray:
+        """Which lines are stacked on this one, or continue it."""
+        along, across = self._overlaps(index)
+        thin = np.minimum(self._thickness, self._thickness[index])
+        thick = np.maximum(self._thickness, self._thickness[index])
+        stacked = (along > 0) & (-across < _LINE_GAP * thin)
+        if self._vertical:  # a bubble's columns hang from one height, or are centred; others are another speech
+            start_offset, end_offset = self._left - self._left[index], self._right - self._right[index]
+            stacked &= (abs(start_offset) < _INDENT * thick) | (abs(start_offset + end_offset) < thick)
+        in_one_line = (across > 0.7 * thin) & (-along < _LINE_GAP * thin)
+        return np.asarray(self.fits & self.fits[index] & (thick <= _SIZE_RATIO * thin) & (stacked | in_one_line))
+
+    def annotated_by(self, index: int) -> np.ndarray:
+        """Which lines this one lies along as furigana does: smaller, and close above (or right of a column)."""
+        along, across = self._overlaps(index)
+        thickness = self._thickness[index]
+        is_smaller = thickness <= _FURIGANA_RATIO * self._thickness
+        is_above = (self._top[index] < self._top) & (-across < thickness / 2)
+        lies_along = along > (self._right[index] - self._left[index]) / 2
+        return np.asarray(self.fits & self.fits[index] & is_smaller & is_above & lies_along)
+
+    def _overlaps(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Along the lines, and across them. An overlap below zero is a gap."""
+        along = np.minimum(self._right, self._right[index]) - np.maximum(self._left, self._left[index])
+        across = np.minimum(self._bottom, self._bottom[index]) - np.maximum(self._top, self._top[index])
+        return along, across
+
+
+def _found_blocks(lines: list[_Line], parted: Parted | None) -> list[list[Region]]:
+    """Lines that adjoin, directly or through others."""
+    rows, columns = _Layout(lines, vertical=False), _Layout(lines, vertical=True)
+    annotated = _furigana(lines, rows, columns)
+    is_text = np.array([index not in annotated for index in range(len(lines))])
+    labels = np.arange(len(lines))
+    for index in np.flatnonzero(is_text).tolist():
+        # Two lone characters are compared as a row, which covers them side by side and one above the other.
+        near = rows.adjoining(index) | (columns.adjoining(index) & ~(rows.fits & rows.fits[index]))
+        others = np.flatnonzero(near & is_text & (labels != labels[index])).tolist()
+        if parted:
+            others = [other for other in others if not parted(lines[index].box, lines[other].box)]
+        labels[np.isin(labels, labels[others])] = labels[index]
+
+    groups: defaultdict[int, list[_Line]] = defaultdict(list)
+    for index in np.flatnonzero(is_text).tolist():
+        groups[labels[index]].append(lines[index])
+    blocks = {label: _in_reading_order(group) for label, group in groups.items()}
+    for index, base in annotated.items():
+        blocks[labels[base]].append(replace(lines[index].region, text=""))
+    return list(blocks.values())
+
+
+def _furigana(lines: list[_Line], rows: _Layout, columns: _Layout) -> dict[int, int]:
+    """Maps each line that only gives the reading of another's kanji to that other line."""
+    has_kanji = np.array([bool(_KANJI.search(line.region.text)) for line in lines])
+    annotated = {}
     for index, line in enumerate(lines):
-        if line.region.block is None:
-            groups["found", leader(index)].append(line)
-        else:
-            groups["given", line.region.block].append(line)
-    return list(groups.values())
-
-
-def _adjoin(first: _Line, second: _Line) -> bool:
-    directions = {first.vertical, second.vertical} - {None}
-    if len(directions) > 1 or first.region.block is not None or second.region.block is not None:
-        return False
-    vertical = True in directions
-    one, other = _upright(first.box, vertical), _upright(second.box, vertical)
-    thin, thick = sorted((one.height, other.height))
-    # An overlap below zero is a gap.
-    overlap_along = min(one.right, other.right) - max(one.left, other.left)
-    overlap_across = min(one.bottom, other.bottom) - max(one.top, other.top)
-    stacked = overlap_along > 0 and -overlap_across < _LINE_GAP * thin
-    in_one_line = overlap_across > thin / 2 and -overlap_along < _LINE_GAP * thin
-    return thick <= _SIZE_RATIO * thin and (stacked or in_one_line)
+        if _KANA.fullmatch(line.region.text):
+            bases = np.flatnonzero(has_kanji & (rows.annotated_by(index) | columns.annotated_by(index)))
+            if bases.size:
+                annotated[index] = int(bases[0])
+    return annotated
 
 
 def _upright(box: Box, vertical: bool) -> Box:
@@ -102,26 +194,17 @@ def _is_vertical(lines: list[_Line]) -> bool:
     return sum(line.vertical is True for line in lines) > sum(line.vertical is False for line in lines)
 
 
-def _in_reading_order(lines: list[_Line]) -> list[_Line]:
-    if lines[0].region.block is not None:
-        return lines
+def _in_reading_order(lines: list[_Line]) -> list[Region]:
+    """Line after line, and the pieces of a broken line from its start."""
     vertical = _is_vertical(lines)
-    return [lines[index] for index in _by_bands([_upright(line.box, vertical) for line in lines], leftward=False)]
-
-
-def _by_bands(boxes: list[Box], leftward: bool) -> list[int]:
-    """Indices from top to bottom, and across wherever boxes stand side by side."""
-    bands: list[list[int]] = []
+    boxes = [_upright(line.box, vertical) for line in lines]
+    rows: list[list[int]] = []
     for index in sorted(range(len(boxes)), key=lambda index: boxes[index].top):
-        if bands and _side_by_side(boxes[bands[-1][0]], boxes[index]):
-            bands[-1].append(index)
+        if rows and _side_by_side(boxes[rows[-1][0]], boxes[index]):
+            rows[-1].append(index)
         else:
-            bands.append([index])
-
-    def across(index: int) -> float:
-        return -boxes[index].right if leftward else boxes[index].left
-
-    return [index for band in bands for index in sorted(band, key=across)]
+            rows.append([index])
+    return [lines[index].region for row in rows for index in sorted(row, key=lambda index: boxes[index].left)]
 
 
 def _side_by_side(upper: Box, lower: Box) -> bool:

@@ -31,6 +31,11 @@ class Box(NamedTuple):
         """From top to bottom."""
         return self.bottom - self.top
 
+    @property
+    def centre(self) -> tuple[float, float]:
+        """Its x and y."""
+        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
 
 @dataclass(frozen=True)
 class Region:
@@ -62,7 +67,7 @@ class Translation:
     @property
     def flagged(self) -> bool:
         """Whether a person should look at it."""
-        return self.status not in ("ok", "skipped")
+        return self.status not in ("ok", "skipped", "edited")
 
 
 def translation_fields(result: Translation) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..errors import AntislopError, InvalidFile, InvalidRequest, shown
 from ..files import PathLike, naming_the_file, parse_edited_json, read_text
-from .formats import google_vision, icdar, mokuro, paddle, polygon_lines, records, tesseract
+from .formats import google_vision, icdar, markup, mokuro, paddle, polygon_lines, records, tesseract
 from .pages import Page
 from .printed import parse_printed, starts_like_printed
 
@@ -12,6 +12,8 @@ from .printed import parse_printed, starts_like_printed
 TEXT_FORMATS: dict[str, Callable[[str], list[Page] | None]] = {
     "text and polygon lines": polygon_lines.read_polygon_lines,
     "Tesseract TSV": tesseract.read_tesseract,
+    "hOCR": markup.read_hocr,
+    "ALTO": markup.read_alto,
     "ICDAR": icdar.read_icdar,
     "PPOCRLabel": paddle.read_labels,
 }

@@ -1,0 +1,90 @@
+"""Page images: on disk, in an archive or in memory, and decoded as a viewer would show them."""
+
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from .. import limits
+from ..errors import AntislopError, InvalidFile, first_line
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".avif", ".tif", ".tiff")
+_BROWSER_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "AVIF")
+_GREY_MODES = ("1", "L", "LA")
+
+
+class Picture(NamedTuple):
+    """An image file that is read only when it is needed. `name` is its path within its chapter, with slashes."""
+
+    name: str
+    read: Callable[[], bytes]
+
+
+def picture_at(path: Path, name: str) -> Picture:
+    """A file on disk."""
+    return Picture(name, partial(_read_file, path))
+
+
+def _read_file(path: Path) -> bytes:
+    limits.check("bytes", path.stat().st_size, limits.FILE_BYTES)
+    return path.read_bytes()
+
+
+def decode_image(data: bytes) -> Image.Image:
+    """An upright 8-bit image in the mode L or RGB, on white where it was transparent."""
+    with _opened(data) as image:
+        if image.format == "TIFF" and getattr(image, "is_animated", False):
+            raise InvalidFile("this TIFF holds several pages; save each as a file of its own")
+        return _eight_bit(ImageOps.exif_transpose(image))
+
+
+def encode_png(image: Image.Image) -> bytes:
+    """PNG loses nothing, so what was not lettered stays as it was."""
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=4)
+    return buffer.getvalue()
+
+
+def for_a_browser(data: bytes) -> tuple[str, bytes]:
+    """A media type such as `image/png`, from the content, and the image in that type."""
+    with _opened(data) as image:
+        if image.format == "MPO":  # a camera's JPEG with a second picture in it
+            return "image/jpeg", data
+        if image.format in _BROWSER_FORMATS:
+            return str(image.get_format_mimetype()), data
+    return "image/png", encode_png(decode_image(data))
+
+
+@contextmanager
+def _opened(data: bytes) -> Iterator[Image.Image]:
+    """The size is checked from the header, before any pixel is decoded."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            image = Image.open(io.BytesIO(data), formats=(*_BROWSER_FORMATS, "TIFF"))
+        with image:
+            limits.check("pixels", image.width * image.height, limits.IMAGE_PIXELS)
+            yield image
+    except UnidentifiedImageError:
+        raise InvalidFile("this is not a PNG, JPEG, WebP, GIF, BMP, AVIF or TIFF image") from None
+    except Image.DecompressionBombError:
+        raise InvalidFile(f"too many pixels: the limit is {limits.IMAGE_PIXELS:,}") from None
+    except AntislopError:
+        raise
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:  # each decoder has its own
+        raise InvalidFile(f"this image is damaged ({first_line(error)})") from None
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits to white
+        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    mode = "L" if image.mode in _GREY_MODES else "RGB"
+    if image.has_transparency_data:
+        paper = Image.new("RGBA", image.size, "white")
+        return Image.alpha_composite(paper, image.convert("RGBA")).convert(mode)
+    return image.convert(mode)

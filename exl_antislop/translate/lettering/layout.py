@@ -1,0 +1,95 @@
+"""Fits a paragraph into a room of any shape: centred lines, as large as they can be."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...ocr.pages import Box
+from .wrapping import Paragraph
+
+LEADING = 1.12  # from one line to the next, as a multiple of the font's size
+_WORTH_OF_HYPHENATED = 0.66  # hyphens must buy type half as large again
+_WORTH_OFF_CENTRE = 0.93
+_SHIFTS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))  # other centres to try, in steps
+
+
+class Room(NamedTuple):
+    """Where lettering may go: a mask whose corner is at `left` and `top` on the page, and its centre in the mask."""
+
+    mask: np.ndarray
+    left: int
+    top: int
+    centre: tuple[int, int]
+
+
+class Layout(NamedTuple):
+    """Lines of a size in pixels, centred on a point of the page. `width` is the widest line's."""
+
+    lines: list[str]
+    size: int
+    centre: tuple[int, int]
+    width: float
+    worth: float = 0  # its size, less what hyphens and a shift from the centre cost
+
+    @property
+    def box(self) -> Box:
+        """The box around all lines."""
+        x, y = self.centre
+        height = len(self.lines) * self.size * LEADING
+        return Box(x - self.width / 2, y - height / 2, x + self.width / 2, y + height / 2)
+
+    def middles(self) -> list[float]:
+        """The y of each line's middle."""
+        return [self.box.top + (number + 0.5) * self.size * LEADING for number in range(len(self.lines))]
+
+
+def lay_out(paragraph: Paragraph, room: Room, sizes: range, readable: int) -> Layout | None:
+    """The best layout in one of `sizes`, which descend. One of at least the `readable` size beats any smaller."""
+    best: Layout | None = None
+    step = max(sizes[0] // 2, 1)
+    for shift_x, shift_y in _SHIFTS:
+        x, y = room.centre[0] + shift_x * step, room.centre[1] + 2 * shift_y * step
+        widths = _centred_widths(room.mask, x)
+        for hyphenate in (False, True):
+            worth = (_WORTH_OF_HYPHENATED if hyphenate else 1) * (_WORTH_OFF_CENTRE if shift_x or shift_y else 1)
+            for size in sizes:
+                if best and (size >= readable, size * worth) <= (best.size >= readable, best.worth):
+                    break
+                if lines := _lines(paragraph, widths, y, size, hyphenate):
+                    width = size * max(map(paragraph.width_of, lines))
+                    best = Layout(lines, size, (room.left + x, room.top + y), width, size * worth)
+                    break
+    return best
+
+
+def _centred_widths(mask: np.ndarray, x: int) -> np.ndarray:
+    """For each row, the width of the widest unbroken stretch that is centred on `x`."""
+    if not 0 < x < mask.shape[1]:
+        return np.zeros(len(mask))
+    to_left = np.logical_and.accumulate(mask[:, x::-1], axis=1).sum(axis=1)
+    to_right = np.logical_and.accumulate(mask[:, x:], axis=1).sum(axis=1)
+    return np.asarray(2 * np.minimum(to_left, to_right))
+
+
+def _lines(paragraph: Paragraph, widths: np.ndarray, y: int, size: int, hyphenate: bool) -> list[str] | None:
+    """The fewest lines that hold the paragraph, made as even as they can be."""
+    for allowed in _line_widths(widths, y, size):
+        lines = paragraph.wrap(allowed, hyphenate) if sum(allowed) >= 0.7 * paragraph.length else None
+        if lines:
+            for share in np.arange(0.95, 0.4, -0.05):
+                narrower = paragraph.wrap([share * width for width in allowed], hyphenate=False)
+                lines = narrower or lines
+            return lines
+    return None
+
+
+def _line_widths(widths: np.ndarray, y: int, size: int) -> Iterator[list[float]]:
+    """What each line may measure when there is one line, then two, and so on while the room is high enough."""
+    pitch = size * LEADING
+    for count in range(1, int(2 * min(y, len(widths) - y) / pitch) + 1):
+        edges = np.rint(y + pitch * (np.arange(count + 1) - count / 2)).astype(int)
+        narrowest = np.minimum.reduceat(widths[: edges[-1]], edges[:-1])
+        if not narrowest.all():
+            return
+        yield (narrowest / size).tolist()

@@ -1,0 +1,76 @@
+"""Breaks a text into lines of given widths, by Unicode's rules and with hyphenation."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import pyphen
+import regex
+from uniseg.linebreak import line_break_units
+
+from ...text.characters import UNSPACED_CHARACTER
+
+_WORD = regex.compile(r"[\p{L}\p{M}]{6,}")  # shorter ones read badly when hyphenated
+_UNSPACED = regex.compile(UNSPACED_CHARACTER)
+_LONGEST_UNBROKEN = 12  # characters; a scream, or a script with no dictionary, then breaks anywhere
+
+
+class Paragraph:
+    """A text's units, between which a line may end. Widths are multiples of the font's size."""
+
+    def __init__(self, text: str, measure: Callable[[str], float], language_code: str | None) -> None:
+        self.width_of = cache(measure)
+        self._units: list[str] = []
+        for unit in line_break_units(text):
+            if self._units and not regex.search(r"\w", unit) and len(self._units[-1]) < _LONGEST_UNBROKEN:
+                self._units[-1] += unit  # no line holds only punctuation
+            else:
+                self._units.append(unit)
+        self._syllables = {unit: _syllables(unit, language_code) for unit in self._units}
+        self.length = self.width_of(text)
+
+    def wrap(self, widths: Sequence[float], hyphenate: bool) -> list[str] | None:
+        """A line for each width, each as full as it can be. None if the text takes more lines or fewer.
+
+        With `hyphenate`, a word is broken only if it is too wide for a line of its own.
+        """
+        waiting = [self._syllables[unit] for unit in reversed(self._units)]
+        lines = []
+        for width in widths:
+            line = ""
+            while waiting and self.width_of((line + "".join(waiting[-1])).rstrip()) <= width:
+                line += "".join(waiting.pop())
+            if waiting and hyphenate and not line:
+                line, waiting[-1] = self._broken(waiting[-1], width)
+            if not line:
+                return None
+            lines.append(line.rstrip())
+        return None if waiting else lines
+
+    def _broken(self, syllables: list[str], width: float) -> tuple[str, list[str]]:
+        """As much of a word as fits, and the syllables that are left."""
+        for count in range(min(len(syllables) - 1, int(4 * width)), 0, -1):
+            head = "".join(syllables[:count])
+            if head[-1].isalpha() and not _UNSPACED.match(head[-1]):
+                head += "-"
+            if self.width_of(head) <= width:
+                return head, syllables[count:]
+        return "", syllables
+
+
+def _syllables(unit: str, language_code: str | None) -> list[str]:
+    dictionary = _dictionary(language_code)
+    cuts = [0]
+    if dictionary:
+        for word in _WORD.finditer(unit):
+            cuts += [word.start() + position for position in dictionary.positions(word[0])]
+    pieces = []
+    for start, end in zip(cuts, [*cuts[1:], len(unit)], strict=True):
+        piece = unit[start:end]
+        pieces += regex.findall(r"\X\W*", piece) if len(piece) > _LONGEST_UNBROKEN else [piece]
+    return pieces
+
+
+@cache
+def _dictionary(language_code: str | None) -> pyphen.Pyphen | None:
+    name = pyphen.language_fallback(language_code) if language_code else None
+    return pyphen.Pyphen(lang=name, left=2, right=3) if name else None
