@@ -1,9 +1,13 @@
 import logging
+import os
 from types import SimpleNamespace
 
 import pytest
 
 from tests.scripted import ScriptedBackend, engine_on
+
+# Triton reads this when it is first imported, which torch may do. The GPU check sets it to 0.
+os.environ.setdefault("TRITON_INTERPRET", "1")
 
 
 def pytest_addoption(parser):

@@ -1,4 +1,4 @@
-"""Check torch, the cards and each backend, and say what to do about whatever is missing."""
+"""Check torch, the cards and each backend, and say what to do about whatever is missing, or to make a model fit."""
 
 import argparse
 import importlib.metadata
@@ -6,9 +6,12 @@ import importlib.util
 import platform
 import shutil
 from collections.abc import Iterator
-from typing import NamedTuple
 
-from ..errors import first_line
+from ..errors import InvalidRequest, first_line
+from ..models.finding import find_model
+from ..models.options import parse_load_options
+from .findings import Finding, print_findings
+from .load_options import add_load_option_flags, dashed
 
 _CUDA_TORCH = "pip install --force-reinstall torch==2.9.0 --index-url https://download.pytorch.org/whl/cu128"
 _TORCH_FOR_OLD_CARDS = "pip install --force-reinstall torch==2.7.1 --index-url https://download.pytorch.org/whl/cu118"
@@ -17,26 +20,26 @@ _FLASH_ATTENTION = (
     "optional, for speed and batching: pip install --force-reinstall --no-deps --no-build-isolation flash-attn"
 )
 _GIB = 2**30
-
-
-class Finding(NamedTuple):
-    """What was checked, what was found, and the next step if there is one."""
-
-    subject: str
-    state: str
-    step: str = ""
+_SIZE_OPTIONS = ("revision", "max_seq_len", "slots", "chunk_size", "prefix_cache", "device")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """This command has no flags."""
+    """The model, and the load options that bear on its size."""
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="say what this folder, file or hub id needs")
+    add_load_option_flags(parser.add_argument, _SIZE_OPTIONS)
 
 
 def run(args: argparse.Namespace) -> None:
     """Print the findings."""
-    for finding in findings():
-        print(f"{finding.subject:<13}{finding.state}")
-        if finding.step:
-            print(f"{'':<13}-> {finding.step}")
+    given = {name: getattr(args, name) for name in _SIZE_OPTIONS if getattr(args, name) is not None}
+    if given and args.model is None:
+        raise InvalidRequest(f"{dashed(next(iter(given)))} needs a MODEL")
+    options = parse_load_options(given)
+    print_findings(findings())
+    if args.model is not None:
+        from .doctor_model import model_findings
+
+        print_findings(model_findings(find_model(args.model, options), options))
 
 
 def findings() -> Iterator[Finding]:
@@ -56,6 +59,8 @@ def findings() -> Iterator[Finding]:
     if not cards:
         yield _no_card(gpu_build)
     yield _cpu_kernels()
+    if cards:
+        yield _package("triton", "triton", "for EXL2 and GPTQ weights on a card without ExLlamaV2: pip install triton")
     yield _exllamav2(has_card=cards > 0)
     yield _flash_attention(has_card=cards > 0)
     yield _package("transformers", "transformers", "pip install --force-reinstall transformers")

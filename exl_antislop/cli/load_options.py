@@ -1,7 +1,7 @@
 """Makes a flag of each described field of `LoadOptions`."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import UnionType
 from typing import Annotated, Literal, Union, get_args, get_origin
 
@@ -19,9 +19,10 @@ def dashed(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def add_load_option_flags(add_argument: Callable[..., object]) -> None:
+def add_load_option_flags(add_argument: Callable[..., object], names: Iterable[str] = _FLAG_FIELDS) -> None:
     """Add the flags. Their ranges are checked later, by `Engine.load`."""
-    for name, field in _FLAG_FIELDS.items():
+    for name in names:
+        field = _FLAG_FIELDS[name]
         spellings = [dashed(name)]
         if name in _SPELLED_WITH_UNDERSCORES:
             spellings.append(f"--{name}")

@@ -80,7 +80,7 @@ def _generate_tokens(
     if max_length is not None:
         room = max(0, max_length - len(ids))
         max_tokens = room if max_new is None else min(max_new, room)
-    backend = CachedBackend(model, model.name_or_path, ours, CacheShape(trained_context(model), 512))
+    backend = CachedBackend(model, model.name_or_path, ours, CacheShape(trained_context(model.config), 512))
     with Engine(lambda: backend) as engine:
         for event in engine.stream(ids, max_tokens=max_tokens, **settings):
             if isinstance(event, Released):

@@ -96,7 +96,12 @@ class LoadOptions(BaseModel):
     )
     load_in_4bit: StrictBool = Field(default=False, description="quantise with bitsandbytes")
     load_in_8bit: StrictBool = Field(default=False, description="quantise with bitsandbytes")
-    gpu_layers: Whole | None = Field(default=None, ge=-1, le=MAX_WHOLE, description="layers on the GPU (default: all)")
+    gpu_layers: Whole | None = Field(
+        default=None,
+        ge=-1,
+        le=MAX_WHOLE,
+        description="layers on the GPU; -1 is all (default: as many as fit, or all for GGUF)",
+    )
     threads: Whole | None = Field(default=None, ge=1, le=1024, description="CPU threads")
     progress: StrictBool = True
 
@@ -106,7 +111,7 @@ class LoadOptions(BaseModel):
 
     def flag_for_plain_weights(self) -> str | None:
         """The first flag given that packed EXL2 and GPTQ layers cannot honour, if any."""
-        if self.device not in (None, "cpu", "auto"):
+        if self.device and self.device.partition(":")[0] not in ("cpu", "cuda", "auto"):
             return f"--device {self.device}"
         for name in ("dtype", "load_in_4bit", "load_in_8bit"):
             if getattr(self, name):

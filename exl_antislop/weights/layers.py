@@ -39,7 +39,7 @@ class PackedLinear(torch.nn.Module):
 class JoinedLinear(torch.nn.Module):
     """A fused layer, such as Phi-3's `qkv_proj`, which EXL2 stores as the layers that it is made of."""
 
-    def __init__(self, parts: Sequence[PackedLinear]) -> None:
+    def __init__(self, parts: Sequence[torch.nn.Module]) -> None:
         super().__init__()
         self.parts = tuple(parts)
 

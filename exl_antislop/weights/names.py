@@ -51,6 +51,10 @@ class StoredNames:
         parts = ("w1", "w3", "w2") if self._is_mixtral else ("gate_proj", "up_proj", "down_proj")
         return ExpertNames(*(f"{experts}.{number}.{part}" for part in parts))
 
+    def is_text_weight(self, tensor: str) -> bool:
+        """Whether it is loaded at all. A vision tower is not."""
+        return self._body == "model." or self.belongs_to_text_model(tensor)
+
     def belongs_to_text_model(self, tensor: str) -> bool:
         """Whether the text model must have a place for this tensor."""
         return tensor.startswith((self._body, f"{self.head}.")) and not tensor.endswith(_COMPUTED)

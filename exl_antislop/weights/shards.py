@@ -1,5 +1,7 @@
 """Which tensors a folder's safetensors files hold. It needs no torch."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,12 @@ class StoredTensor:
     file: Path
     dtype: str
     shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in the file."""
+        bits = re.search(r"\d+", self.dtype)  # BOOL has none
+        return math.prod(self.shape) * (int(bits[0]) if bits else 8) // 8
 
 
 class Shards(Mapping[str, StoredTensor]):

@@ -3,11 +3,13 @@
 from ...errors import LoadError, first_line
 from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
+from ...weights.shards import Shards
 from ..base import Backend
 from ..entry import BackendEntry
 
 # Plain weights of other kinds go to transformers, unless the options ask for this backend.
 _PLAIN_ARCHITECTURES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
+_PACKED = (".q_weight", ".q_scale", ".qweight", ".scales")
 
 
 class Entry(BackendEntry):
@@ -25,8 +27,11 @@ class Entry(BackendEntry):
     def reason_to_pass(self, model: ModelInfo) -> str | None:
         from . import cuda
 
-        if model.quantisation or not cuda.card_count():
+        if not cuda.card_count():
             return None
+        if model.quantisation:
+            packed = sum(tensor.nbytes for name, tensor in Shards(model.path).items() if name.endswith(_PACKED))
+            return "the weights do not fit the free VRAM" if packed > cuda.free_bytes() else None
         if model.architecture not in _PLAIN_ARCHITECTURES:
             return f"it takes plain {model.architecture} weights only when asked"
         if not cuda.has_prebuilt_kernels():

@@ -27,6 +27,11 @@ def card_count() -> int:
     return torch.cuda.device_count()
 
 
+def free_bytes() -> int:
+    """The free memory of all the cards together."""
+    return sum(torch.cuda.mem_get_info(card)[0] for card in range(card_count()))
+
+
 def cards_in_use(gpu_split: GpuSplit = None) -> list[int]:
     """The cards that a split gives weights to. Autosplit may use them all."""
     if gpu_split is None:

@@ -126,4 +126,4 @@ def _describe_misfit(name: str, config: upstream.Config, shape: CacheShape, opti
     )
     if options.gpu_split:
         message += " --gpu-split must cover the weights, and leave room for the cache."
-    return message
+    return f"{message} `exl-antislop doctor MODEL` says which flags make it fit."

@@ -11,23 +11,25 @@ class Entry(BackendEntry):
 
     name = "transformers"
     needs = "a model folder"
-    options = frozenset({"device", "dtype", "load_in_4bit", "load_in_8bit", "threads"})
+    options = frozenset({"device", "dtype", "load_in_4bit", "load_in_8bit", "gpu_layers", "threads"})
 
     def reads(self, model: ModelInfo) -> bool:
         return model.format != "gguf" and model.method != "exl3"
 
     def problem(self, model: ModelInfo, options: LoadOptions) -> str | None:
         if model.method == "exl2" and (flag := options.flag_for_plain_weights()):
-            return f"{flag} does not apply to EXL2 weights, which stay packed and run on the CPU"
+            return f"{flag} does not apply to EXL2 weights, which stay packed"
+        if options.gpu_layers is not None and not stays_packed(model, options):
+            return "--gpu-layers does not apply to the transformers backend, unless EXL2 or GPTQ weights stay packed"
         return None
 
     def load(self, model: ModelInfo, options: LoadOptions) -> Backend:
         from .loading import load
 
-        return load(model.path, model.name, options, packed=_stays_packed(model, options))
+        return load(model.path, model.name, options, packed=stays_packed(model, options))
 
 
-def _stays_packed(model: ModelInfo, options: LoadOptions) -> bool:
+def stays_packed(model: ModelInfo, options: LoadOptions) -> bool:
     """Whether our own layers run it. Other quantised models are left to transformers and its plug-ins."""
     is_ours = model.method == "exl2" or model.quantisation == Quantisation("gptq", 4)
     return is_ours and not options.flag_for_plain_weights()

@@ -6,12 +6,14 @@ A rewind is then only a smaller length.
 """
 
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, PreTrainedModel
+from transformers import AttentionInterface, PretrainedConfig, PreTrainedModel
 
 from ...tokenizers.base import Tokenizer
 from ..base import Backend, CacheShape, Feed, Slot
@@ -29,9 +31,22 @@ _GROWTH = 256  # positions by which a buffer grows
 _Buffers = dict[int, torch.Tensor]
 
 
-def can_batch(model: PreTrainedModel, max_seq_len: int) -> bool:
+class AttentionCall(NamedTuple):
+    """What one layer asks of attention. Tensors are (1, heads, rows, head size)."""
+
+    layer: int
+    query: torch.Tensor
+    new: torch.Tensor  # the keys and the values, stacked
+    scaling: float | None
+    window: int | None
+
+
+# One pass's attention. It gives (1, rows, heads, head size).
+Attend = Callable[[AttentionCall], torch.Tensor]
+
+
+def can_batch(config: PretrainedConfig, max_seq_len: int) -> bool:
     """Whether this model's attention can be replaced."""
-    config = model.config
     is_causal = not getattr(config, "use_bidirectional_attention", False)
     return config.model_type in ARCHITECTURES and is_causal and has_fixed_rope(config, max_seq_len)
 
@@ -48,15 +63,22 @@ class _Span:
 
 
 class BatchedBackend(Backend):
-    """All slots in one pass."""
+    """All slots in one pass. Layers on a card keep their cache as `card_cache_type`, if that is given."""
 
     name = "transformers"
 
-    def __init__(self, model: PreTrainedModel, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        name: str,
+        tokenizer: Tokenizer,
+        shape: CacheShape,
+        card_cache_type: torch.dtype | None = None,
+    ) -> None:
         super().__init__(name, tokenizer, shape)
-        AttentionInterface.register(_ATTENTION, _attend)
+        AttentionInterface.register(_ATTENTION, _attention_function)
         model.set_attn_implementation(_ATTENTION)
-        self.model = model
+        self.model, self._card_cache_type = model, card_cache_type
         self._buffers: dict[Slot, _Buffers] = {}
 
     def unload(self) -> None:
@@ -78,7 +100,8 @@ class BatchedBackend(Backend):
             position_ids=torch.tensor([rows.positions], device=device),
             use_cache=False,
             logits_to_keep=torch.tensor(rows.scored or [0]),
-            slot_spans=spans,
+            attend=partial(_attend, spans),
+            card_cache_type=self._card_cache_type,
         )
         if not rows.scored:
             return []
@@ -93,23 +116,30 @@ class BatchedBackend(Backend):
         self._buffers[target] = {layer: kept[..., :length, :].clone() for layer, kept in self._buffers[source].items()}
 
 
-def _attend(
+def _attention_function(
     module: torch.nn.Module,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
     attention_mask: object,
     *,
-    slot_spans: list[_Span],
+    attend: Attend,
+    card_cache_type: torch.dtype | None,
     scaling: float | None = None,
     sliding_window: int | None = None,
     **unused: object,
 ) -> tuple[torch.Tensor, None]:
-    """An attention function as transformers calls it. Tensors come as (1, heads, rows, head size)."""
-    new = torch.stack((key, value))
+    """An attention function as transformers calls it."""
+    dtype = card_cache_type if card_cache_type and query.is_cuda else query.dtype
     layer = int(module.layer_idx)  # type: ignore[arg-type]
+    call = AttentionCall(layer, query.to(dtype), torch.stack((key, value)).to(dtype), scaling, sliding_window)
+    return attend(call).to(query.dtype), None
+
+
+def _attend(spans: list[_Span], call: AttentionCall) -> torch.Tensor:
+    layer, query, new, scaling, sliding_window = call
     outputs = []
-    for span in slot_spans:
+    for span in spans:
         buffer = _buffer_with_room(span, layer, new)
         buffer.narrow(3, span.cached, span.size).copy_(new.narrow(3, span.first, span.size))
         start = max(0, span.cached + 1 - sliding_window) if sliding_window else 0
@@ -121,8 +151,8 @@ def _attend(
             mask = _mask(span, start, sliding_window, query.device)
             outputs.append(_attend_rows(queries, keys, values, scaling, mask))
     if len(outputs) == 1:
-        return outputs[0], None
-    return torch.cat(outputs, 1), None
+        return outputs[0]
+    return torch.cat(outputs, 1)
 
 
 def _attend_one_row(

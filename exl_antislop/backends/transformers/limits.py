@@ -7,9 +7,9 @@ from ...errors import LoadError
 _REWINDABLE_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
-def trained_context(model: PreTrainedModel) -> int:
+def trained_context(config: PretrainedConfig) -> int:
     """The longest sequence that the model was made for."""
-    return int(getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**24)
+    return int(getattr(config.get_text_config(), "max_position_embeddings", None) or 2**24)
 
 
 def check_rewindable(model: PreTrainedModel) -> None:

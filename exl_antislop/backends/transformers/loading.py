@@ -18,7 +18,10 @@ from .cached import CachedBackend
 from .cpu_linear import prepack_linear_layers
 from .fused import FusedBackend
 from .fused_model import can_fuse, describe
+from .graphs import replay_layers
 from .limits import check_rewindable, kv_numbers_per_token, trained_context
+from .needs import CHUNK_ON_A_CARD
+from .placement import Placement, choose_placement
 
 logger = logging.getLogger("exl_antislop")
 
@@ -33,31 +36,46 @@ def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend
     transformers.logging.set_verbosity_error()
     if not options.progress:
         transformers.logging.disable_progress_bar()
-    if packed:
+    placement = choose_placement(folder, options) if packed else None
+    if placement:
+        logger.info("Its weights stay packed: %s", placement.describe())
+        model, dtype = load_model(folder, options.progress, layer_devices=placement.devices()), torch.float32
+        placement.reserve()
+    elif packed:
         logger.info("Its weights stay packed, on the CPU's %s kernels", usable_processors()[0].name)
         model, dtype = load_model(folder, options.progress), torch.float32
     else:
         model = _load_with_transformers(folder, options)
         dtype = model.dtype
     check_rewindable(model)
-    backend = _backend_for(model, dtype, folder, name, options)
+    backend = _backend_for(model, dtype, folder, name, options, placement)
     backend.reset()  # a trial pass, so that a model that cannot run is refused now
     return backend
 
 
-def _backend_for(model: PreTrainedModel, dtype: torch.dtype, folder: Path, name: str, options: LoadOptions) -> Backend:
+def _backend_for(
+    model: PreTrainedModel,
+    dtype: torch.dtype,
+    folder: Path,
+    name: str,
+    options: LoadOptions,
+    placement: Placement | None,
+) -> Backend:
     config = model.config.get_text_config()
     tokenizer = load_tokenizer(folder, config.vocab_size)
-    context = options.context(trained_context(model))
-    on_gpu = model.device.type != "cpu"
+    context = options.context(trained_context(config))
+    on_gpu = placement is not None or model.device.type != "cpu"
 
     def shape(cache_type: torch.dtype) -> CacheShape:
         spare = options.spare_slots(context * kv_numbers_per_token(config) * cache_type.itemsize, on_gpu)
-        return CacheShape(context, options.chunk_size or (512 if on_gpu else 256), options.slots, spare)
+        return CacheShape(context, options.chunk_size or (CHUNK_ON_A_CARD if on_gpu else 256), options.slots, spare)
 
     if can_fuse(model, context):
         return FusedBackend(describe(model, context), name, tokenizer, shape(torch.float16))
-    if can_batch(model, context):
+    if placement and can_batch(model.config, context):
+        replay_layers(model, placement)
+        return BatchedBackend(model, name, tokenizer, shape(torch.float16), card_cache_type=torch.float16)
+    if can_batch(model.config, context):
         if not on_gpu:
             prepack_linear_layers(model)
         return BatchedBackend(model, name, tokenizer, shape(dtype))

@@ -1,7 +1,7 @@
 """The Triton kernels. They use no matrix instructions, so they are the same on every card.
 
-A block's width is read at run time, so one compiled kernel serves every layer of a model. In both kernels a thread takes
-one block of a few columns, and works down it RUN weights at a time: that many fit a word at any width.
+A block's width is read at run time, so one compiled kernel serves every layer of a model. In both kernels a thread
+takes one block of a few columns, and works down it RUN weights at a time: that many fit a word at any width.
 """
 
 import triton

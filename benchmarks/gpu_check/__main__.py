@@ -20,8 +20,8 @@ from exl_antislop.backends.registry import load_backend
 from exl_antislop.cli import main as exl_antislop
 from exl_antislop.models.options import LoadOptions
 
-from .common import PROMPTS, SAMPLING, TOKENS, Row, interleaved, ratio_row, timed
-from .models import english_text, make_small_model
+from ..common import PROMPTS, SAMPLING, TOKENS, Row, interleaved, ratio_row, timed
+from ..models import english_text, make_small_model
 
 _ROWS, _LENGTH = 8, 256
 
@@ -53,7 +53,7 @@ def main() -> int:
         if model:
             suites.append(["tests/backends/test_contract.py", "-k", "exllamav2", f"--gpu-model={model.resolve()}"])
         failed = [
-            subprocess.run([sys.executable, "-m", "pytest", "-q", *suite], cwd=Path(__file__).parents[1]).returncode
+            subprocess.run([sys.executable, "-m", "pytest", "-q", *suite], cwd=Path(__file__).parents[2]).returncode
             for suite in suites
         ]
         if model:
