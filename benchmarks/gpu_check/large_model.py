@@ -1,6 +1,7 @@
 """A model of Mistral 7B's size with random weights, which needs no download."""
 
 import json
+import math
 from pathlib import Path
 
 import torch
@@ -47,7 +48,7 @@ def write_large_exl2(folder: Path, device: torch.device, sizes: dict[str, int] =
 
 
 def _random_weights(layer: torch.nn.Module, device: torch.device) -> Tensors:
-    tensors = {}
+    tensors: Tensors = {}
     for name, module in layer.named_modules():
         if isinstance(module, torch.nn.Linear):
             with device:
@@ -59,7 +60,7 @@ def _random_weights(layer: torch.nn.Module, device: torch.device) -> Tensors:
 
 
 def _random_matrix(linear: torch.nn.Linear) -> torch.Tensor:
-    return torch.randn(linear.weight.shape) * 0.5 / linear.in_features**0.5
+    return torch.randn(linear.weight.shape) * 0.5 / math.sqrt(linear.in_features)
 
 
 def _round_to_5_and_4_bits(weights: torch.Tensor) -> Tensors:

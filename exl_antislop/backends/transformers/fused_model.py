@@ -139,7 +139,7 @@ def _matrices(parent: torch.nn.Module, *names: str) -> list[PackedMatrix]:
 
 def _packed_parts(layer: torch.nn.Module) -> tuple[PackedLinear, ...]:
     if isinstance(layer, JoinedLinear):
-        return layer.parts
+        return tuple(part for part in layer.parts if isinstance(part, PackedLinear))
     return (layer,) if isinstance(layer, PackedLinear) else ()
 
 

@@ -82,7 +82,7 @@ class _Recording:
 
     def _begin_graph(self) -> None:
         self._graphs.append(torch.cuda.CUDAGraph())
-        self._graphs[-1].capture_begin(self._pool, capture_error_mode="thread_local")
+        self._graphs[-1].capture_begin(self._pool, capture_error_mode="thread_local")  # type: ignore[arg-type]
 
     def _skip_attention(self, call: AttentionCall) -> torch.Tensor:
         self._call = call

@@ -4,6 +4,8 @@ A block's width is read at run time, so one compiled kernel serves every layer o
 takes one block of a few columns, and works down it RUN weights at a time: that many fit a word at any width.
 """
 
+# mypy: allow-untyped-decorators
+
 import triton
 import triton.language as tl
 
