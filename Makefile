@@ -22,7 +22,7 @@ packaging: .venv/.installed-dev
 
 # This one uses $(PYTHON) as it is: a GPU needs the torch and ExLlamaV2 that you matched to it, not the pins.
 gpu-check:
-	$(PYTHON) -m benchmarks.gpu_check $(MODEL)
+	$(PYTHON) -m benchmarks.gpu_check $(if $(PART),--part $(PART)) $(MODEL)
 
 .venv/.installed: requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'

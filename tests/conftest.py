@@ -3,11 +3,12 @@ import os
 from types import SimpleNamespace
 
 import pytest
+import torch
 
 from tests.scripted import ScriptedBackend, engine_on
 
-# Triton reads this when it is first imported, which torch may do. The GPU check sets it to 0.
-os.environ.setdefault("TRITON_INTERPRET", "1")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads this when it is first imported, which transformers may do
 
 
 def pytest_addoption(parser):

@@ -1,122 +1,114 @@
-"""Checks the ExLlamaV2 backend on a real card, with no download: python -m benchmarks.gpu_check [MODEL_FOLDER]
-
-It makes a small model, quantises it to EXL2, runs the contract suite in each cache mode, and races
-ExLlamaV2's own generator. With a folder, it checks that model instead. With no card, it runs what
-emulated kernels can.
-"""
+"""Checks this project on a real card, with no download. With no card, it runs what emulation can."""
 
 import argparse
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import torch
 
-from exl_antislop import AntislopError, Engine, load_slop_list
+from exl_antislop import AntislopError
 from exl_antislop.backends.exllamav2.cuda import import_exllamav2
-from exl_antislop.backends.registry import load_backend
 from exl_antislop.cli import main as exl_antislop
-from exl_antislop.models.options import LoadOptions
 
-from ..common import PROMPTS, SAMPLING, TOKENS, Row, interleaved, ratio_row, timed
-from ..models import english_text, make_small_model
+from .converter import convert_small_model
+from .race import race
+from .speed import compare_speeds
 
-_ROWS, _LENGTH = 8, 256
+HAS_CARD = torch.cuda.is_available()
+_CONTRACT = "tests/backends/test_contract.py"
+
+
+def check_layers(model: Path | None, scratch: Path) -> bool:
+    """Our kernels, offload, plain weights and the sampler on the card. ExLlamaV2 is not imported."""
+    return _passes(
+        "tests/weights/test_card_kernels.py",
+        "tests/weights/test_offload.py",
+        "tests/sampling/test_samplers.py",
+        "tests/backends/test_upstream_folder.py",
+        _CONTRACT,
+        "-k",
+        "not exllamav2 and not llama_cpp and not compile",
+    )
+
+
+def check_exllamav2(model: Path | None, scratch: Path) -> bool:
+    """Each mend, each cache mode, GPTQ, and EXL2 as the tests and `exl-antislop quantize` write it."""
+    if HAS_CARD:
+        import_exllamav2()  # if it must compile, it says so here, and no test times out
+    return _passes(
+        "tests/backends/test_exllamav2.py",
+        "tests/backends/test_exllamav2_logits.py",
+        "tests/backends/test_upstream_folder.py::test_exllamav2_reads_it",
+        "tests/weights/test_quantize.py",
+        _CONTRACT,
+        "-k",
+        "exllamav2 or both_readers",
+    )
+
+
+def check_model(model: Path | None, scratch: Path) -> bool:
+    """Your folder, or one from ExLlamaV2's converter: ExLlamaV2 against the CPU kernel, and then the race."""
+    import_exllamav2()
+    model = model or convert_small_model(scratch)
+    passed = _passes(_CONTRACT, "-k", "exllamav2-exl2", f"--gpu-model={model.resolve()}")
+    print(" | ".join(race(model)))
+    return passed
+
+
+def check_speed(model: Path | None, scratch: Path) -> bool:
+    """A 7B model on our layers, on ExLlamaV2 and in float16."""
+    return compare_speeds(scratch)
+
+
+PARTS: dict[str, Callable[[Path | None, Path], bool]] = {
+    "layers": check_layers,
+    "exllamav2": check_exllamav2,
+    "model": check_model,
+    "speed": check_speed,
+}
+_NEED_A_CARD = ("model", "speed")
 
 
 def main() -> int:
-    """Run every part that this machine can, and say which it could not."""
+    """Run the parts, and end with a line for each."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", type=Path, help="your own EXL2, GPTQ or FP16 folder")
-    model, has_card = parser.parse_args().model, torch.cuda.is_available()
-    exl_antislop(["doctor"])
-    if has_card:
-        import_exllamav2()
-    elif model:
+    parser.add_argument("model", nargs="?", type=Path, help="your own EXL2, GPTQ or FP16 folder, for the model part")
+    parser.add_argument("--part", choices=PARTS, help="run only this one")
+    args = parser.parse_args()
+    if args.model and not HAS_CARD:
         parser.error("checking a model of your own needs a card")
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        suites = (
-            []
-            if model
-            else [["tests/sampling/test_samplers.py"], ["tests/backends/test_contract.py", "-k", "not llama_cpp"]]
-        )
-        if not model:
-            sizes: dict[str, Any] = {"hidden_size": 256, "intermediate_size": 512, "head_dim": 64}
-            plain = make_small_model(scratch / "plain", **sizes)
-            command = quantise_command(plain, scratch)
-            if has_card:
-                subprocess.run(command, check=True)
-                model = scratch / "exl2"
-        if model:
-            suites.append(["tests/backends/test_contract.py", "-k", "exllamav2", f"--gpu-model={model.resolve()}"])
-        failed = [
-            subprocess.run([sys.executable, "-m", "pytest", "-q", *suite], cwd=Path(__file__).parents[2]).returncode
-            for suite in suites
-        ]
-        if model:
-            print(" | ".join(race(model)))
-        else:
-            print("NOT RUN, for want of a card: quantising to EXL2, the CUDA kernels, and the race")
-    return int(any(failed))
+    if args.model and args.part not in (None, "model"):
+        parser.error(f"the part {args.part} takes no model")
+    only = "model" if args.model else args.part
+
+    exl_antislop(["doctor"])
+    outcomes = {name: _run(name, args.model) for name in ([only] if only else PARTS)}
+    for name, outcome in outcomes.items():
+        print(f"{name:<11}{outcome}")
+    return int(any(outcome.startswith("FAILED") for outcome in outcomes.values()))
 
 
-def quantise_command(plain: Path, scratch: Path) -> list[str]:
-    """Write calibration text and a work folder, and return the command that fills `scratch`/exl2."""
-    import pandas
-
-    text = english_text()
-    pandas.DataFrame({"text": [text[start : start + 2_000] for start in range(0, 60_000, 2_000)]}).to_parquet(
-        scratch / "text.parquet"
-    )
-    (scratch / "work").mkdir()
-    options = {"-i": plain, "-o": scratch / "work", "-cf": scratch / "exl2", "-c": scratch / "text.parquet", "-b": 6}
-    options |= {"-r": _ROWS, "-mr": _ROWS, "-l": _LENGTH, "-ml": _LENGTH}
-    return [
-        sys.executable,
-        "-m",
-        "exllamav2.conversion.convert_exl2",
-        *(str(part) for pair in options.items() for part in pair),
-    ]
+def _run(name: str, model: Path | None) -> str:
+    if not HAS_CARD and name in _NEED_A_CARD:
+        return "NOT RUN, for want of a card"
+    print(f"\n== {name}: {PARTS[name].__doc__}", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            passed = PARTS[name](model, Path(scratch))
+        except (AntislopError, subprocess.CalledProcessError) as error:
+            return f"FAILED: {error}"
+    if not passed:
+        return "FAILED"
+    return "passed" if HAS_CARD else "passed under emulation; no CUDA code ran"
 
 
-def race(model: Path) -> Row:
-    """Tokens a second with the starter list as `banned_strings`, on one loaded model."""
-    exllamav2, banned = import_exllamav2(), list(load_slop_list("builtin"))
-    classes = sys.modules["exllamav2.generator"]
-    backend: Any = load_backend(model, "exllamav2", LoadOptions(max_seq_len=1024, progress=False))
-    with Engine(lambda: backend) as engine:
-        tokenizer = exllamav2.ExLlamaV2Tokenizer(backend.model.config)
-        generator = classes.ExLlamaV2StreamingGenerator(backend.model, backend.cache, tokenizer)
-        generator.set_stop_conditions([])
-        settings = classes.ExLlamaV2Sampler.Settings(
-            temperature=1.0, top_k=0, top_p=0, min_p=0.1, token_repetition_penalty=1.0
-        )
-        settings.disallow_tokens(tokenizer, sorted(backend.tokenizer.eos_ids))
-
-        def ours(number: int) -> None:
-            engine.clear_prefix_cache()  # the two sides share the cache, and both start cold
-            engine.generate(engine.tokenize(PROMPTS[number]), seed=number, banned_strings=banned, **SAMPLING)
-
-        def theirs(number: int) -> None:
-            prompt, generator.sequence_ids = torch.tensor([engine.tokenize(PROMPTS[number])]), None
-            generator.begin_stream_ex(prompt, settings, banned_strings=banned)
-            while generator.sequence_ids.shape[1] < prompt.shape[1] + TOKENS:
-                generator.stream_ex()
-
-        runs = interleaved(
-            {"ours": lambda n: timed(lambda: ours(n))[0], "theirs": lambda n: timed(lambda: theirs(n))[0]}, len(PROMPTS)
-        )
-    detail = " against ".join(f"{TOKENS * len(side) / sum(side):.0f} tokens/s" for side in runs.values())
-    return ratio_row(
-        f"Tokens/s ÷ ExLlamaV2's generator, {len(banned)} banned strings", runs["theirs"], runs["ours"], detail
-    )
+def _passes(*arguments: str) -> bool:
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[2]).returncode == 0
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except AntislopError as error:
-        sys.exit(str(error))
+    sys.exit(main())

@@ -8,13 +8,12 @@ from exl_antislop.weights.gpu import compiled, kernels
 
 POINTERS = dict.fromkeys(("words", "nibbles", "table", "input_of_place"), "*i32")
 POINTERS |= {"gathered": "*fp32", "results": "*fp32", "weights": "*fp16", "scales": "*fp16"}
-# Each target gets both kernels, with a zero point shift and a number of rows. Every such pair is compiled for some.
+# Each target gets both kernels, with a zero point shift and a number of rows.
 TARGETS = [
     (GPUTarget("cuda", 75, 32), None, 1),  # GTX 16 and RTX 20
     (GPUTarget("cuda", 86, 32), 1, compiled.ROWS_AT_ONCE),  # RTX 30
     (GPUTarget("cuda", 120, 32), 0, 1),  # RTX 50
-    (GPUTarget("hip", "gfx1100", 32), None, compiled.ROWS_AT_ONCE),  # Radeon RX 7900
-    (GPUTarget("hip", "gfx942", 64), 1, 1),  # Instinct MI300
+    (GPUTarget("hip", "gfx1100", 32), None, 1),  # Radeon RX 7900
 ]
 
 

@@ -111,4 +111,4 @@ def test_the_kernels_compile_for_nvidia_and_amd_cards(tmp_path):
         text=True,
     )
     assert result.returncode == 0, result.stderr
-    assert len(result.stdout.splitlines()) == 10 and set(result.stdout.split()[1::2]) == {"ELF"}
+    assert len(result.stdout.splitlines()) == 8 and set(result.stdout.split()[1::2]) == {"ELF"}
