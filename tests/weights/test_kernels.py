@@ -70,7 +70,7 @@ def test_every_path_agrees_with_the_portable_one_for_any_number_of_rows(tmp_path
     matrix = PackedMatrix(stored(tmp_path, layer), bias, processor, threads=2)
     whole = matrix.multiply(inputs, threads=2)
     np.testing.assert_allclose(whole, portable, atol=1e-3)
-    for rows in (1, 2, 3, 4, 5, 7, 8, 13):
+    for rows in (*range(1, 9), 13):
         assert np.array_equal(matrix.multiply(inputs[-rows:], threads=3), whole[-rows:])
 
 

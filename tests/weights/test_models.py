@@ -16,7 +16,7 @@ from exl_antislop.backends.transformers import fused_model
 from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import LoadOptions
 from exl_antislop.weights.cpu.processors import usable_processors
-from tests.backends.reference import error, feed, stock_logits
+from tests.backends.reference import error, feed, stock_logits, values_of
 from tests.exl2_folders import FAMILIES, make_family, write_exl2, write_gptq
 
 TEXT = list(range(100, 175))
@@ -106,6 +106,19 @@ def test_each_family_matches_its_twin(tmp_path, family, write):
     check_against_twin(backend, pair.twin)
     with mock.patch.object(fused_model, "ARCHITECTURES", ()):  # the same layers, under transformers' own modules
         check_against_twin(open_backend(pair.folder), pair.twin)
+
+
+def test_slots_that_share_pages_never_see_each_others_tokens(folder):
+    backend, alone, random = open_backend(folder), open_backend(folder), np.random.default_rng(0)
+    for _ in range(60):
+        slot, other = random.choice(backend.slots[:3], 2, replace=False)
+        if random.random() < 0.4:
+            backend.copy(other, slot, int(random.integers(len(other.tokens) + 1)))
+        backend.rewind(slot, int(random.integers(20, 90)))
+        tokens = slot.tokens + random.integers(1000, size=random.integers(1, 30)).tolist()
+        alone.rewind(alone.slots[0], 0)
+        [row], [expected] = feed(backend, slot, tokens), feed(alone, alone.slots[0], tokens)
+        assert np.array_equal(values_of(row), values_of(expected))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

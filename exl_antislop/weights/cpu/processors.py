@@ -27,7 +27,7 @@ _IS_ARM = platform.machine().lower() in ("arm64", "aarch64")
 
 # The best comes first.
 PROCESSORS = (
-    Processor("AVX-512 VNNI", (*_AVX512, "avx512vnni"), "vpdpbusd", lanes=16, tile_columns=32, tile_rows=4),
+    Processor("AVX-512 VNNI", (*_AVX512, "avx512vnni"), "vpdpbusd", lanes=16, tile_columns=32, tile_rows=8),
     Processor("AVX-VNNI", (*_AVX2, "avxvnni"), "vpdpbusd", lanes=8, tile_columns=16, tile_rows=4),
     Processor("AVX2", _AVX2, "vpmaddubsw", lanes=8, tile_columns=16, tile_rows=4),
     Processor("portable", (), "plain", lanes=4, tile_columns=8, tile_rows=2, converts_halves=_IS_ARM),

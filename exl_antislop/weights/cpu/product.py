@@ -109,7 +109,7 @@ def multiply(
             format,
         )
         next_row = code.variable(code.index(0))
-        for count in _row_counts(code.processor.tile_rows):
+        for count in range(code.processor.tile_rows, 0, -1):  # a loop for each remainder reads the weights only once
             with code.repeat() as loop:
                 row = next_row.value
                 loop.leave_if(row + count > rows)
@@ -119,11 +119,6 @@ def multiply(
                     earlier = place.load(0, columns).where(accumulates > 0, 0.0)
                     place.store(0, result + bias.load(index * columns, columns) + earlier)
                 next_row.value = row + count
-
-
-def _row_counts(most: int) -> list[int]:
-    """The inner loop is written for `most` rows, and for the powers of two that make up any remainder."""
-    return [most, *(count for count in (4, 2, 1) if count < most)]
 
 
 def _multiply_rows(code: Code, tile: _Tile, records: Array, count: int) -> list[Value]:
