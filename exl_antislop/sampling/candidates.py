@@ -5,18 +5,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..backends.logits import Logits, Values
+from ..backends.logits import HostLogits, Logits, Values
 from ..errors import AntislopError
 from .distribution import Distribution, Indices, Probabilities, normalised
 from .filters import Filter, top_p
 from .settings import SamplerSettings
+from .temperature import GREEDY_BELOW, tempered
 
-_GREEDY_BELOW = 1e-5
 # A token's depth is how far it lies below the best, in nats. Those deeper than this hold under a
 # millionth of the probability between them.
 _NEGLIGIBLE_DEPTH = 27.0
 # Top-p looks ever deeper, until it has found enough probability.
 _NUCLEUS_DEPTHS = (5.0, 8.0, 11.0, 15.0, _NEGLIGIBLE_DEPTH)
+# Statistics of a whole row leave out the tokens that a penalty has pushed deeper than this.
+_RULED_OUT_DEPTH = 1000.0
 
 
 def candidates_of(logits: Logits, settings: SamplerSettings, filters: Sequence[Filter]) -> Distribution:
@@ -26,17 +28,33 @@ def candidates_of(logits: Logits, settings: SamplerSettings, filters: Sequence[F
         return Distribution(np.empty(0, np.intp), np.empty(0))
     if not math.isfinite(peak):
         raise AntislopError("the model returned logits that are not numbers", "backend_error")
-    if settings.temperature < _GREEDY_BELOW:
+    if settings.temperature + settings.dynatemp_range < GREEDY_BELOW:
         return Distribution(np.array([best]), np.ones(1))
-    candidates = _best_few(logits, settings, peak)
+    reshapes_first = (settings.dynatemp_range or settings.smoothing_factor) and not settings.temperature_last
+    if settings.top_n_sigma or reshapes_first:
+        candidates = _from_whole_row(logits, settings, peak)
+    else:
+        candidates = _best_few(logits, settings, peak, 1.0 if settings.temperature_last else settings.temperature)
     for apply in filters:
         candidates = apply(candidates)
     return candidates
 
 
-def _best_few(logits: Logits, settings: SamplerSettings, peak: float) -> Distribution:
+def _from_whole_row(logits: Logits, settings: SamplerSettings, peak: float) -> Distribution:
+    """`_best_few`, after the samplers that must see every logit: top-n-sigma, dynamic temperature and smoothing."""
+    tokens, values = logits.at_least(peak - _RULED_OUT_DEPTH)
+    if settings.top_n_sigma:
+        kept = values >= peak - settings.top_n_sigma * values.std()
+        tokens, values = tokens[kept], values[kept]
+    if not settings.temperature_last:
+        values = tempered(values.astype(np.float64), settings).astype(np.float32)
+        peak = 0.0
+    few = _best_few(HostLogits(values), settings, peak, temperature=1.0)
+    return Distribution(tokens[few.tokens], few.probabilities)
+
+
+def _best_few(logits: Logits, settings: SamplerSettings, peak: float, temperature: float) -> Distribution:
     """Top-k, top-p and min-p each keep the best few tokens, so one cut by value serves all, with no full sort."""
-    temperature = 1.0 if settings.temperature_last else settings.temperature
     max_depth = _NEGLIGIBLE_DEPTH
     if settings.min_p:
         max_depth = min(max_depth, -math.log(settings.min_p))

@@ -7,6 +7,7 @@ import numpy as np
 
 from .distribution import Distribution, Indices, normalised
 from .settings import SamplerSettings
+from .temperature import tempered
 
 # A filter must leave at least one candidate.
 Filter = Callable[[Distribution], Distribution]
@@ -27,7 +28,7 @@ def filters_for(settings: SamplerSettings, chance: Callable[[str], float], mu: f
     if settings.xtc_probability and chance("xtc") < settings.xtc_probability:
         filters.append(partial(exclude_top_choices, threshold=settings.xtc_threshold))
     if settings.temperature_last:
-        filters.append(partial(apply_temperature, temperature=settings.temperature))
+        filters.append(partial(apply_temperature, settings=settings))
     if settings.mirostat_mode == 1:
         filters.append(partial(mirostat_1, mu=mu, vocabulary=vocabulary))
     if settings.mirostat_mode == 2:
@@ -72,10 +73,10 @@ def exclude_top_choices(candidates: Distribution, threshold: float) -> Distribut
     return candidates.keep(np.flatnonzero(kept))
 
 
-def apply_temperature(candidates: Distribution, temperature: float) -> Distribution:
+def apply_temperature(candidates: Distribution, settings: SamplerSettings) -> Distribution:
     """Sharpen or flatten the distribution. No probability becomes 0, so that a redraw can still find every token."""
-    relative = candidates.probabilities / candidates.probabilities.max()
-    return normalised(candidates.tokens, np.maximum(relative ** (1 / temperature), 1e-300))
+    logits = tempered(np.log(candidates.probabilities), settings)
+    return normalised(candidates.tokens, np.maximum(np.exp(logits), 1e-300))
 
 
 def mirostat_1(candidates: Distribution, mu: float, vocabulary: int) -> Distribution:
@@ -95,6 +96,12 @@ def mirostat_2(candidates: Distribution, mu: float) -> Distribution:
     """Keep the tokens that surprise by at most `mu` bits, and always the likeliest."""
     floor = min(2.0 ** -max(mu, 0.0), candidates.probabilities.max())
     return candidates.keep(np.flatnonzero(candidates.probabilities >= floor))
+
+
+def adaptive_p(candidates: Distribution, aim: float) -> Distribution:
+    """Favour the tokens whose probability is near `aim`."""
+    distance = np.abs(candidates.probabilities - aim) / 0.3
+    return normalised(candidates.tokens, np.exp(-10 * distance**2 / (1 + distance)))
 
 
 def _likeliest_first(candidates: Distribution) -> Indices:

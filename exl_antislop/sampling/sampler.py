@@ -14,7 +14,7 @@ from ..backends.logits import Logits, Mask, Tokens, Values
 from ..tokenizers.base import Tokenizer
 from .candidates import candidates_of
 from .distribution import Distribution
-from .filters import Filter, filters_for
+from .filters import Filter, adaptive_p, filters_for
 from .grammar import Grammar
 from .penalties import penalties_for
 from .settings import SamplerSettings
@@ -28,7 +28,9 @@ class Position:
     raw_logits: Logits  # the model's own
     logits: Logits  # with the penalties, the biases, the grammar, and every ban's adjustment so far
     mu: float  # mirostat's state before this position
+    mean_probability: float  # adaptive-p's state before this position
     filters: list[Filter]
+    filtered: Distribution  # before adaptive-p
     candidates: Distribution
     token: int = -1
     quote_repaired: bool = False
@@ -66,6 +68,7 @@ class Sampler:
         self._vocabulary = tokenizer.size
         self._seed = secrets.randbits(63) if settings.seed is None else settings.seed
         self._mu = 2 * settings.mirostat_tau
+        self._mean_probability = settings.adaptive_target
 
         forbidden = list(settings.banned_tokens)
         if settings.ignore_eos:
@@ -99,7 +102,9 @@ class Sampler:
         if index == 0 and self._first_tokens is not None:
             logits = logits.only(self._first_tokens)
         filters = filters_for(settings, partial(self._chance, index, 0), self._mu, self._vocabulary)
-        return Position(index, raw_logits, logits, self._mu, filters, candidates_of(logits, settings, filters))
+        filtered = candidates_of(logits, settings, filters)
+        candidates = self._adapted(filtered, self._mean_probability)
+        return Position(index, raw_logits, logits, self._mu, self._mean_probability, filters, filtered, candidates)
 
     def draw(self, position: Position, attempt: int, without: int | None = None) -> int | None:
         """Pick a token at `position`, or None if no candidate is left."""
@@ -114,7 +119,8 @@ class Sampler:
         adjustment = self._settings.adjustment_strength * math.log(weight) if weight else -math.inf
         before = position.candidates.probability(position.token)
         position.logits = position.logits.add(np.array([position.token]), np.array([adjustment]))
-        position.candidates = candidates_of(position.logits, self._settings, position.filters)
+        position.filtered = candidates_of(position.logits, self._settings, position.filters)
+        position.candidates = self._adapted(position.filtered, position.mean_probability)
         after = position.candidates.probability(position.token)
         return after > 0 and self._chance(position.index, attempt, "allow") * before < after
 
@@ -125,9 +131,13 @@ class Sampler:
         if self._grammar:
             self._grammar.push(token)
         if self._settings.mirostat_mode:
-            probability = position.candidates.probability(token) or 1.0  # a forced token may be no candidate
+            probability = position.filtered.probability(token) or 1.0  # a forced token may be no candidate
             surprise = -math.log2(probability)
             self._mu = position.mu - self._settings.mirostat_eta * (surprise - self._settings.mirostat_tau)
+        if self._settings.adaptive_target:
+            decay = self._settings.adaptive_decay
+            probability = position.filtered.probability(token)
+            self._mean_probability = decay * position.mean_probability + (1 - decay) * probability
 
     def truncate(self, generated: int) -> None:
         """Keep only the first `generated` tokens of the output."""
@@ -137,6 +147,13 @@ class Sampler:
             self.tokens.pop()
         if self._grammar:
             self._grammar.truncate(generated)
+
+    def _adapted(self, filtered: Distribution, mean_probability: float) -> Distribution:
+        """Adaptive-p aims as far to one side of its target as the recent tokens were to the other."""
+        target = self._settings.adaptive_target
+        if not target:
+            return filtered
+        return adaptive_p(filtered, aim=min(max(2 * target - mean_probability, 0.0), 1.0))
 
     def _append(self, token: int) -> None:
         self.tokens.append(token)

@@ -60,6 +60,11 @@ class SamplerSettings(BaseModel):
     # Temperature and filters
     temperature: Number = Field(default=1.0, ge=0, le=100)
     temperature_last: StrictBool = False
+    dynatemp_range: Number = Field(default=0.0, ge=0, le=100)
+    dynatemp_exponent: Number = Field(default=1.0, ge=0, le=100)
+    smoothing_factor: Number = Field(default=0.0, ge=0, le=100)
+    smoothing_curve: Number = Field(default=1.0, ge=1, le=10)
+    top_n_sigma: Number = Field(default=0.0, ge=0, le=100)
     top_k: Count = 0
     top_p: Fraction = 1.0
     min_p: Fraction = 0.0
@@ -71,3 +76,5 @@ class SamplerSettings(BaseModel):
     mirostat_mode: Whole = Field(default=0, ge=0, le=2)
     mirostat_tau: Number = Field(default=5.0, ge=0, le=100)
     mirostat_eta: Number = Field(default=0.1, ge=0, le=10)
+    adaptive_target: Fraction = 0.0
+    adaptive_decay: Number = Field(default=0.9, ge=0, le=0.99)

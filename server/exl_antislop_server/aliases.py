@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.fields import listed
@@ -27,9 +28,18 @@ def _minus_one_is_all(value: object) -> object:
     return 0 if value == -1 else value
 
 
+def _negative_is_off(value: object) -> object:
+    return 0 if isinstance(value, (int, float)) and value < 0 else value
+
+
 def _zero_is_off(value: object) -> object:
     """For the settings that we turn off with 1."""
     return 1 if value == 0 and value is not False else value
+
+
+def _adaptive_target(value: object) -> object:
+    """llama.cpp turns it off with a negative number, and TabbyAPI with 1."""
+    return 0 if isinstance(value, (int, float)) and not 0 < value < 1 else value
 
 
 def _mirostat_mode(value: object) -> object:
@@ -101,6 +111,10 @@ _SPELLINGS = {
     "stop": _Spelling(("stopping_strings", "stop_conditions", "stop_sequence", "stopToken"), combine=_both_lists),
     "seed": _Spelling(("sampler_seed",), _minus_one_is_unset),
     "temperature": _Spelling(("temp",)),
+    "dynatemp_exponent": _Spelling(("temp_exponent",)),
+    "smoothing_curve": _Spelling(read=_zero_is_off),
+    "top_n_sigma": _Spelling(("nsigma",), _negative_is_off),
+    "adaptive_target": _Spelling(read=_adaptive_target),
     "top_k": _Spelling(read=_minus_one_is_all),
     "typical_p": _Spelling(("typical",), _zero_is_off),
     "tfs": _Spelling(("tfs_z",), _zero_is_off),
@@ -126,18 +140,17 @@ _OWN_READERS: dict[str, Callable[[object], object]] = {
     "bann_bann": _token_ids,
 }
 
+_TEMPERATURE_BOUNDS = (("dynatemp_low", "dynatemp_high"), ("min_temp", "max_temp"), ("dynatemp_min", "dynatemp_max"))
+
 # Settings that we lack, with the values at which they do nothing. Any other value earns a warning.
 _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
-    **dict.fromkeys(("skew", "smoothing_factor", "epsilon_cutoff", "eta_cutoff", "penalty_alpha"), (0,)),
-    **dict.fromkeys(("no_repeat_ngram_size", "repetition_decay", "max_tokens_second", "dynatemp_range"), (0,)),
-    **dict.fromkeys(("dynamic_temperature", "early_stopping", "speculative_ngram", "legacy_api", "store"), (False,)),
-    **dict.fromkeys(("guidance_scale", "cfg_scale", "num_beams", "length_penalty", "smoothing_curve"), (1,)),
-    **dict.fromkeys(("encoder_repetition_penalty", "dynatemp_exponent", "dynatemp_low", "dynatemp_high"), (1,)),
+    **dict.fromkeys(("skew", "epsilon_cutoff", "eta_cutoff", "penalty_alpha"), (0,)),
+    **dict.fromkeys(("no_repeat_ngram_size", "repetition_decay", "max_tokens_second"), (0,)),
+    **dict.fromkeys(("early_stopping", "speculative_ngram", "legacy_api", "store"), (False,)),
+    **dict.fromkeys(("guidance_scale", "cfg_scale", "num_beams", "length_penalty", "encoder_repetition_penalty"), (1,)),
     **dict.fromkeys(("do_sample", "skip_special_tokens", "spaces_between_special_tokens"), (True,)),
     **dict.fromkeys(("rep_pen_slope", "min_keep"), (0, 1)),
-    **dict.fromkeys(("nsigma", "top_n_sigma", "adaptive_target"), (0, -0.01, -1)),
     **dict.fromkeys(("negative_prompt", "sampler_order", "sampler_priority", "samplers"), ("", [])),
-    "adaptive_decay": (0.9,),
     "include_reasoning": (True,),
     "service_tier": ("auto", "default"),
 }
@@ -157,6 +170,7 @@ def resolve_aliases(request: Mapping[str, object]) -> ResolvedFields:
     resolved = ResolvedFields({}, [])
     for setting in dict.fromkeys([*Settings.model_fields, *_SPELLINGS]):
         _resolve(setting, unread, resolved)
+    _resolve_dynamic_temperature(unread, resolved)
     _move_banned_strings(resolved.settings)
     _clamp_logit_bias(resolved)
     for name, value in unread.items():
@@ -191,6 +205,27 @@ def _resolve(setting: str, unread: JsonObject, resolved: ResolvedFields) -> None
             settings[setting] = spelling.combine(settings[setting], value)
         elif value != settings[setting]:
             resolved.warnings.append(f"{name} is ignored, since {first_name} is also given")
+
+
+def _resolve_dynamic_temperature(unread: JsonObject, resolved: ResolvedFields) -> None:
+    """Others have a switch and two bounds, where we have `temperature` and a range on either side of it."""
+    settings = resolved.settings
+    switch = unread.pop("dynamic_temperature", None)
+    for low_name, high_name in _TEMPERATURE_BOUNDS:
+        low, high = unread.pop(low_name, 1), unread.pop(high_name, 1)
+        if not (_is_temperature(low) and _is_temperature(high)):
+            raise InvalidRequest(f"{low_name} and {high_name} must be from 0 to 100, got {shown([low, high])}")
+        if low < high and switch is not False:
+            settings["temperature"] = (low + high) / 2
+            settings["dynatemp_range"] = (high - low) / 2
+    if switch is False:
+        settings.pop("dynatemp_range", None)
+    elif switch and not settings.get("dynatemp_range"):
+        resolved.warnings.append("dynamic_temperature is ignored, since dynatemp_high is not above dynatemp_low")
+
+
+def _is_temperature(value: object) -> TypeGuard[float]:
+    return isinstance(value, (int, float)) and 0 <= value <= 100
 
 
 def _move_banned_strings(settings: JsonObject) -> None:

@@ -123,10 +123,10 @@ def test_other_name(name, value, beside, http, as_released):
 
 
 def test_warnings(http, server):
-    body = TEXT | {"smoothing_factor": 0.3, "no_such_field": 1}
+    body = TEXT | {"skew": 0.3, "no_such_field": 1}
     response = complete(http, body)
     first, second = response.json()["warnings"]
-    assert "smoothing_factor" in first and "no_such_field" in second and "no_such_field" in server.log.read_text()
+    assert "skew" in first and "no_such_field" in second and "no_such_field" in server.log.read_text()
     for each in (response, complete(http, body | {"stream": True})):
         assert json.loads(each.headers["x-antislop-warnings"]) == [first, second]
 

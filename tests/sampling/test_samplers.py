@@ -223,3 +223,72 @@ def test_token_healing_lets_the_first_token_finish_the_prompts_last(make_engine)
 def test_logits_that_are_not_numbers_are_an_error(make_engine):
     with pytest.raises(Exception, match="not numbers"):
         Run(make_engine(Babbles(["a"], eos=math.nan)))
+
+
+def softmax(logits):
+    weights = np.exp(np.array(logits) - max(logits))
+    return weights / weights.sum()
+
+
+def first_three(wrap, logits, **settings):
+    row = np.full(TOKENIZER.size, -np.inf, np.float32)
+    row[10:13] = logits
+    return dense(sampler_after([0], **settings).open(wrap(row)).candidates)[10:13]
+
+
+HALF_AND_QUARTERS = np.log([0.5, 0.25, 0.25])
+FULLNESS = 1.5 / math.log2(3)  # its entropy is 1.5 bits
+
+
+@pytest.mark.parametrize(
+    ("logits", "settings", "expected"),
+    [
+        ([5, 4, 3], {"smoothing_factor": 0.5}, [0, -0.5, -2]),  # −f·d²
+        ([5, 4, 3], {"smoothing_factor": 0.5, "smoothing_curve": 2}, [0, -0.5, -3]),  # −f·d²/2 + f·d³/2
+        ([5, 4, 3], {"smoothing_factor": 0.5, "temperature": 2}, [0, -0.125, -0.5]),
+        ([5, 4, 3], {"smoothing_factor": 0.1, "min_p": 0.2}, [0, -0.1, -0.4]),
+        ([5, 4, 3], {"smoothing_factor": 0.1, "min_p": 0.2, "temperature_last": True}, [0, -0.1, -np.inf]),
+        ([5, 4, 0], {"top_n_sigma": 1, "temperature": 50}, [0, -0.02, -np.inf]),  # σ is 2.16
+        ([5, 4, 0], {"top_n_sigma": 2.4}, [5, 4, 0]),
+        (HALF_AND_QUARTERS, {"dynatemp_range": 0.5}, HALF_AND_QUARTERS / (0.5 + FULLNESS)),
+        (HALF_AND_QUARTERS, {"dynatemp_range": 0.5, "temperature_last": True}, HALF_AND_QUARTERS / (0.5 + FULLNESS)),
+        (
+            HALF_AND_QUARTERS,
+            {"temperature": 0, "dynatemp_range": 2, "dynatemp_exponent": 2},
+            HALF_AND_QUARTERS / (2 * FULLNESS**2),
+        ),
+        ([1, -np.inf, -np.inf], {"dynatemp_range": 1}, [0, -np.inf, -np.inf]),
+        (np.log([0.7, 0.2, 0.1]), {"adaptive_target": 0.1}, [-40 / 3, -5 / 6, 0]),  # x is 2, 1/3 and 0
+    ],
+)
+def test_reshaping_samplers_on_worked_numbers(wrap, logits, settings, expected):
+    assert first_three(wrap, logits, **settings) == pytest.approx(softmax(expected), abs=1e-5)
+
+
+def test_adaptive_p_makes_up_for_what_it_drew():
+    sampler = sampler_after([0], adaptive_target=0.3, adaptive_decay=0.75)
+    logits = HostLogits(np.log(WORKED, dtype=np.float32))
+    sampler.push(sampler.open(logits), 1)  # the mean becomes 0.75 × 0.3 + 0.25 × 0.5 = 0.35, so the aim is 0.25
+    x = np.abs(WORKED - 0.25) / 0.3
+    assert sampler.open(logits).candidates.probabilities == pytest.approx(softmax(5 - 10 * x**2 / (1 + x)), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"smoothing_factor": 0.3}, {"dynatemp_range": 0.9}, {"top_n_sigma": 1.5}, {"adaptive_target": 0.2}]
+)
+def test_after_a_rewind_a_sampler_goes_on_as_if_the_token_had_never_been_there(settings):
+    rewound, straight = (sampler_after([0], [5], min_p=0.01, **settings) for _ in range(2))
+    row = random_row(1)
+    best, second = np.argsort(-row)[:2].tolist()
+    position = rewound.open(HostLogits(row))
+    rewound.push(position, best)
+    rewound.push(rewound.open(HostLogits(random_row(2))), 7)
+    assert not rewound.survives(position, 0, attempt=1)
+    rewound.truncate(1)
+    rewound.push(position, second)
+
+    expected = straight.open(HostLogits(np.where(row == row.max(), -np.inf, row)))
+    straight.push(expected, second)
+    assert dense(position.candidates) == pytest.approx(dense(expected.candidates))
+    ours, theirs = (dense(each.open(HostLogits(random_row(3))).candidates) for each in (rewound, straight))
+    assert ours == pytest.approx(theirs)

@@ -15,6 +15,18 @@ from exl_antislop_server.aliases import resolve_aliases
         ({"dry_sequence_breakers": r'"\n", ":", "*"'}, {"dry_sequence_breakers": ["\n", ":", "*"]}),
         ({"dry_sequence_breakers": r' ["\n", "\""] '}, {"dry_sequence_breakers": ["\n", '"']}),
         ({"dry_sequence_breakers": '"'}, {"dry_sequence_breakers": '"'}),
+        ({"nsigma": 1.5, "top_n_sigma": 1.5, "smoothing_curve": 0}, {"top_n_sigma": 1.5, "smoothing_curve": 1}),
+        ({"top_n_sigma": -1, "adaptive_target": -0.01}, {"top_n_sigma": 0, "adaptive_target": 0}),
+        ({"adaptive_target": 1}, {"adaptive_target": 0}),
+        (
+            {"dynamic_temperature": True, "dynatemp_low": 0.5, "dynatemp_high": 2, "temperature": 1},
+            {"temperature": 1.25, "dynatemp_range": 0.75},
+        ),
+        (
+            {"min_temp": 0, "max_temp": 1, "temp_exponent": 2},
+            {"temperature": 0.5, "dynatemp_range": 0.5, "dynatemp_exponent": 2},
+        ),
+        ({"dynamic_temperature": False, "dynatemp_low": 0, "dynatemp_high": 2, "dynatemp_range": 1}, {}),
         ({"logit_bias": [[5, False], [6, 1.5]]}, {"logit_bias": {5: -100, 6: 1.5}}),
     ],
 )

@@ -172,7 +172,7 @@ def test_other_errors_have_the_same_shape(server, method, path, body, status):
 def test_a_setting_that_we_lack_is_warned_about_by_name(server, caplog):
     body = {
         "prompt": "> ",
-        "smoothing_factor": 0.3,
+        "eta_cutoff": 0.3,
         "skew": 0,
         "odd\r\nname": 1,
         "rep_pen": 1.2,
@@ -180,8 +180,8 @@ def test_a_setting_that_we_lack_is_warned_about_by_name(server, caplog):
     }
     response = httpx.post(f"{server.http}/v1/completions", json=body)
     warnings = response.json()["warnings"]
-    assert [warning.split()[0] for warning in warnings] == ["rep_pen", "smoothing_factor", "'odd\\r\\nname'"]
-    assert json.loads(response.headers["x-antislop-warnings"]) == warnings and "smoothing_factor" in caplog.text
+    assert [warning.split()[0] for warning in warnings] == ["rep_pen", "eta_cutoff", "'odd\\r\\nname'"]
+    assert json.loads(response.headers["x-antislop-warnings"]) == warnings and "eta_cutoff" in caplog.text
 
 
 @pytest.mark.parametrize("stream", [False, True])
