@@ -153,8 +153,8 @@ def run(lists: Lists) -> Iterator[Row]:
         )
 
     pairs = [[phrase, weight] for phrase, weight in phrases["50000"].items()]
-    first = [timed(lambda n=n: phrase_list([*pairs, f"new{n}"]).matcher("word"))[0] for n in range(5)]  # type: ignore[misc]
-    again = [timed(lambda: phrase_list([*pairs, "new4"]).matcher("word"))[0] for _ in range(5)]
+    first = [timed(lambda n=n: phrase_list([*pairs, f"new{n}"]).matchers("word"))[0] for n in range(5)]  # type: ignore[misc]
+    again = [timed(lambda: phrase_list([*pairs, "new4"]).matchers("word"))[0] for _ in range(5)]
     result = f"**{statistics.median(first):.2f} s** ({min(first):.2f}–{max(first):.2f})"
     yield Row(
         "Compiling 50,000 phrases",

@@ -1,8 +1,14 @@
 """Slow, obvious definitions of stops and bans, on whole texts."""
 
+import re
 import unicodedata
+from functools import cache
 
 import regex
+
+SPACES = re.compile(r"\s+")
+INVISIBLE = "\u00ad\u200b"
+LOOK_ALIKES = str.maketrans("–—‑‘’“”", "---''\"\"", "*_" + INVISIBLE)
 
 
 def first_stop(text, stops, case_sensitive=True):
@@ -22,6 +28,7 @@ def stop_hold(text, stops, case_sensitive=True):
     return next(starts, len(text))
 
 
+@cache
 def in_word(character):
     unspaced = unicodedata.name(character, "").startswith(("CJK", "HIRAGANA", "KATAKANA", "THAI"))
     category = unicodedata.category(character)
@@ -29,32 +36,62 @@ def in_word(character):
 
 
 def loosely(text):
-    return regex.sub(r"\s+", " ", "".join(character.casefold() for character in text).replace("’", "'"))
+    return SPACES.sub(" ", text.casefold().replace("’", "'"))
 
 
-def is_boundary(text, index, before=" "):
-    return index == len(text) or not (in_word((before + text)[index]) and in_word(text[index]))
+def plainly(text):
+    return SPACES.sub(" ", unicodedata.normalize("NFKD", text.translate(LOOK_ALIKES).casefold()))
 
 
-def phrase_spans(text, phrases, whole_words=True, before=" "):
+def is_boundary(text, index, before=" ", unseen=""):
+    left, right = (before + text[:index]).rstrip(unseen), text[index:].lstrip(unseen)
+    return not (left and right and in_word(left[-1]) and in_word(right[0]))
+
+
+def phrase_spans(text, phrases, match="word", before=" "):
     """(end, start) of every match. A run of white space counts from its first character."""
-    keys = {loosely(phrase) for phrase in phrases} - {"", " "}
-    cuts = [i for i in range(len(text) + 1) if not whole_words or is_boundary(text, i, before)]
-    starts = [i for i in cuts if i < len(text) and not (i and text[i - 1 : i + 1].isspace())]
-    ends = [i for i in cuts if i and not (i > 1 and text[i - 2 : i].isspace())]
-    return sorted((end, start) for start in starts for end in ends if loosely(text[start:end]) in keys)
+    marked = {phrase for phrase in phrases if set(phrase) & set("*_—") or not any(map(str.isalnum, phrase))}
+    spans = []
+    for listed, fold, unseen in ((marked, loosely, ""), (set(phrases) - marked, plainly, INVISIBLE)):
+        keys = set(map(fold, listed)) - {"", " "}
+        adding = [i for i in range(len(text)) if keys and fold(text[: i + 1]) != fold(text[:i])]
+        starts = [i for i in adding if match == "substring" or is_boundary(text, i, before, unseen)]
+        ends = [i + 1 for i in adding if match != "word" or is_boundary(text, i + 1, before, unseen)]
+        spans += [(end, start) for start in starts for end in ends if start < end and fold(text[start:end]) in keys]
+    return sorted(spans)
 
 
-def could_start_phrase(text, start, phrases, whole_words=True):
+def code_spans(text):
+    """(start, end) of what is in a fence, between backticks on a line, or in a URL."""
+    code = regex.compile(
+        r"""(?<!`)(?P<fence>```++)(?P<inside>(?s:.*?)(?:(?<!`)(?P=fence)`*+|\Z))
+          | (?<!`)(?P<ticks>``|(?<![a-zA-Z])`)(?!`)(?P<inside>.*?(?:(?<!`)(?P=ticks)(?!`)|$))
+          | (?:(?<=\w)://|(?i:\bwww\.))(?P<inside>[^\s"<>)`]*)""",
+        regex.VERBOSE | regex.MULTILINE,
+    )
+    return [found.span("inside") for found in code.finditer(text)]
+
+
+def slop_spans(text, settings, before=" "):
+    """(end, start) of the slop phrases that nothing spares."""
+    match = settings.get("match", "word")
+    spared = [(start, end) for end, start in phrase_spans(text, settings.get("allowed_phrases", ()), match, before)]
+    if "code" in settings.get("slop_exempt", ()):
+        spared += code_spans(text)
+    found = phrase_spans(text, settings.get("slop_phrases", ()), match, before)
+    return [(end, start) for end, start in found if not any(low <= start and end <= high for low, high in spared)]
+
+
+def could_start_phrase(text, start, phrases):
     """Whether some continuation of `text` has a match that starts at `start` and is not certain yet."""
-    if (whole_words and not is_boundary(text, start)) or (start and text[start - 1 : start + 1].isspace()):
+    if not is_boundary(text, start) or (start and text[start - 1 : start + 1].isspace()):
         return False
     return any(key.startswith(loosely(text[start:])) for key in set(map(loosely, phrases)) - {" "})
 
 
 def is_banned(text, settings, before=" "):
     return bool(
-        phrase_spans(text, settings.get("slop_phrases", ()), settings.get("match", "word") == "word", before)
+        slop_spans(text, settings, before)
         or any(string.casefold() in text.casefold() for string in settings.get("banned_strings", ()))
         or any(regex.search(pattern, text) for pattern in settings.get("regex_bans", ()))
     )

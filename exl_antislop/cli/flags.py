@@ -2,20 +2,26 @@
 
 import argparse
 import json
+import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from ..client import Client
 from ..engine.engine import Engine
-from ..errors import InvalidRequest
+from ..errors import InvalidRequest, shown
 from ..fields import MAX_WHOLE, Keywords
 from ..files import codec_name, naming_the_file, read_text
 from ..generation.settings import parse_settings
 from ..slop.lists import load_slop_list
 from ..slop.regex_lists import load_regex_list
+from ..slop.stems import stems_in
+from ..text.patterns import with_flags
+from ..text.phrases import Boundaries
 from .load_options import add_load_option_flags, dashed, given_load_options
+
+logger = logging.getLogger("exl_antislop")
 
 KEY_VARIABLE = "EXL_ANTISLOP_API_KEY"
 
@@ -103,25 +109,38 @@ def add_ban_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("bans")
     group.add_argument("--slop", "--slop_adjustments_file", metavar="FILE", help='a slop list, or "builtin"')
     group.add_argument("--adjustment-strength", type=float, metavar="X", help="how hard weights bite (default: 20)")
-    group.add_argument("--match", choices=("word", "substring"), help="how the list matches (default: word)")
+    group.add_argument("--match", choices=get_args(Boundaries), help="how the list matches (default: word)")
+    group.add_argument("--allow", action="append", metavar="TEXT", help="a phrase that the list spares; repeatable")
     group.add_argument("--ban", action="append", metavar="TEXT", help="a string that must never appear; repeatable")
     group.add_argument("--regex", action="append", metavar="PATTERN", help="a regex that must never match; repeatable")
-    group.add_argument("--regex-file", metavar="FILE", help="a list of such regexes")
+    group.add_argument("--regex-file", metavar="FILE", help='a list of such regexes, or "builtin" for "not X, but Y"')
+    group.add_argument("--regex-flags", default="", metavar="FLAGS", help="flags that the regexes assume, such as ims")
 
 
 def ban_settings(args: argparse.Namespace) -> Keywords:
     """The settings that the ban flags give, checked before any model is loaded."""
-    regexes = list(args.regex or ())
+    regexes = [with_flags(source, args.regex_flags) for source in args.regex or ()]
     if args.regex_file:
-        regexes += load_regex_list(args.regex_file, encoding=args.encoding)
+        regexes += load_regex_list(args.regex_file, encoding=args.encoding, flags=args.regex_flags)
+    if args.regex_flags and not regexes:
+        raise InvalidRequest("--regex-flags applies only with --regex or --regex-file")
     settings = {
-        "slop_phrases": None if args.slop is None else load_slop_list(args.slop, encoding=args.encoding),
+        "slop_phrases": None if args.slop is None else _slop_list(args),
         "adjustment_strength": args.adjustment_strength,
         "match": args.match,
+        "allowed_phrases": args.allow,
         "banned_strings": args.ban,
         "regex_bans": regexes or None,
     }
     return _checked(settings)
+
+
+def _slop_list(args: argparse.Namespace) -> Mapping[str, float]:
+    phrases = load_slop_list(args.slop, encoding=args.encoding)
+    if args.match is None and args.slop != "builtin" and (stems := stems_in(phrases)):
+        advice = "They match only as whole words, unless you give --match prefix"
+        logger.warning("%s seems to hold stems, such as %s. %s", args.slop, shown(stems[0]), advice)
+    return phrases
 
 
 def add_generation_flags(parser: argparse.ArgumentParser) -> None:

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
         raise InvalidRequest("the API key must be printable ASCII, not empty, and without spaces at its ends")
     defaults, arguments = flags.ban_settings(args), flags.model_arguments(args)
     if "slop_phrases" in defaults:  # compiled now, so that the first request does not wait for it
-        phrase_list(defaults["slop_phrases"]).matcher(args.match or "word")
+        phrase_list(defaults["slop_phrases"]).matchers(args.match or "word")
     config = Config(
         host=args.host,
         ws_port=args.ws_port,

@@ -2,8 +2,10 @@
 
 import argparse
 import logging
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import rich.bar
 from rich.console import Console
@@ -15,12 +17,26 @@ from ..errors import InvalidRequest
 from ..files import check_writable, suffix_of, to_json, write_atomically
 from ..slop.corpus import Document, read_documents
 from ..slop.lists import load_slop_list
-from ..slop.score import Score, score
+from ..slop.regex_lists import load_regex_list
+from ..slop.score import Score, count_patterns, score
+from ..slop.starter_patterns import STARTER_PATTERNS
 from . import flags
 
 logger = logging.getLogger("exl_antislop")
 
 _FILES = "text files, batch output, JSON lists, or folders of them"
+
+
+class _Measured(NamedTuple):
+    """One file's phrases, and how often it has each pattern."""
+
+    phrases: Score
+    patterns: Counter[str]
+
+    @property
+    def pattern_rate(self) -> float:
+        """For each 10,000 words."""
+        return 10_000 * self.patterns.total() / max(self.phrases.words, 1)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +51,8 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("files", nargs="+", type=Path, metavar="FILE", help=_FILES)
     add("--slop", default="builtin", metavar="FILE", help="the list to measure against (default: builtin)")
+    add("--regex-file", default="builtin", metavar="FILE", help="the patterns to count (default: builtin)")
+    add("--regex-flags", default="", metavar="FLAGS", help="flags that those patterns assume, such as ims")
     add("--top", type=flags.bounded(int, 0), default=5, metavar="N", help="phrases to show for each file (default: 5)")
     add("--json", action="store_true", help="print JSON instead of a table")
     add("--chart", type=Path, metavar="SVG", help="also write a bar chart")
@@ -65,36 +83,50 @@ def _score(args: argparse.Namespace) -> None:
         raise InvalidRequest(f"--chart writes SVG, so its name must end in .svg, got {args.chart}")
     check_writable(args.chart, args.files)
     phrases = load_slop_list(args.slop, encoding=args.encoding)
+    names = {pattern: name for name, pattern in STARTER_PATTERNS.items()}
+    sources = load_regex_list(args.regex_file, encoding=args.encoding, flags=args.regex_flags)
+    patterns = {names.get(source, source): source for source in sources}
     scores = {}
     for path in args.files:
-        documents = read_documents(path, encoding=args.encoding)
-        scores[str(path)] = score((document.text for document in documents), phrases)
+        texts = [document.text for document in read_documents(path, encoding=args.encoding)]
+        scores[str(path)] = _Measured(score(texts, phrases), count_patterns(texts, patterns))
     if args.json:
         print(_scores_as_json(scores, args.top))
     else:
         Console().print(_scores_as_table(scores, args.top))
     if args.chart:
-        bars = [Bar(name, result.slop_index) for name, result in scores.items()]
+        bars = [Bar(name, measured.phrases.slop_index) for name, measured in scores.items()]
         write_atomically(args.chart, bar_chart("Slop index (lower is better)", bars))
 
 
-def _scores_as_json(scores: Mapping[str, Score], top: int) -> str:
+def _scores_as_json(scores: Mapping[str, _Measured], top: int) -> str:
     files = []
-    for name, result in scores.items():
-        hits = [hit._asdict() for hit in result.hits[:top]]
-        files.append({"file": name, "slop_index": result.slop_index, "words": result.words, "hits": hits})
+    for name, measured in scores.items():
+        commonest = measured.patterns.most_common(top)
+        files.append(
+            {
+                "file": name,
+                "slop_index": measured.phrases.slop_index,
+                "words": measured.phrases.words,
+                "hits": [hit._asdict() for hit in measured.phrases.hits[:top]],
+                "pattern_rate": measured.pattern_rate,
+                "patterns": [{"pattern": pattern, "occurrences": count} for pattern, count in commonest],
+            }
+        )
     return to_json({"version": 1, "files": files}, indent=2)
 
 
-def _scores_as_table(scores: Mapping[str, Score], top: int) -> Table:
+def _scores_as_table(scores: Mapping[str, _Measured], top: int) -> Table:
     table = Table(box=None)
-    for heading in ("file", "words", "index", "", "worst phrases"):
-        table.add_column(heading, overflow="fold", justify="right" if heading in ("words", "index") else "left")
-    highest = max(result.slop_index for result in scores.values()) or 1
-    for name, result in scores.items():
-        worst = ", ".join(f"{hit.phrase} ×{hit.occurrences}" for hit in result.hits[:top])
-        bar = rich.bar.Bar(highest, 0, result.slop_index, width=12)
-        table.add_row(Text(name), f"{result.words:,}", f"{result.slop_index:.1f}", bar, Text(worst))
+    for heading in ("file", "words", "index", "", "patterns", "worst phrases"):
+        is_number = heading in ("words", "index", "patterns")
+        table.add_column(heading, overflow="fold", justify="right" if is_number else "left")
+    highest = max(measured.phrases.slop_index for measured in scores.values()) or 1
+    for name, measured in scores.items():
+        index, words, hits = measured.phrases
+        worst = ", ".join(f"{hit.phrase} ×{hit.occurrences}" for hit in hits[:top])
+        bar = rich.bar.Bar(highest, 0, index, width=12)
+        table.add_row(Text(name), f"{words:,}", f"{index:.1f}", bar, f"{measured.pattern_rate:.1f}", Text(worst))
     return table
 
 

@@ -4,11 +4,10 @@ import re
 
 from ..sampling.grammar import Grammar
 from ..sampling.sampler import Sampler
-from ..text.bans import Bans
-from ..text.regexes import RegexMatcher
 from ..text.stops import StopMatcher
 from ..text.transcript import Transcript
 from ..tokenizers.base import Tokenizer
+from .banning import bans_for
 from .request import Request
 from .settings import Settings
 
@@ -35,12 +34,8 @@ def sampler_for(request: Request, tokenizer: Tokenizer, grammar: Grammar | None)
 def transcript_for(request: Request, tokenizer: Tokenizer) -> Transcript:
     """An empty transcript under the request's stops and bans."""
     settings = request.settings
-    phrases = [settings.banned_strings.matcher("literal")]
-    if settings.antislop_enabled:
-        phrases.append(settings.slop_phrases.matcher(settings.match, hard_only=settings.adjustment_strength == 0))
-    regexes = RegexMatcher(settings.regex_bans, settings.regex_window) if settings.regex_bans else None
     stops = StopMatcher(settings.stop_strings, settings.stop_case_sensitive)
-    return Transcript(stops, Bans(phrases, regexes), before=_last_character(request, tokenizer))
+    return Transcript(stops, bans_for(request), before=_last_character(request, tokenizer))
 
 
 def _ending_tokens(settings: Settings, tokenizer: Tokenizer) -> list[int]:

@@ -1,16 +1,17 @@
 """One request's settings: the same names in Python, on the websocket and over HTTP."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, SupportsIndex, TypeGuard
+from typing import Annotated, SupportsIndex, TypeGuard
 
-from pydantic import Field, PlainValidator, StrictBool, StrictStr, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, StrictBool, StrictStr, ValidationInfo, model_validator
 
 from .. import limits
 from ..errors import shown
 from ..fields import Keywords, Whole, build, is_whole, items, listed, strings, token_ids
 from ..sampling.settings import SamplerSettings
-from ..text.patterns import Pattern, compile_pattern
+from ..text.patterns import Pattern, compile_pattern, with_flags
 from ..text.phrase_list import PhraseList, phrase_list
+from ..text.phrases import Boundaries
 from ..tokenizers.chat import Message
 
 JsonSchema = dict[str, object]
@@ -26,7 +27,7 @@ def _slop_phrases(value: object) -> PhraseList:
     return phrase_list(value)
 
 
-def _banned_strings(value: object) -> PhraseList:
+def _bare_phrases(value: object) -> PhraseList:
     return phrase_list(strings(value, limits.PHRASES))
 
 
@@ -60,12 +61,18 @@ def _stops(value: object) -> tuple[str | int, ...]:
     return tuple(stop if isinstance(stop, str) else int(stop) for stop in stops)
 
 
-def _regexes(value: object) -> tuple[Pattern, ...]:
+def _regex_flags(value: str) -> str:
+    with_flags("", value)
+    return value
+
+
+def _regexes(value: object, fields: ValidationInfo) -> tuple[Pattern, ...]:
     if value is False:  # how a request turns the server's regexes off
         return ()
     sources = strings(value, limits.REGEXES)
     limits.check("characters in all regexes", sum(len(source) for source in sources), limits.REGEX_CHARACTERS)
-    return tuple(compile_pattern(source) for source in sources)
+    flags = fields.data.get("regex_flags", "")
+    return tuple(compile_pattern(with_flags(source, flags)) for source in sources)
 
 
 def _response_format(value: object) -> JsonSchema | None:
@@ -98,9 +105,11 @@ class Settings(SamplerSettings):
     stop_case_sensitive: StrictBool = True
 
     slop_phrases: Annotated[PhraseList, PlainValidator(_slop_phrases)] = Field(default_factory=lambda: _NO_PHRASES)
-    match: Literal["word", "substring"] = "word"
+    match: Boundaries = "word"
+    allowed_phrases: Annotated[PhraseList, PlainValidator(_bare_phrases)] = Field(default_factory=lambda: _NO_PHRASES)
     antislop_enabled: StrictBool = True
-    banned_strings: Annotated[PhraseList, PlainValidator(_banned_strings)] = Field(default_factory=lambda: _NO_PHRASES)
+    banned_strings: Annotated[PhraseList, PlainValidator(_bare_phrases)] = Field(default_factory=lambda: _NO_PHRASES)
+    regex_flags: Annotated[StrictStr, AfterValidator(_regex_flags)] = ""  # before regex_bans, which reads it
     regex_bans: Annotated[tuple[Pattern, ...], PlainValidator(_regexes)] = ()
     regex_window: Whole = Field(default=256, ge=1, le=limits.REGEX_WINDOW)
 
@@ -148,13 +157,25 @@ def over_defaults(values: Mapping[str, object], defaults: Mapping[str, object]) 
 
     Front ends send an empty `banned_strings` with every request.
     """
-    settings = dict(values)
+    settings = _with_flags_inline(values) if defaults.get("regex_bans") else dict(values)
     for name, default in defaults.items():
-        own = values.get(name)
+        own = settings.get(name)
         if own is None:
             settings[name] = default
         elif name in ("banned_strings", "regex_bans") and own is not False and default:
             settings[name] = listed(default) + listed(own)
+    return settings
+
+
+def _with_flags_inline(values: Mapping[str, object]) -> Keywords:
+    """A request whose `regex_flags` are written into its own regexes, so that they reach no others."""
+    settings = dict(values)
+    flags = values.get("regex_flags")
+    if isinstance(flags, str):
+        del settings["regex_flags"]
+        if values.get("regex_bans"):
+            sources = listed(values["regex_bans"])
+            settings["regex_bans"] = [with_flags(item, flags) if isinstance(item, str) else item for item in sources]
     return settings
 
 

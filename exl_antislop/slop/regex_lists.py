@@ -12,8 +12,9 @@ from ..files import (
     suffix_of,
     without_code_fence,
 )
-from ..text.patterns import compile_pattern
+from ..text.patterns import compile_pattern, with_flags
 from ..text.phrase_list import entries_of
+from .starter_patterns import STARTER_PATTERNS
 
 _QUOTED = re.compile(r'["“](.*)["”]\s*,?')
 _JSON_LIST = re.compile(r'\s*\[\s*(\]\s*|(\[\s*)?".*\]\s*)', re.DOTALL)
@@ -21,11 +22,15 @@ _SET_OF_QUOTES = re.compile(r'\s*\["[^"\n]*\]')  # a pattern that starts like ["
 _JSON_STRING_FIRST = re.compile(r'\s*\["[^"\n]*"\s*[,\]]')
 
 
-def load_regex_list(path: PathLike, *, encoding: str | None = None) -> list[str]:
+def load_regex_list(path: PathLike, *, encoding: str | None = None, flags: str = "") -> list[str]:
     """Read regex bans: a JSON list, or a pattern a line, bare or in double quotes. Each one is checked.
 
-    `encoding` is for a file that is not UTF-8.
+    `"builtin"` is the starter set of sentence patterns. `encoding` is for a file that is not UTF-8, and `flags`, such
+    as `"ims"`, for one whose patterns assume them.
     """
+    with_flags("", flags)  # so that the file is not blamed for a wrong flag
+    if path == "builtin":
+        return [with_flags(pattern, flags) for pattern in STARTER_PATTERNS.values()]
     with naming_the_file(path):
         text = without_code_fence(read_text(path, encoding))
         patterns = _patterns_by_place(text, suffix_of(path))
@@ -34,7 +39,7 @@ def load_regex_list(path: PathLike, *, encoding: str | None = None) -> list[str]
                 compile_pattern(pattern)
             except InvalidRequest as error:
                 raise InvalidFile(f"{place}: {error}") from None
-        return list(patterns.values())
+        return [with_flags(pattern, flags) for pattern in patterns.values()]
 
 
 def _patterns_by_place(text: str, suffix: str) -> dict[str, str]:

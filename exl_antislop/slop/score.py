@@ -1,14 +1,16 @@
-"""The slop index: how much of a list a text holds."""
+"""The slop index: how much of a list a text holds. And the rate of sentence patterns in it."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import regex
 
 from ..text.characters import UNSPACED_CHARACTER, WORD_CHARACTER
-from ..text.phrases import PhraseMatcher
+from ..text.patterns import compile_pattern
+from ..text.phrases import matchers_for
+from ..text.regexes import spans_in
 
 SCORED_ENTRIES = 600
 # In scripts without spaces, each character counts as a word.
@@ -34,12 +36,13 @@ class Score(NamedTuple):
 def score(texts: Iterable[str], phrases: Mapping[str, float]) -> Score:
     """1,000 × Σ (score × whole-word count) ÷ words. A phrase's score is 1 − weight, scaled so that the largest is 1."""
     weights = dict(islice(phrases.items(), SCORED_ENTRIES))
-    matcher = PhraseMatcher(((phrase, weight) for phrase, weight in weights.items() if weight < 1), "word")
+    matchers = matchers_for(((phrase, weight) for phrase, weight in weights.items() if weight < 1), "word")
     counts: Counter[str] = Counter()
     words = 0
     for text in texts:
         words += sum(1 for _ in WORD.finditer(text))
-        counts.update(match.rule for match in matcher.find_all(text))
+        for matcher in matchers:
+            counts.update(match.rule for match in matcher.find_all(text))
     if not counts:
         return Score(0, words, [])
     largest_score = 1 - min(weights.values())
@@ -47,3 +50,17 @@ def score(texts: Iterable[str], phrases: Mapping[str, float]) -> Score:
     hits = [Hit(phrase, count, count * (1 - weights[phrase]) * scale) for phrase, count in counts.items()]
     worst_first = sorted(hits, key=lambda hit: (-hit.points, hit.phrase))
     return Score(sum(hit.points for hit in hits), words, worst_first)
+
+
+def count_patterns(texts: Sequence[str], patterns: Mapping[str, str]) -> Counter[str]:
+    """How often each named regex matches. Where matches overlap, only the first counts."""
+    compiled = {name: compile_pattern(source) for name, source in patterns.items()}
+    counts: Counter[str] = Counter()
+    for text in texts:
+        found = [(span, name) for name, pattern in compiled.items() for span in spans_in(text, pattern)]
+        counted_until = 0
+        for span, name in sorted(found):
+            if span.start >= counted_until:
+                counts[name] += 1
+                counted_until = span.end
+    return counts

@@ -3,27 +3,41 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .. import limits
 from .matches import Match
 from .phrases import PhraseCursor, PhraseMatcher
 from .regexes import RegexCursor, RegexMatcher
+from .sparing import Sparing, SparingCursor
 
 
 class BanCursor(NamedTuple):
     """The bans' view of the output. It never changes, so a rewind just takes an older one."""
 
     offset: int  # how much of the output has been read
-    undecided: int  # from here on, a match could still start
+    undecided: int  # from here on, text is held for a match that could still start
     phrases: tuple[PhraseCursor, ...]
     regexes: RegexCursor | None
-    deferred: tuple[Match, ...]  # certain, but behind a phrase that waits for its word to end
+    sparing: SparingCursor | None
+    deferred: tuple[Match, ...]  # certain, but behind one that is not yet
 
 
 class Bans:
-    """Runs phrase lists and regexes side by side, and reports their matches in one order."""
+    """Runs phrase lists and regexes side by side, and reports their matches in one order.
 
-    def __init__(self, phrases: Sequence[PhraseMatcher] = (), regexes: RegexMatcher | None = None) -> None:
-        self._phrases = [matcher for matcher in phrases if len(matcher)]
+    `sparing` lets off some matches of `slop`. Those of `strings` and `regexes` are absolute.
+    """
+
+    def __init__(
+        self,
+        strings: Sequence[PhraseMatcher] = (),
+        regexes: RegexMatcher | None = None,
+        slop: Sequence[PhraseMatcher] = (),
+        sparing: Sparing | None = None,
+    ) -> None:
+        self._phrases = [*strings, *slop]
+        self._slop = slop
         self._regexes = regexes
+        self._sparing = sparing
 
     def __bool__(self) -> bool:
         return bool(self._phrases or self._regexes)
@@ -32,26 +46,40 @@ class Bans:
         """The cursor at the start of the output, which follows the character `before`."""
         phrases = tuple(matcher.begin(before) for matcher in self._phrases)
         regexes = self._regexes.begin(before) if self._regexes else None
-        return BanCursor(offset=0, undecided=0, phrases=phrases, regexes=regexes, deferred=())
+        sparing = self._sparing.begin(before) if self._sparing else None
+        return BanCursor(offset=0, undecided=0, phrases=phrases, regexes=regexes, sparing=sparing, deferred=())
 
     def advance(self, cursor: BanCursor, text: str, final: bool = False) -> tuple[BanCursor, list[Match]]:
         """Read `text`, and return the new matches, first to end first. If `final`, the output ends here."""
         if not text and not final:
             return cursor, []
         end = cursor.offset + len(text)
-        undecided = end
+        undecided = open_from = end
         matches = list(cursor.deferred)
-        awaiting_boundary: list[Match] = []
+        slop_matches: list[Match] = []
+        uncertain: list[Match] = []  # whole, but waiting for a word boundary or for an allowed phrase
 
         phrase_cursors = []
         for matcher, before in zip(self._phrases, cursor.phrases, strict=True):
             after, found = matcher.advance(before, text, cursor.offset)
             phrase_cursors.append(after)
-            matches += found
             if after.partials:
                 earliest_start, _ = after.partials[0]
-                undecided = min(undecided, earliest_start)
-                awaiting_boundary += matcher.awaiting_boundary(after, end)
+                open_from = min(open_from, earliest_start)
+                # Past a long blank the text is let go. The match stays under way, and would replace a later token.
+                if after.skipped <= limits.HELD_BLANKS:
+                    undecided = min(undecided, earliest_start)
+                (found if final else uncertain).extend(matcher.awaiting_boundary(after, end))
+            if found:
+                (slop_matches if matcher in self._slop else matches).extend(found)
+
+        sparing = cursor.sparing
+        if self._sparing and sparing:
+            sparing, slop_matches = self._sparing.advance(sparing, text, cursor.offset, slop_matches, open_from, final)
+            for match in sparing.pending:
+                uncertain.append(match)
+                undecided = min(undecided, match.start)
+        matches += slop_matches
 
         regex_cursor = cursor.regexes
         if self._regexes and regex_cursor:
@@ -60,11 +88,11 @@ class Bans:
             undecided = min(undecided, *regex_cursor.starts)
 
         deferred: tuple[Match, ...] = ()
-        if final:
-            matches += awaiting_boundary
-        elif awaiting_boundary and matches:
-            # A match must not jump the queue just because a token ended before a word boundary was seen.
-            first = min(awaiting_boundary)
+        if uncertain and matches:
+            # A match must not jump the queue just because a token ended before an earlier one was certain.
+            first = min(uncertain)
             deferred = tuple(match for match in matches if match > first)
             matches = [match for match in matches if match <= first]
-        return BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, deferred), sorted(matches)
+            for match in deferred:
+                undecided = min(undecided, match.start)
+        return BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, sparing, deferred), sorted(matches)

@@ -10,3 +10,14 @@ class Match(NamedTuple):
     start: int
     weight: float  # 0 for a hard ban
     rule: str  # the phrase or the pattern, as it was given
+
+
+class Span(NamedTuple):
+    """A stretch of the output."""
+
+    start: int
+    end: int
+
+    def covers(self, match: Match) -> bool:
+        """Whether the match lies wholly inside."""
+        return self.start <= match.start and match.end <= self.end

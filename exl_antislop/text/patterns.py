@@ -18,7 +18,10 @@ from ..errors import InvalidRequest, shown
 # Cuts a pattern into the tokens that the rewriting below must tell apart.
 _TOKEN = regex.compile(
     r"""
-      \\[pPN]\{[^}]*\} | \\.                                # an escape
+      \\[pPN]\{[^}]*\} | \\[pP]\w | \\g<\w+>                # an escape with a name
+    | \\x\w\w | \\u\w{4} | \\U\w{8} | \\\d{1,3} | \\.       # any other escape
+    | (?<=\(\?) (?: <[=!] | P?<\w+> | P=\w+ )               # what follows (? in a look-behind or a named group
+    | (?<=\(\?\() (?: \w+\) | \?<?[=!] )                    # a conditional's condition
     | \[ \^? \]? (?: \[:\^?\w+:\] | \\. | [^\]] )*+ \]      # a set of characters
     | \(\?\# [^)]* \)                                       # a comment
     | \(\?[A-Za-z01-]+[:)]                                  # flags
@@ -51,6 +54,10 @@ _LAZY = regex.compile(r"([*+?]|\{.*\})\?")
 _ANCHORS = {r"\A": r"(?<=\A[\s\S])", "^": r"(?:^|(?<=\A[\s\S]))"}
 _LOOKS_PAST_MATCH = regex.compile(r"\$|\\R|\(\?[=!>(]|[*+?]\+|\{.*\}\+")
 _TRIAL_TEXTS = ("\0", "\0A word, 12.\n")
+_CHARACTER = regex.compile(r"\\.+|\[.+|[^()|*+?]", regex.DOTALL)
+# The regex package prepares a literal in a time that is cubic in its length, and that no timeout cuts short.
+_LONGEST_LITERAL = 64
+_LITERAL_BREAK = "(?!(?!))"  # always true, and not optimised away
 _COUNTED_REPEAT = regex.compile(r"\{(\d+),?\d*\}[+?]?")
 
 
@@ -75,7 +82,7 @@ def compile_pattern(source: str) -> Pattern:
     _check_supported(source, tokens)
     limits.check(f"counted repeats in the regex {shown(source)}", _expanded_size(tokens), limits.REGEX_REPEATS)
 
-    anchored = [_ANCHORS.get(token, token) for token in tokens]
+    anchored = [_ANCHORS.get(token, token) for token in _with_short_literals(tokens)]
     asking = "".join(_asking(token) for token in anchored)
     try:
         regex.compile(source, cache_pattern=False)  # so that an error's position is the user's own
@@ -88,6 +95,28 @@ def compile_pattern(source: str) -> Pattern:
         raise InvalidRequest(f"the regex {shown(source)} matches empty text, so it would ban everything")
     looks_ahead = any(_LOOKS_PAST_MATCH.fullmatch(token) for token in tokens)
     return Pattern(source, full, probe, looks_ahead)
+
+
+def with_flags(source: str, flags: str) -> str:
+    """A pattern that carries `flags` in itself, so that it can stand among patterns with others."""
+    if not set(flags) <= set("imsa"):
+        raise InvalidRequest(f"regex flags are letters from i, m, s and a, got {shown(flags)}")
+    return f"(?{flags}){source}" if flags else source
+
+
+def _with_short_literals(tokens: list[str]) -> list[str]:
+    broken = []
+    length = 0
+    for token in tokens:
+        if _CHARACTER.fullmatch(token):
+            if length == _LONGEST_LITERAL:
+                broken.append(_LITERAL_BREAK)
+                length = 0
+            length += 1
+        elif token == "|":
+            length = 0
+        broken.append(token)
+    return broken
 
 
 def _asking(token: str) -> str:
@@ -121,16 +150,18 @@ def _expanded_size(tokens: list[str]) -> int:
     """How large the pattern is once the compiler has written its counted repeats out. Nested counts multiply."""
     group_sizes = [0]  # of the groups that are open, outermost first
     last_size = 0  # of the item that a repeat would apply to
+    last_is_group = False
     for token in tokens:
         repeat = _COUNTED_REPEAT.fullmatch(token)
         if repeat:
-            count = int(repeat[1])
-            group_sizes[-1] += last_size * count
-            last_size *= count + 1
+            # A group is written out once more than its count, so that even {1,} doubles it.
+            copies = int(repeat[1]) + 1 if last_is_group else max(int(repeat[1]), 1)
+            group_sizes[-1] += last_size * (copies - 1)
+            last_size *= copies
         elif token.startswith("(") and not token.endswith(")"):
             group_sizes.append(0)
         elif not token.startswith("(?"):  # flags and comments take no room
-            closes_group = token == ")" and len(group_sizes) > 1
-            last_size = group_sizes.pop() if closes_group else 1
+            last_is_group = token == ")" and len(group_sizes) > 1
+            last_size = group_sizes.pop() if last_is_group else 1
             group_sizes[-1] += last_size
     return sum(group_sizes)

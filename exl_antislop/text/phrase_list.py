@@ -1,16 +1,21 @@
 """A weighted phrase list that is checked and compiled once, however often it is sent."""
 
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property
+from typing import NamedTuple
+
+from cachetools import LRUCache, cached
 
 from .. import limits
 from ..errors import InvalidRequest, shown
-from .phrases import Mode, PhraseMatcher
+from .phrases import Mode, PhraseMatcher, matchers_for
 
 Entries = tuple[tuple[str, float], ...]  # each phrase, with its weight or its count
+Matchers = tuple[PhraseMatcher, ...]
 
-_WORTH_REMEMBERING = 100  # shorter lists compile at once, and must not push a long one out of the cache
+_BYTES_AN_ENTRY = 1024  # of the cache, beside its matchers
 
 
 class PhraseList(Mapping[str, float]):
@@ -26,7 +31,7 @@ class PhraseList(Mapping[str, float]):
                 raise InvalidRequest(f"the weight of {shown(phrase)} must be between 0 and 1, got {shown(weight)}")
             if phrase:
                 self._weights[phrase] = min(float(weight), self._weights.get(phrase, 1.0))
-        self._matchers: dict[tuple[Mode, bool], PhraseMatcher] = {}
+        self._matchers: dict[tuple[Mode, bool], Matchers] = {}
         self._compiling = threading.Lock()
 
     def __getitem__(self, phrase: str) -> float:
@@ -44,11 +49,16 @@ class PhraseList(Mapping[str, float]):
     def __reduce__(self) -> tuple[object, ...]:
         return phrase_list, (self._weights,)
 
-    def matcher(self, mode: Mode, hard_only: bool = False) -> PhraseMatcher:
+    @cached_property
+    def has_names(self) -> bool:
+        """Whether the list capitalises some of its phrases, as names are."""
+        return any(phrase.istitle() for phrase in self._weights)
+
+    def matchers(self, mode: Mode, hard_only: bool = False) -> Matchers:
         """The phrases that can change an output, compiled. A weight of 1 cannot."""
         with self._compiling:
             if (mode, hard_only) not in self._matchers:
-                self._matchers[mode, hard_only] = PhraseMatcher(self._active(hard_only), mode)
+                self._matchers[mode, hard_only] = _compile(tuple(self._active(hard_only)), mode).matchers
             return self._matchers[mode, hard_only]
 
     def _active(self, hard_only: bool) -> Iterator[tuple[str, float]]:
@@ -66,9 +76,9 @@ def phrase_list(value: object) -> PhraseList:
     if isinstance(value, PhraseList):
         return value
     entries = entries_of(value)
-    if len(entries) > _WORTH_REMEMBERING:
-        return _remembered(entries)
-    return _build(entries)
+    if are_counts(entries):
+        entries = tuple((phrase, 0.0) for phrase, _ in entries)
+    return PhraseList(entries)
 
 
 def entries_of(value: object) -> Entries:
@@ -103,10 +113,15 @@ def _entry(item: object) -> tuple[str, float]:
     raise InvalidRequest(f"expected a phrase or a [phrase, weight] pair, got {shown(item)}")
 
 
-def _build(entries: Entries) -> PhraseList:
-    if are_counts(entries):
-        entries = tuple((phrase, 0.0) for phrase, _ in entries)
-    return PhraseList(entries)
+class _Compiled(NamedTuple):
+    matchers: Matchers
+    size_in_bytes: int  # with the entries, which the cache keeps as its key
 
 
-_remembered = lru_cache(maxsize=8)(_build)
+@cached(LRUCache(limits.COMPILED_LIST_BYTES, getsizeof=lambda compiled: compiled.size_in_bytes), lock=threading.Lock())
+def _compile(entries: Entries, mode: Mode) -> _Compiled:
+    """Clients send the same list with every request."""
+    matchers = matchers_for(entries, mode)
+    size = _BYTES_AN_ENTRY + sum(matcher.size_in_bytes for matcher in matchers)
+    size += sum(sys.getsizeof(entry) + sum(map(sys.getsizeof, entry)) for entry in entries)
+    return _Compiled(matchers, size)

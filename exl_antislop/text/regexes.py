@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from .. import limits
 from ..errors import AntislopError, shown
-from .matches import Match
+from .matches import Match, Span
 from .patterns import Pattern
+
+_NO_PROMPT = "\0"  # a pattern expects one character before the output
 
 
 class RegexCursor(NamedTuple):
@@ -28,7 +30,7 @@ class RegexMatcher:
 
     def begin(self, before: str) -> RegexCursor:
         """The cursor at the start of the output, which follows the character `before`."""
-        return RegexCursor(recent=before or "\0", origin=-1, starts=(0,) * len(self._patterns))
+        return RegexCursor(recent=before or _NO_PROMPT, origin=-1, starts=(0,) * len(self._patterns))
 
     def advance(self, cursor: RegexCursor, text: str, final: bool) -> tuple[RegexCursor, list[Match]]:
         """Read `text`, and return the matches that are now certain. If `final`, no more will follow."""
@@ -72,6 +74,16 @@ class RegexMatcher:
                 spans.append(match.span())
             start = match.start() + 1
         return open_start, spans
+
+
+def spans_in(text: str, pattern: Pattern) -> list[Span]:
+    """The matches in a whole text. It has as long as a request of a token a character would."""
+    timeout = limits.REGEX_SECONDS + limits.REGEX_SECONDS_PER_TOKEN * len(text)
+    try:
+        matches = list(pattern.full.finditer(_NO_PROMPT + text, 1, timeout=timeout))
+    except TimeoutError:
+        raise _too_slow(pattern) from None
+    return [Span(match.start() - 1, match.end() - 1) for match in matches]
 
 
 def _too_slow(pattern: Pattern) -> AntislopError:

@@ -15,8 +15,9 @@ from .templates import DEFAULT_TEMPLATE, Template
 
 # The generation settings that a translation takes. The translator decides the rest.
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
-_BANS = ("slop_phrases", "adjustment_strength", "match", "banned_strings", "regex_bans", "antislop_enabled")
-PASSED_ON = _SAMPLING + _BANS
+_SLOP = ("slop_phrases", "adjustment_strength", "match", "allowed_phrases", "antislop_enabled")
+_BANS = ("banned_strings", "regex_bans", "regex_flags")
+PASSED_ON = _SAMPLING + _SLOP + _BANS
 
 
 def _regions(value: object) -> list[Region]:

@@ -32,6 +32,16 @@ def test_a_pipe_gets_released_text_only(command):
     assert command(*arguments, "--show-rewinds", policy=POLICY).out == "It was a[- tapestry.-] rug."
 
 
+def test_the_flags_for_stems_allowed_phrases_and_regex_flags(command):
+    Path("stems.txt").write_text("tapestr\nmischie\n")
+    hinted = command("generate", "> ", "--slop", "stems.txt", policy=POLICY)
+    assert hinted.out == "It was a tapestry." and "--match prefix" in hinted.err
+    prefix = ("generate", "> ", "--slop", "stems.txt", "--match", "prefix")
+    assert command(*prefix, policy=POLICY).out == "It was a rug. END"
+    assert command(*prefix, "--allow", "a tapestry", policy=POLICY).out == "It was a tapestry."
+    assert command("generate", "> ", "--regex", "TAP", "--regex-flags", "i", policy=POLICY).out == "It was a rug. END"
+
+
 def test_a_terminal_shows_held_text_dim_and_rewound_text_struck():
     console = Console(
         file=io.StringIO(), force_terminal=True, color_system="standard", width=60, _environ={"TERM": "xterm"}

@@ -114,7 +114,7 @@ def test_the_same_text_is_rewound_however_it_is_cut():
             except AntislopError as error:  # this model knows no other way
                 end, start = spans[0]
                 named = [phrase for phrase in phrases if repr(phrase) in str(error)]
-                assert oracle.loosely(named[0]) == oracle.loosely(text[start:end]), seed
+                assert oracle.plainly(named[0]) == oracle.plainly(text[start:end]), seed
             else:
                 assert not spans and generation.done(0).text == text, seed
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from exl_antislop import AntislopError, Engine, limits
+from exl_antislop.generation.settings import over_defaults
 from tests.scripted import Babbles, Run, Wants
 
 
@@ -26,7 +27,7 @@ from tests.scripted import Babbles, Run, Wants
         ({"temprature": 1}, "unknown field 'temprature'; did you mean 'temperature'?"),
         ({"stop": [None]}, "stop must hold strings or token ids, got None"),
         ({"stop": [9999]}, "stop holds token 9999, but this model's are 0 to 260"),
-        ({"match": "regex"}, "match must be 'word' or 'substring', got 'regex'"),
+        ({"match": "regex"}, "match must be 'word', 'prefix' or 'substring', got 'regex'"),
         ({"slop_phrases": [["a", 1.5]]}, "slop_phrases: the weight of 'a' must be between 0 and 1, got 1.5"),
         ({"slop_phrases": [["a", "b"]]}, "slop_phrases: expected a phrase or a [phrase, weight] pair, got ['a', 'b']"),
         ({"slop_phrases": "builtin"}, "slop_phrases must hold the phrases, and 'builtin' looks like a list's name"),
@@ -48,7 +49,7 @@ from tests.scripted import Babbles, Run, Wants
         ({"regex_bans": ["a"] * (limits.REGEXES + 1)}, "too many items: 129"),
         ({"regex_bans": "a" * (limits.REGEX_LENGTH + 1)}, "too many characters in a regex: 2,001"),
         ({"regex_bans": ["a" * 1000] * 32 + ["b"]}, "too many characters in all regexes: 32,001"),
-        ({"regex_bans": "a{10000}"}, "10,001, and the limit is 10,000"),
+        ({"regex_bans": "a{10001}"}, "10,001, and the limit is 10,000"),
         ({"regex_window": limits.REGEX_WINDOW + 1}, "regex_window must be between 1 and 4096, got 4097"),
         ({"grammar": "a" * (limits.GRAMMAR_CHARACTERS + 1)}, "too many characters: 200,001"),
         ({"prompt": "a" * (limits.PROMPT_CHARACTERS + 1)}, "too many characters in the text: 2,000,001"),
@@ -101,3 +102,8 @@ def test_chat_templates_render_in_a_sandbox(make_engine):
 def test_loading_options_are_checked_before_any_download(options, message):
     with pytest.raises(AntislopError, match=message):
         Engine.load("owner/name", **options)
+
+
+def test_a_requests_regex_flags_do_not_reach_the_servers_regexes(make_engine):
+    settings = over_defaults({"regex_bans": "one", "regex_flags": "i"}, {"regex_bans": ["two"]})
+    assert make_engine(Wants("ONE", "two", "TWO")).generate("> ", **settings).text == "TWO"

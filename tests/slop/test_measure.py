@@ -31,6 +31,15 @@ def test_the_command_compares_files(command):
     assert "<a>[b].txt" in table and "tapestry ×1" in table
 
 
+def test_the_command_gives_the_rate_of_patterns(command):
+    Path("a.txt").write_text("It was not a threat, but a promise. He left.")
+    Path("own.txt").write_text("^it\nhe LEFT\n")
+    (starter,) = json.loads(command("slop", "score", "a.txt", "--json").out)["files"]
+    assert starter["pattern_rate"] == 1000
+    assert starter["patterns"] == [{"pattern": "is not an X, but a Y", "occurrences": 1}]
+    assert "2000.0" in command("slop", "score", "a.txt", "--regex-file", "own.txt", "--regex-flags", "i").out
+
+
 def test_a_chart_has_whole_labels_and_needs_no_script(command):
     name = "a very long name " * 8 + ".txt"
     Path(name).write_text("A tapestry of words.")

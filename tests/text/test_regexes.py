@@ -121,3 +121,17 @@ def test_streaming_never_reports_a_false_match_nor_lets_go_of_a_true_one():
             )
             tried += 1
     assert tried > 5000
+
+
+@pytest.mark.parametrize(
+    ("pattern", "text"),
+    [
+        ("s" * 2000, "s" * 2000),
+        ("s{10000}", "s" * 10000),
+        (r"\x73" * 500, "s" * 500),
+        *((f"{'s' * count}(?P<n>a)(?<!b)(?(1)c|d)(?P=n)+\\u0065", f"{'s' * count}acaae") for count in range(55, 66)),
+    ],
+    ids=lambda value: str(len(value)),
+)
+def test_a_long_literal_matches_within_the_allowance(pattern, text):
+    assert feed(pattern, "x" + text, window=4096, final=True) == [1]
