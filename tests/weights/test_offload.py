@@ -8,7 +8,7 @@ from benchmarks.models import make_small_model
 from exl_antislop import AntislopError
 from exl_antislop.backends.base import Feed
 from exl_antislop.backends.registry import choose_backend, load_backend
-from exl_antislop.backends.transformers import needs
+from exl_antislop.backends.transformers import graphs, needs
 from exl_antislop.backends.transformers.placement import place
 from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
@@ -21,6 +21,7 @@ from tests.weights.cards import GIB, card_or_emulation, emulated_cards
 TEXT = list(range(100, 175))
 FORK = [*TEXT[:40], *range(7, 27)]
 SIZES = {"chunk_size": 48, "slots": 2, "max_seq_len": 128, "progress": False}
+needs_no_card = pytest.mark.skipif(HAS_CARD, reason="there is a real card")
 
 
 def load(folder, **options):
@@ -50,10 +51,11 @@ CASES += [(family, write_gptq) for family in (FAMILIES if HAS_CARD else ("llama"
 
 
 @pytest.mark.parametrize(("family", "write"), CASES)
-def test_each_family_on_a_card_matches_its_twin(tmp_path, family, write):
+def test_each_family_on_a_card_matches_its_twin(tmp_path, caplog, family, write):
     pair = write(make_family(tmp_path / "plain", family), tmp_path)
     with card_or_emulation():
         assert errors_against(load(pair.folder), pair.twin).max() < 0.01
+    assert "cannot be used" not in caplog.text  # neither the kernels nor the graphs gave way
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2"])
@@ -111,7 +113,19 @@ def all_logits(backend):
     return np.array([values_of(feed(backend, slot, TEXT[:end])[0]) for end in (60, 61, 62, 63)])
 
 
-needs_no_card = pytest.mark.skipif(HAS_CARD, reason="there is a real card")
+def refuse(*_):
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+@pytest.mark.parametrize(
+    ("method", "fault", "cause"),
+    [("_skip_attention", refuse, "not permitted"), ("replay", lambda self, inputs, _: inputs[0], "another result")],
+)
+def test_a_graph_that_fails_is_done_without(four_layers, monkeypatch, caplog, method, fault, cause):
+    monkeypatch.setattr(graphs._Recording, method, fault)
+    with card_or_emulation():
+        assert errors_against(load(four_layers.folder), four_layers.twin).max() < 0.01
+    assert caplog.text.count("CUDA graphs cannot be used") == 1 and cause in caplog.text
 
 
 @needs_no_card

@@ -44,6 +44,7 @@ _CACHES = {
 def load(folder: ModelInfo, options: LoadOptions) -> Backend:
     """One slot runs on the streaming generator. Several use paged attention if they can, and else take turns."""
     _check_split(options)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention plans anew for each length, and so for each token
     built = build_model(folder, options)
     model, config = built.model, built.model.config
     tokenizer = load_tokenizer(folder.path, config.vocab_size)

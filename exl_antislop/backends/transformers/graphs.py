@@ -6,57 +6,85 @@ recorded as one graph before it and one after.
 """
 
 import gc
+import logging
 from collections.abc import Callable
 from functools import partial
 
 import torch
 
+from ...errors import first_line
 from .batched import Attend, AttentionCall
 from .placement import Placement
 
-_MOST_ROWS = 16
+_MOST_ROWS = 8  # each number of rows keeps buffers of its own, and beyond this the products take most of the time
+_TOLERANCE = 1e-3
 Rotations = tuple[torch.Tensor, torch.Tensor]
+Forward = Callable[..., torch.Tensor]
+
+logger = logging.getLogger("exl_antislop")
 
 
 def replay_layers(model: torch.nn.Module, placement: Placement) -> None:
     """Have the layers that are on cards record and replay their small passes. They must run under BatchedBackend."""
     for card, numbers in placement.cards.items():
-        stream, pool = torch.cuda.Stream(card), torch.cuda.graph_pool_handle()
+        recorder = _Recorder(card)
         for number in numbers:
             layer = model.get_submodule(f"model.layers.{number}")
             # In a mixture of experts, which kernels run depends on the tokens.
             if not any(name.endswith("experts") for name, _ in layer.named_modules()):
-                layer.forward = _ReplayedLayer(layer.forward, stream, pool)
+                layer.forward = _ReplayedLayer(layer.forward, recorder)
+
+
+class _Recorder:
+    """Makes the recordings of one card, which share a pool of memory. After one fails, it makes no more."""
+
+    def __init__(self, card: torch.device) -> None:
+        self._card, self._stream, self._pool = card, torch.cuda.Stream(card), torch.cuda.graph_pool_handle()
+        self._has_failed = False
+
+    def record(
+        self, forward: Forward, inputs: tuple[torch.Tensor, ...], attend: Attend, expected: torch.Tensor
+    ) -> "_Recording | None":
+        """A recording whose replay gives `expected`, or None. Attending again only stores the same keys again."""
+        if self._has_failed:
+            return None
+        try:
+            with torch.cuda.stream(self._stream):
+                recording = _Recording(forward, inputs, self._pool)
+            if (recording.replay(inputs, attend) - expected).norm().item() <= _TOLERANCE * expected.norm().item():
+                return recording
+            problem = "a replay gives another result"
+        except RuntimeError as error:
+            problem = first_line(error)
+        logger.warning("CUDA graphs cannot be used on %s, so tokens come more slowly: %s", self._card, problem)
+        self._has_failed = True
+        return None
 
 
 class _ReplayedLayer:
-    """Stands in for a layer's `forward`. All layers of a card share one pool of memory for their graphs."""
+    """Stands in for a layer's `forward`."""
 
-    def __init__(self, forward: Callable[..., torch.Tensor], stream: torch.cuda.Stream, pool: tuple[int, int]) -> None:
-        self._forward, self._stream, self._pool = forward, stream, pool
-        self._seen: set[int] = set()
-        self._recordings: dict[int, _Recording] = {}
+    def __init__(self, forward: Forward, recorder: _Recorder) -> None:
+        self._forward, self._recorder = forward, recorder
+        self._recordings: dict[int, _Recording | None] = {}
 
     def __call__(
         self, hidden: torch.Tensor, *, position_embeddings: Rotations, attend: Attend, **keywords: object
     ) -> torch.Tensor:
-        rows = hidden.shape[1]
-        if rows > _MOST_ROWS or rows not in self._seen:  # the first pass loads kernels, which a recording must not
-            self._seen.add(rows)
-            return self._forward(hidden, position_embeddings=position_embeddings, attend=attend, **keywords)
-        inputs = (hidden, *position_embeddings)
-        if rows not in self._recordings:
-            with torch.cuda.stream(self._stream):
-                self._recordings[rows] = _Recording(partial(self._forward, **keywords), inputs, self._pool)
-        return self._recordings[rows].replay(inputs, attend)
+        rows, inputs = hidden.shape[1], (hidden, *position_embeddings)
+        if recording := self._recordings.get(rows):
+            return recording.replay(inputs, attend)
+        # This loads the kernels, which a recording cannot do.
+        result = self._forward(hidden, position_embeddings=position_embeddings, attend=attend, **keywords)
+        if rows <= _MOST_ROWS:
+            self._recordings[rows] = self._recorder.record(partial(self._forward, **keywords), inputs, attend, result)
+        return result
 
 
 class _Recording:
     """One layer's pass over some number of rows. Its result holds only until the next replay on the card."""
 
-    def __init__(
-        self, forward: Callable[..., torch.Tensor], inputs: tuple[torch.Tensor, ...], pool: tuple[int, int]
-    ) -> None:
+    def __init__(self, forward: Forward, inputs: tuple[torch.Tensor, ...], pool: tuple[int, int]) -> None:
         self._pool = pool
         self._inputs = [torch.empty_like(tensor) for tensor in inputs]
         self._graphs: list[torch.cuda.CUDAGraph] = []

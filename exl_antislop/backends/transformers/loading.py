@@ -33,6 +33,7 @@ def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend
     """
     if options.threads:
         torch.set_num_threads(options.threads)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # cuDNN's attention plans anew for each length, and so for each token
     transformers.logging.set_verbosity_error()
     if not options.progress:
         transformers.logging.disable_progress_bar()
