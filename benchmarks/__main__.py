@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from . import exl2, own_list, pages, scaling, serving, shortcuts, step, stories, structured, translation
+from . import chapter, exl2, own_list, pages, scaling, serving, shortcuts, step, stories, structured, translation
 from .common import Lists
 
 BENCHMARKS = {
@@ -22,6 +22,7 @@ BENCHMARKS = {
     "step": step.run,
     "translation": translation.large,
     "translation-small": translation.small,
+    "chapter": chapter.run,
     "structured": structured.run,
     "scaling": scaling.run,
     "own-list": own_list.run,

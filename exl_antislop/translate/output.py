@@ -1,38 +1,116 @@
 """Translated pages as JSON or as text-and-polygon lines, and back."""
 
 import json
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
 
 from ..errors import InvalidFile, shown
 from ..files import parse_edited_json, to_json
 from ..ocr.formats.polygon_lines import polygon_on, text_and_polygon_lines
 from ..ocr.pages import Translation, translation_fields, translation_from
 
-VERSION = 1
+VERSION = 1  # readers pass over fields that they do not know, so an optional one needs no new version
 
 
-class TranslatedPage(NamedTuple):
-    """A page's results, and its image's name if the OCR file gave one."""
+def checksum(content: str | bytes) -> str:
+    """Eight hexadecimal digits that change when the content does."""
+    if isinstance(content, str):
+        content = content.encode("utf-8", "surrogatepass")
+    return f"{zlib.crc32(content):08x}"
 
-    regions: list[Translation]
-    image: str | None = None
+
+class Entry:
+    """A region as its file holds it. The fields are written back as they were read, with any that a person added.
+
+    The field `checksum` is of the source and the translation as the model left them, which tells an edit from its work.
+    """
+
+    def __init__(self, fields: Mapping[str, object]) -> None:
+        self.fields = fields
+        self.result = translation_from(fields)
+        source_sum, _, translation_sum = str(fields.get("checksum", "")).partition("-")
+        if translation_sum:
+            self.is_edited = translation_sum != checksum(self.result.translation)
+            self.is_the_models = not self.is_edited
+        else:  # from the first release or another program, so only an untranslated line is known not to be a person's
+            self.is_edited = False
+            self.is_the_models = self.result.translation == self.result.source
+        self.has_new_source = bool(translation_sum) and source_sum != checksum(self.result.source)
+        if self.is_edited and self.result.status != "redo":
+            self.result = replace(self.result, status="edited")
+
+    @classmethod
+    def of(cls, result: Translation, terms: Sequence[str] = (), old: Mapping[str, object] | None = None) -> Self:
+        """A model's result, and the glossary's terms that it was offered. It may take the place of `old` fields."""
+        fields = {**(old or {}), **translation_fields(result), "terms": list(terms)}
+        fields["checksum"] = f"{checksum(result.source)}-{checksum(result.translation)}"
+        if not terms:
+            del fields["terms"]
+        return cls(fields)
 
 
-def as_json(pages: Sequence[TranslatedPage]) -> str:
+@dataclass
+class TranslatedPage:
+    """A page's entries. `notes` are its other fields: `image`, `input` (a checksum of it) and `unfinished`."""
+
+    entries: list[Entry]
+    notes: Mapping[str, object] = field(default_factory=dict)
+
+    @property
+    def regions(self) -> list[Translation]:
+        """Its results."""
+        return [entry.result for entry in self.entries]
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it was translated. If not, it only holds a page's place."""
+        return bool(self.entries) or not self.notes.get("unfinished")
+
+
+@dataclass
+class Document:
+    """A file's pages. `notes` are its other fields, such as `made_for`."""
+
+    pages: list[TranslatedPage]
+    notes: Mapping[str, object] = field(default_factory=dict)
+
+
+def as_json(document: Document) -> str:
     """A region a line, so that the file is easy to edit and to compare."""
     written = []
-    for page in pages:
-        regions = ",".join(f"\n    {to_json(translation_fields(region))}" for region in page.regions)
-        image = f'"image": {to_json(page.image)}, ' if page.image else ""
-        written.append(f'\n  {{{image}"regions": [{regions}\n  ]}}')
-    return f'{{"version": {VERSION}, "pages": [{",".join(written)}\n]}}\n'
+    for page in document.pages:
+        regions = ",".join(f"\n    {to_json(entry.fields)}" for entry in page.entries)
+        written.append(f'\n  {{{_members(page.notes)}"regions": [{regions}\n  ]}}')
+    return f'{{"version": {VERSION}, {_members(document.notes)}"pages": [{",".join(written)}\n]}}\n'
 
 
-def as_text(pages: Sequence[TranslatedPage]) -> str:
+def _members(notes: Mapping[str, object]) -> str:
+    return "".join(f"{to_json(name)}: {to_json(value)}, " for name, value in notes.items())
+
+
+def from_json(text: str) -> Document:
+    """A saved file, with the user's edits."""
+    match parse_edited_json(text):
+        case {"version": 1, "pages": list(pages), **notes}:
+            return Document(list(map(_page_from, pages)), notes)
+        case {"version": version} if version != VERSION:
+            raise InvalidFile(f"it has format version {shown(version)}, and this release reads version {VERSION}")
+    raise InvalidFile("this is not a translation")
+
+
+def _page_from(value: object) -> TranslatedPage:
+    match value:
+        case {"regions": list(regions), **notes} if all(isinstance(item, dict) for item in regions):
+            return TranslatedPage(list(map(Entry, regions)), {str(name): note for name, note in notes.items()})
+    raise InvalidFile(f"expected a translated page, got {shown(value)}")
+
+
+def as_text(document: Document) -> str:
     """Each translation, then its polygon. A blank line separates pages."""
     written = []
-    for page in pages:
+    for page in document.pages:
         lines = []
         for region in page.regions:
             lines += [" ".join(region.translation.splitlines()), json.dumps(region.polygon)]
@@ -40,31 +118,33 @@ def as_text(pages: Sequence[TranslatedPage]) -> str:
     return "\n".join(written)
 
 
-def from_json(text: str) -> list[Translation]:
-    """The regions of a saved file, with the user's edits."""
-    match parse_edited_json(text):
-        case {"version": 1, "pages": [{"regions": list(regions)}]} if all(isinstance(item, dict) for item in regions):
-            return [translation_from(region) for region in regions]
-        case {"version": version} if version != VERSION:
-            raise InvalidFile(f"it has format version {shown(version)}, and this release reads version {VERSION}")
-    raise InvalidFile("this is not a translated page")
-
-
-def from_text(text: str) -> list[Translation]:
-    """The regions of a saved text file, which records neither sources nor statuses."""
-    return [Translation(polygon_on(line) or [], "", words, "ok") for words, line in text_and_polygon_lines(text)]
+def from_text(text: str) -> Document:
+    """A saved text file, which records neither sources nor statuses. An empty page counts as unfinished."""
+    pairs = iter(text_and_polygon_lines(text))
+    pages = [TranslatedPage([], {"unfinished": True})]
+    lines = text.rstrip().split("\n")
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        if polygon := polygon_on(line):
+            fields = {"polygon": polygon, "source": "", "translation": next(pairs).text, "status": "ok"}
+            pages[-1].entries.append(Entry(fields))
+        elif not line.strip() and following and polygon_on(following):
+            continue  # an empty translation
+        elif not line.strip():
+            pages.append(TranslatedPage([], {"unfinished": True}))
+    return Document(pages)
 
 
 class OutputFormat(NamedTuple):
-    """How pages are written, and how a saved page is read again."""
+    """How pages are written and read again. `resembles` tells a broken edit from some other file."""
 
     suffix: str
-    write: Callable[[Sequence[TranslatedPage]], str]
-    read: Callable[[str], list[Translation]]
+    write: Callable[[Document], str]
+    read: Callable[[str], Document]
+    resembles: Callable[[str], bool]
     keeps_sources: bool
 
 
 OUTPUT_FORMATS = {
-    "json": OutputFormat(".json", as_json, from_json, keeps_sources=True),
-    "text": OutputFormat(".txt", as_text, from_text, keeps_sources=False),
+    "json": OutputFormat(".json", as_json, from_json, lambda text: "version" in text and "pages" in text, True),
+    "text": OutputFormat(".txt", as_text, from_text, lambda text: any(map(polygon_on, text.split("\n"))), False),
 }

@@ -63,10 +63,11 @@ class Overlay {
     box.classList.remove("waiting");
     box.classList.toggle("flagged", isFlagged(region));
     box.lastChild.textContent = region.source + (isFlagged(region) ? `\nCheck this one: ${region.status}` : "");
+    box.lastChild.dataset.translation = region.translation; // at a phone's width, the page's own type is too small
     this.fit(box.firstChild, region.translation);
   }
 
-  /** Take the largest type that fits. Text runs down a box only where that makes it much larger. */
+  /** Take the largest type that fits. Chinese and Japanese run down a box where that makes them much larger. */
   fit(words, text) {
     const span = words.firstChild;
     span.textContent = text;
@@ -81,7 +82,8 @@ class Overlay {
       }
       return low;
     };
-    const styles = [["words", 1], ["words vertical", 0.6], ["words broken", 0.45]];
+    const styles = [["words", 1], ["words broken", 0.45]];
+    if (/[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]/u.test(text)) styles.push(["words vertical", 0.6]);
     const tried = styles.map(([className, liking]) => ({ className, liking, size: largest(className) }));
     const best = tried.reduce((a, b) => (b.size * b.liking > a.size * a.liking ? b : a));
     words.className = best.className;

@@ -1,83 +1,121 @@
-"""Finds the pages in a file or a folder, and names the file that each is saved as."""
+"""Finds the pages in a file or a folder: OCR results, or images that are still to be read."""
 
 import logging
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 from ..errors import InvalidFile
-from ..files import files_under, suffix_of
+from ..files import files_under, naming_the_file, suffix_of
+from ..ocr.archives import ARCHIVE_SUFFIXES, read_archive
 from ..ocr.pages import Page
+from ..ocr.pictures import IMAGE_SUFFIXES, Picture, picture_at
 from ..ocr.readers import read_ocr
-from .images import IMAGE_SUFFIXES
+from .output import checksum
 
 logger = logging.getLogger("exl_antislop")
 
-_NOT_OCR = (*IMAGE_SUFFIXES, ".tif", ".tiff", ".pdf", ".html", ".md", ".db", ".ini", ".cach", ".zip", ".cbz")
+_ARCHIVES = (*ARCHIVE_SUFFIXES, ".cbr", ".rar", ".cb7", ".7z")  # the last four get advice
+_NOT_OCR = (*IMAGE_SUFFIXES, *_ARCHIVES, ".pdf", ".html", ".md", ".db", ".ini", ".cach", ".bak")
 
 
-class Sheet(NamedTuple):
-    """A page to translate, the file that it is from, and in a folder the file that it goes to."""
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """A page to translate, and the file that it is from. With a `picture`, its text is still to be recognised.
+
+    In a folder of OCR files, `label` is the path of its own result, without a suffix.
+    """
 
     title: str
     source: Path
     page: Page
-    saved_as: Path | None = None
+    picture: Picture | None = None
+    label: str = ""
 
-    def saved_file(self) -> Path | None:
-        """The file that holds this page's translation already, if there is one."""
-        if self.saved_as and self.saved_as.exists():
-            return self.saved_as
-        return None
+    @cached_property
+    def checksum(self) -> str:
+        """It changes when the image or the OCR result does."""
+        if self.picture is None:
+            return checksum(repr([(region.text, region.polygon) for region in self.page.regions]))
+        with naming_the_file(self.title):
+            return checksum(self.picture.read())
 
 
 class Found(NamedTuple):
-    """The pages, and how many files were reported as unreadable."""
+    """The pages, how many files were reported as unreadable, and an archive's ComicInfo.xml."""
 
     sheets: list[Sheet]
     unreadable: int = 0
+    comic_info: Picture | None = None
+
+    @property
+    def are_images(self) -> bool:
+        """Whether the pages are images, and not OCR results."""
+        return any(sheet.picture for sheet in self.sheets)
 
 
-def sheets_of_file(path: Path, encoding: str | None) -> list[Sheet]:
-    """The pages of one OCR file."""
+def sheets_of_file(path: Path, encoding: str | None) -> Found:
+    """The pages of an image, an archive or an OCR file."""
     if suffix_of(path) in IMAGE_SUFFIXES:
-        raise InvalidFile(f"{path}: this is an image. Run an OCR program on it, and translate that program's output")
+        with naming_the_file(path):
+            path.stat()
+        return Found([_image_sheet(path.name, path, picture_at(path, path.name))])
+    if suffix_of(path) in _ARCHIVES:
+        with naming_the_file(path):
+            archive = read_archive(path)
+        sheets = [_image_sheet(f"{path.name}, {picture.name}", path, picture) for picture in archive.pictures]
+        return Found(sheets, comic_info=archive.comic_info)
     pages = read_ocr(path, encoding=encoding)
     if len(pages) == 1:
-        return [Sheet(path.name, path, pages[0])]
-    return [Sheet(f"{path.name}, page {number}", path, page) for number, page in enumerate(pages, 1)]
+        return Found([Sheet(path.name, path, pages[0])])
+    return Found([Sheet(f"{path.name}, page {number}", path, page) for number, page in enumerate(pages, 1)])
 
 
-def sheets_of_folder(folder: Path, target: Path, suffix: str, skip: Sequence[Path], encoding: str | None) -> Found:
-    """Every page under `folder` in natural order, each to be saved under `target` with this `suffix`."""
+def _image_sheet(title: str, source: Path, picture: Picture) -> Sheet:
+    return Sheet(title, source, Page([], picture.name), picture)
+
+
+def sheets_of_folder(folder: Path, own_suffix: str, skip: Sequence[Path], encoding: str | None) -> Found:
+    """Every page of the OCR files under `folder` in natural order, or if they hold no text, its images.
+
+    Results with our `own_suffix` are passed over, as are the files and folders to `skip`.
+    """
+    skipped = {path.resolve() for path in skip} - {folder.resolve(), *folder.resolve().parents}
+    files = [path for path in files_under(folder) if skipped.isdisjoint((path.resolve(), *path.resolve().parents))]
     sheets = []
-    unreadable = 0
-    for path in _ocr_files(folder, target, suffix, skip):
-        try:
-            of_file = sheets_of_file(path, encoding)
-        except InvalidFile as error:
-            logger.error("%s", error)
-            unreadable += 1
+    errors = []
+    for path in files:
+        if suffix_of(path) in _NOT_OCR or path.name.endswith(own_suffix) or _is_in_a_mokuro_volume(path, files):
             continue
-        base = str(target / path.relative_to(folder)).removesuffix(".json")
-        for sheet, label in zip(of_file, _page_labels(of_file), strict=True):
-            sheets.append(sheet._replace(saved_as=Path(base + label + suffix)))
-    if not sheets and not unreadable:
-        raise InvalidFile(f"{folder}: it holds no OCR files")
-    return Found(sheets, unreadable)
+        try:
+            of_file = sheets_of_file(path, encoding).sheets
+        except InvalidFile as error:
+            errors.append(error)
+            continue
+        base = str(path.relative_to(folder)).removesuffix(".json")
+        sheets += [replace(sheet, label=base + end) for sheet, end in zip(of_file, _page_labels(of_file), strict=True)]
+
+    images = {path.relative_to(folder).as_posix(): path for path in files if suffix_of(path) in IMAGE_SUFFIXES}
+    if images and not any(sheet.page.regions for sheet in sheets) and len(sheets) < len(images):
+        for problem in errors:
+            logger.info("Passed over %s", problem)
+        return Found([_image_sheet(name, path, picture_at(path, name)) for name, path in images.items()])
+    if not sheets and not errors:
+        raise InvalidFile(f"{folder}: it holds no images and no OCR files. Archives are translated one at a time")
+    for problem in errors:
+        logger.error("%s", problem)
+    return Found(sheets, len(errors))
 
 
-def _ocr_files(folder: Path, target: Path, suffix: str, skip: Sequence[Path]) -> list[Path]:
-    """Neither our own output, nor the files to `skip`, nor images and the like."""
-    skipped = {path.resolve() for path in skip}
-    target_is_inside = folder.resolve() in target.resolve().parents
-    files = []
-    for path in files_under(folder):
-        is_output = path.name.endswith(suffix) or (target_is_inside and target.resolve() in path.resolve().parents)
-        if not is_output and suffix_of(path) not in _NOT_OCR and path.resolve() not in skipped:
-            files.append(path)
-    return files
+def _is_in_a_mokuro_volume(path: Path, files: Sequence[Path]) -> bool:
+    """mokuro saves each page as _ocr/VOLUME/PAGE.json, and all of them again as VOLUME.mokuro."""
+    for volume in path.parents:
+        if volume.parent.name == "_ocr":
+            return volume.parent.with_name(f"{volume.name}.mokuro") in files
+    return False
 
 
 def _page_labels(sheets: Sequence[Sheet]) -> list[str]:

@@ -35,7 +35,28 @@ _TSV = [
     *(f"5 1 1 1 2 1 60 0 20 9 95.5 {word}" for word in ("今日", "は")),
 ]
 
+_HOCR = """<!DOCTYPE html><html><head><meta charset=utf-8><title>Not text</title></head><body>
+<div class='ocr_page' title='image "scans/p 1.png"; bbox 0 0 99 99'><p class=ocr_par>
+  <span class='ocr_line' title="bbox 0 8 50 28; baseline 0 -4">
+    <span class='ocrx_word' title='bbox 0 8 9 28'><b>H</b>e</span>
+    <span class='ocrx_word'>said,</span><span class='ocrx_word'>&quot;hi</span><br>
+  </span>
+  <span class='ocr_line' title='bbox 1 1 2 2'><span class='ocrx_word'> </span></span>
+  <span class='ocr_caption' title='textangle 90; bbox 60 0 80 90'>今日 は</span>
+</div></body></html>"""
+_ALTO = """<?xml version="1.0" encoding="UTF-8"?>
+<alto xmlns="http://www.loc.gov/standards/alto/ns-v4#"><Description><MeasurementUnit>pixel</MeasurementUnit>
+<sourceImageInformation><fileName>scans/p 1.png</fileName></sourceImageInformation></Description>
+<Layout><Page><PrintSpace><TextBlock>
+  <TextLine HPOS="0" VPOS="8" WIDTH="50" HEIGHT="20">
+    <String CONTENT="He"/><SP/><String CONTENT="said,"/><SP/><String CONTENT="&quot;hi"/>
+  </TextLine>
+  <TextLine HPOS="60.0" VPOS="0" WIDTH="20" HEIGHT="90"><String CONTENT="今日"/><String CONTENT="は"/></TextLine>
+</TextBlock></PrintSpace></Page></Layout></alto>"""
+
 SAMPLES = {
+    "hocr": _HOCR,
+    "alto": _ALTO,
     "lines": "".join(f"{text}\n{quad}\n" for text, quad in PAIRS),
     "lines with markers": "::JAPANESE TEXT::\n"
     + "".join(f"{text}\n\n{quad}\n" for text, quad in PAIRS)

@@ -27,6 +27,16 @@ def test_several_pages_keep_their_images_and_their_order():
     assert [len(page.regions) for page in parse_ocr(f"[None, {SAMPLES['easyocr paragraphs']}]")] == [0, 2]
 
 
+@pytest.mark.parametrize("name", ["hocr", "alto"])
+def test_markup_names_its_image(name):
+    assert [page.image for page in parse_ocr(SAMPLES[name])] == ["scans/p 1.png"]
+
+
+def test_alto_keeps_a_lines_hyphen_and_warns_of_another_unit(caplog):
+    text = SAMPLES["alto"].replace('"&quot;hi"/>', '"hi"/><HYP CONTENT="¬"/>').replace(">pixel<", ">mm10<")
+    assert parse_ocr(text)[0].regions[0].text == "He said, hi-" and "mm10" in caplog.text
+
+
 @pytest.mark.parametrize("first", ["[1]", "{", "[", "1,2,3,4,5,6,7,8,x", "None"])
 def test_any_text_may_start_the_line_format(first):
     assert parse_ocr(f"{first}\n{QUADS[0]}\nb\n{QUADS[1]}")[0].regions[0].text == first
@@ -52,6 +62,11 @@ def test_unwarped_polygons_are_warned_about(caplog):
         (f"[({QUADS[0]}, str(1 / 0), 1)]", "line 1: this is not a plain value"),
         ("[array([[1, 2], ..., [3, 4]])]", "numpy left out part of an array"),
         (SAMPLES["icdar"] + "oops", "line 4: expected eight coordinates"),
+        (SAMPLES["alto"][:-9], "not well-formed XML"),
+        (SAMPLES["alto"].replace('HPOS="0"', ""), "needs numbers in HPOS"),
+        ('<!DOCTYPE alto [<!ENTITY a "b">]><alto></alto>', "declares entities"),
+        (SAMPLES["hocr"].partition("said")[0], "cut short within a line"),
+        (SAMPLES["hocr"].replace("bbox 60", "box 60"), "expected a bbox"),
         (SAMPLES["mokuro"][:-9], "not valid JSON"),
     ],
 )

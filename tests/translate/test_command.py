@@ -6,6 +6,7 @@ from PIL import Image
 
 from tests.browser import blank_png
 from tests.ocr.samples import QUADS, SAMPLES, TEXTS
+from tests.release.recordings import assert_holds
 from tests.scripted import Answers
 from tests.server.harness import Server
 from tests.translate.test_translator import Translates
@@ -24,7 +25,7 @@ def test_json_and_text_output_locally_and_through_a_server(command, make_engine)
     regions = [
         {"polygon": q, "source": t, "translation": "Fine.", "status": "ok"} for t, q in zip(TEXTS, QUADS, strict=True)
     ]
-    assert json.loads(local.out) == {"version": 1, "pages": [{"regions": regions}]}
+    assert_holds(json.loads(local.out), {"version": 1, "pages": [{"regions": regions}]})
     with Server(make_engine(Translates({}))) as server:
         assert command("translate", "page.tsv", *JA_EN, "--server", server.ws).out == local.out
         text = command("translate", "page.tsv", *JA_EN, "--server", server.ws, "--format", "text").out
@@ -116,11 +117,6 @@ def test_an_images_type_comes_from_its_content(command, kind):
     assert f"data:image/{kind};base64," in Path("page.en.html").read_text("utf-8")
 
 
-def test_an_image_is_not_taken_for_ocr_output(command):
-    Path("page.png").write_bytes(blank_png(9, 9))
-    assert "this is an image" in command("translate", "page.png", *JA_EN).err
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -128,6 +124,11 @@ def test_an_image_is_not_taken_for_ocr_output(command):
         (["-o", "out.html", "--overlay"], "would both be written"),
         (["--overlay", "--image", "page.txt"], "not a PNG"),
         (["--server", "ws://127.0.0.1:1", "--slots", "2"], "--slots does not apply with --server"),
+        (["--redo", "flagged"], "--redo needs a translation that was saved"),
+        (["--font", "page.txt"], "--font is for lettered pages"),
+        (["--translation", "saved.json"], "--translation is for lettered pages"),
+        (["-o", "out.cbz"], "no image lies beside it"),
+        (["-o", "out.cbz", "--format", "text"], "--format text does not apply"),
         (["--glossary", "missing.csv"], "missing.csv: No such file"),
     ],
 )
@@ -149,7 +150,7 @@ def test_the_overlay_fits_text_and_keeps_markup_as_text(command, page):
     page.hover(".region >> nth=1")
     assert page.locator(".region .source >> visible=true").all_text_contents() == ["今日は天気が良い"]
     assert page.locator(".region.flagged .words").all_text_contents() == [markup]
-    assert page.locator(".words.vertical").all_text_contents() == ["Wonderful weather today"]
+    assert page.locator(".words.vertical").count() == 0
     assert page.evaluate("window.broken") is None and page.locator("img").evaluate("image => image.naturalWidth") == 420
     overflow = "words => words.map(w => Math.max(w.scrollWidth - w.clientWidth, w.scrollHeight - w.clientHeight))"
     assert max(page.locator(".words").evaluate_all(overflow)) <= 2

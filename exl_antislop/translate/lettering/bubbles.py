@@ -16,6 +16,7 @@ _REACH = 5  # how far around the text its bubble is looked for
 _MARK = 45  # levels of colour by which a stroke differs from the paper
 _TINT = 22  # and by which shading does
 _DARK, _LIGHT = 90, 210
+_USUAL_LINE = 1 / 22  # of the page's width
 _PADDING = 0.14  # between lettering and a bubble's edge
 _LEAK = 0.2  # half the widest gap in an outline that still closes a bubble
 _WIDER_ROOMS = (0, 2.5, 3.5, 5)  # over artwork, a narrow column's room is widened until its words fit
@@ -28,6 +29,7 @@ class Bubble:
         """`page` has an axis for colour. `polygons` outline the block's lines, and `others` the page's other lines."""
         largest = max(map(bounds, polygons), key=lambda box: box.width * box.height)
         self.thickness = max(min(largest.width, largest.height), 4)
+        self._unit = min(self.thickness, _USUAL_LINE * min(page.shape[:2]))  # a shout needs no wider padding
         box = bounds(*polygons)
         reach = _REACH * self.thickness
         self._left, self._top = max(round(box.left - reach), 0), max(round(box.top - reach), 0)
@@ -76,7 +78,8 @@ class Bubble:
             strays = self._pieces.lying_in(grown(self._lines, reach * self.thickness), 1) & ~self._others
             self._inside = self._paper_around(self._text | strays)
             sides = (self._inside[0], self._inside[-1], self._inside[:, 0], self._inside[:, -1])
-            self._is_closed = not any(is_cut and side.any() for is_cut, side in zip(cut_off, sides, strict=True))
+            leaks = any(is_cut and side.any() for is_cut, side in zip(cut_off, sides, strict=True))
+            self._is_closed = not leaks and share(self._inside, self._core) > 0.9
             if self._is_closed:
                 break
         self._text |= strays & self._inside
@@ -84,7 +87,7 @@ class Bubble:
     def _paper_around(self, erased: np.ndarray) -> np.ndarray:
         """The stretch of paper that the text lies on, without what it reaches only through narrow gaps."""
         paper = ~self._marks | erased | self._pieces.lying_in(grown(self._others, 2), 0.8)
-        gap = _LEAK * self.thickness
+        gap = _LEAK * self._unit
         return grown(pieces_of(shrunk(paper, gap)).covering(self._lines), gap) & paper
 
     def erase(self) -> None:
@@ -116,7 +119,7 @@ class Bubble:
         mask = self._inside & self._nearer_than(self._others & self._inside)
         if not self._is_closed:
             mask &= self._around_text(margin=0.8, least_width=5)
-        mask = shrunk(np.pad(mask, 1), _PADDING * self.thickness)[1:-1, 1:-1]
+        mask = shrunk(np.pad(mask, 1), _PADDING * self._unit)[1:-1, 1:-1]
         depth = cv2.distanceTransform(np.pad(mask, 1).astype(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
         weights = mask & self._lines
         if self._is_closed:  # weighing by depth keeps a bubble's tail from pulling the centre

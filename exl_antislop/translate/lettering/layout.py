@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...ocr.pages import Box
+from ...ocr.pages import Box, Polygon, rectangle
 from .wrapping import Paragraph
 
 LEADING = 1.12  # from one line to the next, as a multiple of the font's size
@@ -42,6 +42,11 @@ class Layout(NamedTuple):
     def middles(self) -> list[float]:
         """The y of each line's middle."""
         return [self.box.top + (number + 0.5) * self.size * LEADING for number in range(len(self.lines))]
+
+    def line_outlines(self) -> list[Polygon]:
+        """A rectangle for each line, in whole pixels."""
+        left, right, half = round(self.box.left), round(self.box.right), self.size * LEADING / 2
+        return [rectangle(left, round(middle - half), right, round(middle + half)) for middle in self.middles()]
 
 
 def lay_out(paragraph: Paragraph, room: Room, sizes: range, readable: int) -> Layout | None:

@@ -1,0 +1,39 @@
+"""Decides which saved lines are translated again. A person's translation never is, unless its status says `redo`."""
+
+from collections.abc import Collection
+
+from .glossary import Glossary, pairs_of
+from .output import Entry
+
+REDO_CHOICES = ("flagged", "glossary", "all")
+
+
+class Revision:
+    """`redo` holds any of REDO_CHOICES. `glossary` is today's, from `load_glossary`."""
+
+    def __init__(self, redo: Collection[str] = (), glossary: object = None) -> None:
+        self._redo = redo
+        self._glossary = Glossary(pairs_of(glossary or {}))
+        self._notes = getattr(glossary, "notes", {})
+
+    def terms_in(self, source: str) -> list[str]:
+        """The terms that a source has, as a glossary's lines, to be saved with its translation."""
+        lines = []
+        for term in self._glossary.terms_in(source):
+            note = self._notes.get(term.source)
+            lines.append(f"{term.source}->{term.target}" + (f" #{note}" if note else ""))
+        return lines
+
+    def is_due(self, entry: Entry) -> bool:
+        """Whether to translate this line again."""
+        if entry.result.status == "redo":
+            return True
+        return entry.is_the_models and (entry.has_new_source or self.is_asked_for(entry))
+
+    def is_asked_for(self, entry: Entry) -> bool:
+        """Whether `redo` covers this line, whoever wrote it."""
+        if entry.result.status == "skipped":
+            return False
+        if "all" in self._redo or ("flagged" in self._redo and entry.result.flagged):
+            return True
+        return "glossary" in self._redo and self.terms_in(entry.result.source) != entry.fields.get("terms", [])
