@@ -1,6 +1,6 @@
 """Builds a transformers model around a folder's weights, a layer at a time, without ever widening them all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,10 +37,9 @@ def load_model(
     """
     config = transformers.AutoConfig.from_pretrained(folder)
     signature = getattr(config, "quantization_config", None) or {}
-    is_v2 = "gptq_v2" in (signature.get("checkpoint_format"), signature.get("format"))
     with accelerate.init_empty_weights(include_buffers=False):
         model = transformers.AutoModelForCausalLM.from_config(config.get_text_config(), dtype=torch.float32)
-    loader = _Loader(Shards(folder), "gptq_v2" if is_v2 else "gptq", processor or usable_processors()[0])
+    loader = _Loader(Shards(folder), signature, processor or usable_processors()[0])
 
     devices = devices_of_parts(model, layer_devices) if layer_devices else {}
     holders = [name for name, module in model.named_modules() if list(module.parameters(recurse=False))]
@@ -56,8 +55,12 @@ def load_model(
 
 
 class _Loader:
-    def __init__(self, shards: Shards, gptq_format: Format, processor: Processor) -> None:
-        self._shards, self._gptq_format, self._processor = shards, gptq_format, processor
+    def __init__(self, shards: Shards, signature: Mapping[str, object], processor: Processor) -> None:
+        self._shards, self._processor = shards, processor
+        is_v2 = "gptq_v2" in (signature.get("checkpoint_format"), signature.get("format"))
+        self._gptq_format: Format = "gptq_v2" if is_v2 else "gptq"
+        group_size = signature.get("group_size")
+        self._group_size = group_size if isinstance(group_size, int) else 0
         self._names = StoredNames(shards)
         self._unread = set(filter(self._names.belongs_to_text_model, shards))
 
@@ -125,7 +128,7 @@ class _Loader:
         return linear
 
     def _packed_linear(self, stored: str, shape: _Shape, device: torch.device) -> PackedLinear | CardLinear:
-        matrix = read_matrix(self._shards, stored, self._gptq_format)
+        matrix = read_matrix(self._shards, stored, self._gptq_format, self._group_size)
         self._unread -= {f"{stored}.{part}" for part in PACKED_PARTS}
         outputs = shape.outputs or matrix.outputs
         padded = outputs + -outputs % 32 if matrix.format == "exl2" else outputs

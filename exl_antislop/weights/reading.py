@@ -26,12 +26,15 @@ def is_packed(shards: Shards, layer: str) -> bool:
     return any(f"{layer}.{part}" in shards for part in PACKED_PARTS)
 
 
-def read_matrix(shards: Shards, layer: str, gptq_format: Format = "gptq") -> StoredMatrix:
-    """The quantised weights of a linear layer, such as `model.layers.0.mlp.up_proj`."""
+def read_matrix(shards: Shards, layer: str, gptq_format: Format = "gptq", group_size: int = 0) -> StoredMatrix:
+    """The quantised weights of a linear layer, such as `model.layers.0.mlp.up_proj`.
+
+    `gptq_format` and `group_size` are what a GPTQ folder's config says, if it does.
+    """
     reader = _LayerReader(shards, layer)
     if any(reader.has(part) for part in _EXL2_PARTS):
         return _read_exl2(reader)
-    return _read_gptq(reader, gptq_format)
+    return _read_gptq(reader, gptq_format, group_size)
 
 
 class _LayerReader:
@@ -77,21 +80,24 @@ def _read_exl2(reader: _LayerReader) -> StoredMatrix:
     return StoredMatrix("exl2", words, first_bit_of_row[row_of_input], group_of_row[row_of_input], bits, codes, steps)
 
 
-def _read_gptq(reader: _LayerReader, format: Format) -> StoredMatrix:
+def _read_gptq(reader: _LayerReader, format: Format, group_size: int) -> StoredMatrix:
     words = reader.read("qweight", torch.int32, None, None).numpy()
     inputs, outputs = 8 * words.shape[0], words.shape[1]
     scales = reader.read("scales", torch.float16, None, outputs).numpy()
     reader.check(outputs % 8 == 0, f"qweight has {outputs} columns")
     zeros = reader.read("qzeros", torch.int32, len(scales), outputs // 8).numpy()
 
-    # Without g_idx, or with the zeros that some writers put there, groups are runs of a power of two.
-    group_size = 2 ** (-(-inputs // len(scales)) - 1).bit_length()
-    group_of_input = np.arange(inputs) // group_size
+    group_of_input = np.zeros(inputs, np.int64)
     if reader.has("g_idx"):
-        listed = reader.read("g_idx", torch.int64, inputs).numpy()
-        reader.check(listed.min() >= 0 and listed.max() < len(scales), "g_idx names a group that scales lacks")
-        if listed.any():
-            group_of_input = listed
+        group_of_input = reader.read("g_idx", torch.int64, inputs).numpy()
+    if not group_of_input.any():  # some writers leave g_idx out or fill it with zeros, and then groups are runs
+        if group_size <= 0:  # the only sizes that such writers had are powers of two, and the whole layer
+            group_size = 2 ** (-(-inputs // len(scales)) - 1).bit_length()
+        reader.check(-(-inputs // group_size) == len(scales), f"scales has no row for each {group_size} inputs")
+        group_of_input = np.arange(inputs) // group_size
+    reader.check(
+        group_of_input.min() >= 0 and group_of_input.max() < len(scales), "g_idx names a group that scales lacks"
+    )
     return StoredMatrix(format, words, 4 * np.arange(inputs), group_of_input, np.full(len(scales), 4), zeros, scales)
 
 

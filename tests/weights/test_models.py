@@ -137,6 +137,16 @@ def test_the_fused_pass_is_right_on_other_processors(tmp_path, processor):
         check_against_twin(open_backend(pair.folder), pair.twin)
 
 
+@pytest.mark.parametrize("group_size", [96, 128])
+def test_without_g_idx_the_config_gives_the_size_of_a_group(tmp_path, group_size):
+    plain = make_family(tmp_path / "plain", "llama", intermediate_size=192)  # two groups, of either size
+    pair = write_gptq(plain, tmp_path, group_size=group_size)
+    tensors = safetensors.numpy.load_file(pair.folder / "model.safetensors")
+    kept = {name: tensor for name, tensor in tensors.items() if not name.endswith("g_idx")}
+    safetensors.numpy.save_file(kept, pair.folder / "model.safetensors")
+    check_against_twin(open_backend(pair.folder), pair.twin)
+
+
 @pytest.fixture
 def folder(tmp_path):
     return write_exl2(make_family(tmp_path / "plain", "qwen2"), tmp_path).folder

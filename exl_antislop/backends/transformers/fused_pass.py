@@ -50,15 +50,39 @@ class FusedPass:
         heads, rows = self._model.heads, self._rows
         sizes = (heads.queries * heads.size, heads.kv * heads.size, heads.kv * heads.size)
         queries, keys, values = self._open(layer.attention, sizes)
-        cache = (self.positions, self.tables, rows, index)
-        projected = (queries.start, keys.start, values.start, queries.stride, keys.stride)
-        arguments = (*projected, layer.head_norms, layer.rotations, *cache)
-        self._then(attention.rotate_and_store.step(self._processor, heads.kv, *arguments, heads=heads))
-
-        attended = self._buffer("attended", sizes[0])
-        chunks = heads.queries * -(-rows // attention.ROWS_IN_CHUNK)
         self._then(
-            attention.attend.step(self._processor, chunks, *queries, attended, *cache, layer.window, heads=heads)
+            attention.rotate_and_store.step(
+                self._processor,
+                chunks=heads.kv,
+                queries=queries.start,
+                keys=keys.start,
+                values=values.start,
+                query_stride=queries.stride,
+                kv_stride=keys.stride,
+                norms=layer.head_norms,
+                rotations=layer.rotations,
+                positions=self.positions,
+                tables=self.tables,
+                rows=rows,
+                layer=index,
+                heads=heads,
+            )
+        )
+        attended = self._buffer("attended", sizes[0])
+        self._then(
+            attention.attend.step(
+                self._processor,
+                chunks=heads.queries * -(-rows // attention.ROWS_IN_CHUNK),
+                queries=queries.start,
+                query_stride=queries.stride,
+                outputs=attended,
+                positions=self.positions,
+                tables=self.tables,
+                rows=rows,
+                layer=index,
+                window=layer.window,
+                heads=heads,
+            )
         )
         self._close(layer.attention, attended)
 

@@ -1,5 +1,6 @@
 """Turns a function that writes code into machine code, once for each processor and set of constants."""
 
+import inspect
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -41,10 +42,13 @@ class Kernel:
 
     def __init__(self, write: Callable[..., None]) -> None:
         self._write = write
+        self._signature = inspect.signature(write)
         self._compiled: dict[Hashable, int] = {}
 
-    def step(self, processor: Processor, chunks: int, *arguments: Argument, **constants: Hashable) -> Step:
-        """A call with these arguments."""
+    def step(self, processor: Processor, chunks: int, *given: Argument, **named: Argument | Hashable) -> Step:
+        """A call with these arguments and constants, given as the function's own parameters after `chunk` are."""
+        bound = self._signature.bind("code", "chunk", *given, **named)
+        arguments, constants = bound.args[2:], bound.kwargs
         kinds = tuple(_NUMBER if isinstance(each, int) else _KIND_OF[each.dtype] for each in arguments)
         key = (processor.name, kinds, *constants.items())
         if key not in self._compiled:
