@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from exl_antislop.ocr.pages import Region, Translation, rectangle
 from exl_antislop.text.stops import StopBuffer
+from exl_antislop.translate.languages import language
 from exl_antislop.translate.model_profile import ModelProfile
 from exl_antislop.translate.task import parse_task
 from exl_antislop.translate.translator import Attempt, Translator
@@ -64,6 +65,8 @@ def result_of(case: Case) -> Translation:
     for step in Translator(*parse_task(request), _MODEL).steps():
         if not isinstance(step, Attempt):
             return step
+        if case.kind == "example" and language(case.pair[1]).sample[0] not in step.settings["prompt"]:
+            continue  # a model cannot copy an example that it is not shown
         stops = StopBuffer(step.settings["stop"])
         step.answer = stops.feed(case.answer) + stops.flush()
         step.was_cut = case.cut and step.answer == case.answer

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..errors import InvalidFile, shown
@@ -20,7 +20,7 @@ from ..files import (
     suffix_of,
     without_code_fence,
 )
-from .glossary import Term, terms_of
+from .glossary import Term, Terms, terms_of
 from .headings import Columns, Direction, find_columns
 
 logger = logging.getLogger("exl_antislop")
@@ -32,22 +32,6 @@ _TAB_OR_WIDE_GAP = re.compile(rf"\t|{_WIDE_GAP.pattern}")
 # A note starts at a # that follows a space, or that leads into another script. "Room #1" and "C#" have none.
 _NOTE = re.compile(r"\s+#(?!\d+[A-Za-z]?\W*(\s#.*)?$)|#(?=[^\x00-\x7f])")
 _HEADING_ROWS = 5  # titles may stand above a heading
-
-
-class Terms(dict[str, str]):
-    """A glossary: each source term's target. `notes` has what the file says beside some of the source terms."""
-
-    def __init__(self, terms: Iterable[Term] = ()) -> None:
-        super().__init__()
-        self.notes: dict[str, str] = {}
-        for source, target, note in terms:
-            if self.setdefault(source, target) != target:
-                raise InvalidFile(f"{shown(source)} is given as both {shown(self[source])} and {shown(target)}")
-            if note:
-                self.notes[source] = note
-
-    def __reduce__(self) -> tuple[type["Terms"], tuple[list[Term]]]:
-        return Terms, ([Term(source, target, self.notes.get(source, "")) for source, target in self.items()],)
 
 
 def load_glossary(

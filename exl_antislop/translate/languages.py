@@ -10,6 +10,7 @@ import langcodes
 # Where people write another code, or models know another name, than the standard one.
 _CODE_ALIASES = {"jp": "ja"}
 _NAME_OVERRIDES = {"bn": "Bengali", "tl": "Tagalog"}
+_REGIONAL = ("en", "es", "fr", "pt")  # readers notice which country's these are written for
 
 
 class Language(NamedTuple):
@@ -17,6 +18,17 @@ class Language(NamedTuple):
 
     name: str
     sample: tuple[str, ...] = ()
+    code: str | None = None  # as `code_of_tag` gives it. None for a language that is known only by its name.
+
+    @property
+    def primary(self) -> str:
+        """The code without its script: `zh` for `zh-Hant`."""
+        return (self.code or "").partition("-")[0]
+
+    @property
+    def script(self) -> str | None:
+        """The ISO 15924 code of its script, such as `Latn`, `Hans` or `Jpan`."""
+        return _script_of(self.code) if self.code else None
 
 
 def language(code_or_name: str) -> Language:
@@ -27,15 +39,45 @@ def language(code_or_name: str) -> Language:
             return known
     code = code_of_tag(text)
     if code is None:
-        code = code_of_name(text)
-        if code is None or _english_name(code).lower() != text.lower():
-            return Language(text)
-    return _with_samples().get(code) or Language(_english_name(code))
+        return _named(text)
+    found = _with_code(code)
+    region = _subtags(text).territory
+    if region and code in _REGIONAL:
+        return found._replace(name=f"{found.name} ({langcodes.get(f'und-{region}').territory_name()})")
+    return found
+
+
+def _named(name: str) -> Language:
+    """A name with more to it, such as `English (formal)`, is kept for the prompt."""
+    bare, _, remark = name.partition("(")
+    code = code_of_name(bare)
+    if code == "zh" and re.search("trad|繁|正體", name, re.IGNORECASE):
+        return _with_code("zh-Hant")
+    if code is None:
+        return Language(name)
+    if remark:
+        return Language(name, code=code)
+    return _with_code(code)
+
+
+def _with_code(code: str) -> Language:
+    return _with_samples().get(code) or Language(_english_name(code), code=code)
+
+
+def _subtags(tag: str) -> langcodes.Language:
+    """What follows the language in a tag, if that is valid."""
+    rest = re.sub(r"^[^-_]*", "und", tag.strip()).replace("_", "-")
+    return langcodes.get(rest if langcodes.tag_is_valid(rest) else "und")
+
+
+@cache
+def _script_of(code: str) -> str | None:
+    return langcodes.get(code).maximize().script
 
 
 def code_of_tag(tag: str) -> str | None:
-    """`pt` for `pt-BR`, and `zh-Hant` for any Chinese in traditional characters. None if it is no language tag."""
-    primary, *subtags = re.split(r"[-_]", tag.strip())
+    """The language, and its script if not the usual one: `pt` for `pt-BR`, `zh-Hant` for `zh-TW`. None if no tag."""
+    primary = re.split(r"[-_]", tag.strip())[0]
     # Three letters with a capital are a name, such as Mon, which is not the code for Mongolian.
     if not re.fullmatch(r"[A-Za-z]{2}|[a-z]{3}", primary):
         return None
@@ -44,10 +86,10 @@ def code_of_tag(tag: str) -> str | None:
         return None
     if code not in _NAME_OVERRIDES:
         code = langcodes.standardize_tag(code).partition("-")[0]  # jpn is ja
-    whole = "-".join((code, *subtags))
-    if code == "zh" and langcodes.tag_is_valid(whole) and langcodes.get(whole).maximize().script == "Hant":
-        return "zh-Hant"
-    return None if code == "und" else code
+    if code == "und":
+        return None
+    script = _subtags(tag).update_dict({"language": code}).maximize().script
+    return code if script == _script_of(code) else f"{code}-{script}"
 
 
 def code_of_name(name: str) -> str | None:
@@ -69,5 +111,5 @@ def _with_samples() -> dict[str, Language]:
     languages = {}
     for line in (Path(__file__).parent / "prompts" / "examples.tsv").read_text("utf-8").splitlines():
         code, name, *sample = line.split("\t")
-        languages[code] = Language(name, tuple(sample))
+        languages[code] = Language(name, tuple(sample), code)
     return languages

@@ -1,37 +1,61 @@
 """What the translator must know of a model."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..engine.engine import Engine
+from ..errors import InvalidRequest
+from ..tokenizers import chat
 
+# Takes the messages, and more variables for the chat template.
+ChatRenderer = Callable[[Sequence[chat.Message], Mapping[str, object]], str]
 
-def _as_paragraph(instructions: str) -> str:
-    return instructions + "\n\n" if instructions else ""
+_THINKING_TEMPLATE = re.compile(r"</think>|\[/THINK\]|<\|channel\|?>|enable_thinking")
 
 
 class ModelProfile(NamedTuple):
-    """Its context, how it counts tokens, how it takes instructions, and the texts of its control tokens."""
+    """Its context, how it counts tokens, its chat template if it has one, and the texts of its control tokens."""
 
     max_seq_len: int
     count_tokens: Callable[[str], int]
-    instruct: Callable[[str], str] = _as_paragraph
+    chat_renderer: ChatRenderer | None = None
     control_texts: Sequence[str] = ()
+    name: str = ""
+    can_think: bool = False
+    may_think: bool = False  # what the chat template is told
 
     @classmethod
     def of(cls, engine: Engine) -> "ModelProfile":
-        """A chat model gets the instructions as the user's turn, and the lines as the start of its reply."""
+        """The profile of the engine's model."""
         tokenizer = engine.tokenizer
 
-        def as_user_turn(instructions: str) -> str:
-            return tokenizer.render_chat([{"role": "user", "content": instructions}])
+        def render(messages: Sequence[chat.Message], variables: Mapping[str, object]) -> str:
+            return chat.render(tokenizer.chat_template, messages, {**tokenizer.template_variables, **variables})
 
         return cls(
             max_seq_len=engine.max_seq_len,
             count_tokens=lambda text: len(engine.tokenize(text)),
-            instruct=as_user_turn if tokenizer.chat_template else _as_paragraph,
+            chat_renderer=render if tokenizer.chat_template else None,
             control_texts=[tokenizer.decode([token]) for token in tokenizer.control_ids],
+            name=engine.model,
+            can_think=_THINKING_TEMPLATE.search(tokenizer.chat_template or "") is not None,
         )
+
+    def render_chat(self, messages: Sequence[chat.Message]) -> str:
+        """The prompt for a conversation. A model that cannot be told not to think is told to be brief."""
+        if self.chat_renderer is None:
+            raise InvalidRequest(
+                "this model has no chat template; use the page preset, or load it with --chat-template"
+            )
+        effort = "medium" if self.may_think else "low"
+        return self.chat_renderer(messages, {"enable_thinking": self.may_think, "reasoning_effort": effort})
+
+    def instruct(self, instructions: str) -> str:
+        """A chat model gets the instructions as the user's turn, so that what follows is the start of its reply."""
+        if self.chat_renderer:
+            return self.render_chat([{"role": "user", "content": instructions}])
+        return instructions + "\n\n" if instructions else ""
 
     def plain(self, text: str) -> str:
         """A source as one line of ordinary text, which can neither end its line nor pose as a control token."""

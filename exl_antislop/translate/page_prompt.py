@@ -1,16 +1,14 @@
-"""The prompt for a page: instructions, worked examples, and the lines that are translated so far."""
+"""Chooses what the model sees with each line: the page, worked examples, and the lines that are translated so far."""
 
 from collections.abc import Sequence
 
 from ..errors import InvalidRequest
-from .glossary import Glossary, Pair
-from .languages import Language
-from .model_profile import ModelProfile
-from .task import Task
-from .templates import fill, glossary_paragraph
+from .glossary import Glossary, Pair, Term
+from .layouts import Layout, Question
 
 CONTEXT_LINES = 6
 _MOST_LINES_AHEAD = 200
+_TOKENS_AROUND_A_PAIR = 8
 
 
 class PagePrompt:
@@ -19,81 +17,74 @@ class PagePrompt:
     A page that does not fit the context is shown a window of lines at a time, and each window starts a new prompt.
     """
 
-    def __init__(self, task: Task, source: Language, target: Language, model: ModelProfile) -> None:
-        self.glossary = Glossary(task.glossary)
-        self.examples = task.examples if task.examples is not None else tuple(map(Pair, source.sample, target.sample))
-        self._template = task.template
-        self._model = model
-        self._names = {"source_language": source.name, "target_language": target.name}
-        self._history = list(task.context[-CONTEXT_LINES:])
-        self._text = ""
+    def __init__(self, layout: Layout, glossary: Glossary, examples: Sequence[Pair]) -> None:
+        self._layout = layout
+        self._model = layout.model
+        self._glossary = glossary
+        self._examples = [self._plain(pair) for pair in examples]
+        self._history: list[Pair] = []
+        self._window = Question("")  # all but the line itself
         self._window_end = 0
 
     @property
-    def is_bare(self) -> bool:
-        """Whether the context left room for nothing but the line itself."""
-        return not self._text
-
-    def stops(self) -> list[str]:
-        """An answer ends with its line, or at whatever the template writes after it."""
-        closing = fill(self._template.after, self._names).strip().partition("\n")[0]
-        return ["\n", closing] if closing else ["\n"]
+    def shown(self) -> Sequence[Pair]:
+        """The translations in the latest prompt, which the model could copy."""
+        return self._window.earlier
 
     def asking_for(self, lines: Sequence[str], position: int, max_tokens: int) -> str:
         """The prompt for the line at `position` of the page's `lines`, with room for its answer."""
-        question = self._question(lines[position])
-        if position >= self._window_end or not self._fits(self._text + question, max_tokens):
-            self._open_window(lines, position, question, max_tokens)
-        return self._text + question
+        if position < self._window_end:
+            prompt = self._layout.prompt(self._window._replace(line=lines[position]))
+            if self._fits(prompt, max_tokens):
+                return prompt
+        return self._open_window(lines, position, max_tokens)
 
-    def asking_alone_for(self, line: str) -> str:
+    def asking_alone_for(self, line: str, max_tokens: int) -> str:
         """A prompt with no examples and no other lines."""
-        return self._instructions([line]) + self._question(line)
+        prompt = self._layout.prompt(Question(line, [line], self._terms([line])))
+        return prompt if self._fits(prompt, max_tokens) else self._layout.prompt(Question(line))
 
     def add(self, pair: Pair) -> None:
         """Let later lines see this translation."""
-        self._history.append(pair)
-        self._text += self._entry(pair)
+        self._history.append(self._plain(pair))
+        self._window = self._window._replace(earlier=[*self._window.earlier, self._history[-1]])
 
-    def _open_window(self, lines: Sequence[str], position: int, question: str, max_tokens: int) -> None:
+    def forget(self, pairs: Sequence[Pair]) -> None:
+        """Show these translations no more."""
+        unwanted = set(map(self._plain, pairs))
+        self._history = [pair for pair in self._history if pair not in unwanted]
+        self._window = self._window._replace(earlier=[pair for pair in self._window.earlier if pair not in unwanted])
+
+    def _open_window(self, lines: Sequence[str], position: int, max_tokens: int) -> str:
         """Start anew at `position`, with as much of the page and of the history as leaves room to work."""
         budget = self._model.max_seq_len // 5
-        this_line = lines[position : position + 1]
-        ahead = self._within(lines[position : position + _MOST_LINES_AHEAD], budget) or this_line
-        examples = "".join(map(self._entry, self.examples))
-        newest_first = [self._entry(pair) for pair in reversed(self._history[-CONTEXT_LINES:])]
-        recent = "".join(reversed(self._within(newest_first, budget // 2)))
-        for shown_lines, entries in ((ahead, examples + recent), (this_line, examples), (this_line, "")):
-            self._window_end = position + len(shown_lines)
-            self._text = self._instructions(shown_lines) + entries
-            if self._fits(self._text + question, max_tokens):
-                return
-        self._text = ""
-        if not self._fits(question, max_tokens):
-            raise InvalidRequest(f"the template leaves no room in a context of {self._model.max_seq_len} tokens")
+        line = lines[position]
+        ahead = lines[position : position + (_MOST_LINES_AHEAD if self._layout.sees_the_page else 1)]
+        ahead = ahead[: self._how_many_fit(ahead, budget, 1)] or [line]
+        newest_first = self._history[-CONTEXT_LINES:][::-1]
+        count = self._how_many_fit([" ".join(pair) for pair in newest_first], budget // 2, _TOKENS_AROUND_A_PAIR)
+        recent = newest_first[:count][::-1]
+        for page, earlier in ((ahead, self._examples + recent), ([line], self._examples), ([line], []), ([], [])):
+            self._window = Question(line, page, self._terms(page), earlier)
+            self._window_end = position + len(page)
+            prompt = self._layout.prompt(self._window)
+            if self._fits(prompt, max_tokens):
+                return prompt
+        raise InvalidRequest(f"the template leaves no room in a context of {self._model.max_seq_len} tokens")
 
-    def _instructions(self, lines: Sequence[str]) -> str:
-        page = "\n".join(lines)
-        values = {"page": page, "glossary": glossary_paragraph(self.glossary.terms_in(page))}
-        return self._model.instruct(fill(self._template.instructions, self._names | values))
+    def _terms(self, lines: Sequence[str]) -> list[Term]:
+        return [Term(*map(self._model.plain, term)) for term in self._glossary.terms_in("\n".join(lines))]
 
-    def _before_answer(self, line: str) -> str:
-        return fill(self._template.before, self._names | {"source": line})
-
-    def _question(self, line: str) -> str:
-        return self._before_answer(line).rstrip(" ")  # a model puts the space on its own first token
-
-    def _entry(self, pair: Pair) -> str:
-        before = self._before_answer(self._model.plain(pair.source))
-        return before + self._model.plain(pair.target) + fill(self._template.after, self._names) + "\n"
+    def _plain(self, pair: Pair) -> Pair:
+        return Pair(self._model.plain(pair.source), self._model.plain(pair.target))
 
     def _fits(self, prompt: str, max_tokens: int) -> bool:
         return self._model.count_tokens(prompt) + max_tokens < self._model.max_seq_len
 
-    def _within(self, texts: Sequence[str], budget: int) -> Sequence[str]:
-        """The first texts, as many as fit in `budget` tokens."""
+    def _how_many_fit(self, texts: Sequence[str], budget: int, overhead: int) -> int:
+        """How many of the first texts fit in `budget` tokens, if each takes `overhead` more than its own."""
         for index, text in enumerate(texts):
-            budget -= self._model.count_tokens(text) + 1
+            budget -= self._model.count_tokens(text) + overhead
             if budget < 0:
-                return texts[:index]
-        return texts
+                return index
+        return len(texts)

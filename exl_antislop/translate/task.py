@@ -1,23 +1,25 @@
 """One page's translation request, validated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, PlainValidator
+from pydantic import BaseModel, ConfigDict, PlainValidator, StrictBool, model_validator
 
 from .. import limits
 from ..errors import shown
 from ..fields import build
 from ..generation.settings import parse_settings
 from ..ocr.pages import Region, region_of
-from .glossary import Pairs, pairs_of
-from .templates import DEFAULT_TEMPLATE, Template
+from .glossary import Pairs, Term, pairs_of, terms_of
+from .templates import Template
 
 # The generation settings that a translation takes. The translator decides the rest.
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
 _SLOP = ("slop_phrases", "adjustment_strength", "match", "allowed_phrases", "antislop_enabled")
 _BANS = ("banned_strings", "regex_bans", "regex_flags")
 PASSED_ON = _SAMPLING + _SLOP + _BANS
+
+Preset = Literal["auto", "page", "chat", "sakura", "galtransl", "hy-mt", "hunyuan-mt", "lfm2-enjp", "translategemma"]
 
 
 def _regions(value: object) -> list[Region]:
@@ -50,7 +52,7 @@ def _language(value: object) -> str:
 
 
 class Task(BaseModel):
-    """docs/translate.md explains each field."""
+    """docs/translate.md and docs/translation-quality.md explain each field."""
 
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True, defer_build=True)
 
@@ -58,11 +60,19 @@ class Task(BaseModel):
     source_language: Annotated[str, PlainValidator(_language)]
     target_language: Annotated[str, PlainValidator(_language)]
     unit: Literal["line", "block"] = "line"
-    glossary: Annotated[Pairs, PlainValidator(pairs_of)] = ()
+    glossary: Annotated[Sequence[Term], PlainValidator(terms_of)] = ()
     examples: Annotated[Pairs | None, PlainValidator(pairs_of)] = None
     context: Annotated[Pairs, PlainValidator(pairs_of)] = ()
     keep: Annotated[tuple[str | None, ...] | None, PlainValidator(_kept)] = None
-    template: Annotated[Template, PlainValidator(Template.parse)] = DEFAULT_TEMPLATE
+    template: Annotated[Template | None, PlainValidator(Template.parse)] = None
+    preset: Preset = "auto"
+    think: StrictBool = False
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> "Task":
+        if self.template and (self.think or self.preset not in ("auto", "page")):
+            raise ValueError("a template is a prompt of its own, so it cannot be combined with preset or think")
+        return self
 
 
 class ParsedTask(NamedTuple):

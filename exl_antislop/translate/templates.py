@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..errors import InvalidRequest, shown
-from .glossary import Pair
+from .glossary import Term
 
 _PROMPTS = Path(__file__).with_name("prompts")
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -31,6 +31,7 @@ class Template(NamedTuple):
 
 
 DEFAULT_TEMPLATE = Template.parse((_PROMPTS / "page.txt").read_text("utf-8"))
+CHAT_TEMPLATE = Template.parse((_PROMPTS / "chat.txt").read_text("utf-8"))
 _GLOSSARY_HEADING, _GLOSSARY_LINE = (_PROMPTS / "glossary.txt").read_text("utf-8").splitlines()
 
 
@@ -39,9 +40,9 @@ def fill(text: str, values: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
 
 
-def glossary_paragraph(terms: Sequence[Pair]) -> str:
+def glossary_paragraph(terms: Sequence[Term]) -> str:
     """What `{glossary}` stands for: a paragraph of its own, or nothing."""
     if not terms:
         return ""
-    lines = [fill(_GLOSSARY_LINE, term._asdict()) for term in terms]
+    lines = [fill(_GLOSSARY_LINE, term._asdict()) + (f" ({term.note})" if term.note else "") for term in terms]
     return "\n\n" + "\n".join([_GLOSSARY_HEADING, *lines])

@@ -1,20 +1,26 @@
 """Walks a page: asks for one line at a time, judges each answer, and tries again. It does no I/O."""
 
 import re
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import AntislopError, InvalidRequest
+from ..fields import Keywords
 from ..generation.events import Done
 from ..ocr.blocks import group_into_blocks, join_text
 from ..ocr.pages import Region, Translation, bounds, rectangle
-from . import verdicts
-from .glossary import Pair
-from .languages import language
+from .glossary import Glossary, Pair
+from .layouts import Question
+from .measures import letters, needs_translation
+from .mending import opens_a_thought, translation_in
 from .model_profile import ModelProfile
 from .page_prompt import PagePrompt
+from .presets import layout_for
+from .repeats import REMEMBERED_LINES, Repeats, copies_example
 from .task import Task
+from .verdicts import KEEP_THE_ANSWER, Fault, Judge
 
 # The first try is greedy. A retry must differ, so it samples, and leans against ending at once or looping.
 _TRIES: tuple[dict[str, float], ...] = (
@@ -23,8 +29,12 @@ _TRIES: tuple[dict[str, float], ...] = (
     {"temperature": 0.9, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.6},
 )
 _TOKENS_PER_LETTER = 1.5  # for a language with no sample to measure
+_TOKENS_FOR_A_PREFACE = 40
+_TOKENS_FOR_A_THOUGHT = 2048  # or a third of the context
 _SENTENCE_ENDS = ".!?。！？"
 _BREAK = re.compile(rf"[{_SENTENCE_ENDS}]\s*|[,;、，]\s*|\s+")
+
+_PromptWriter = Callable[[int], str]  # takes the number of tokens to leave room for
 
 
 @dataclass
@@ -35,6 +45,11 @@ class Attempt:
     settings: dict[str, Any]
     answer: str = ""
     was_cut: bool = False
+
+    @property
+    def ended_in_a_thought(self) -> bool:
+        """Whether the model was still reasoning."""
+        return opens_a_thought(self.answer)
 
     def answered(self, done: Done) -> None:
         """Take the model's answer."""
@@ -57,7 +72,7 @@ class _Unit(NamedTuple):
 
 class _Answer(NamedTuple):
     text: str
-    fault: verdicts.Fault | None
+    fault: Fault | None
 
 
 class Translator:
@@ -65,16 +80,21 @@ class Translator:
 
     def __init__(self, task: Task, settings: Mapping[str, Any], model: ModelProfile) -> None:
         self._task = task
-        self._settings = {"temperature": 0, "seed": 0, **settings}
-        self._model = model
-        self._source = language(task.source_language)
-        self._target = language(task.target_language)
-        self._prompt = PagePrompt(task, self._source, self._target, model)
+        self._model = model._replace(may_think=task.think)
+        self._layout = layout_for(task, self._model)
+        self._settings = {"temperature": 0, "seed": 0, **self._layout.sampling, **settings}
+        source, target = self._layout.source, self._layout.target
+        glossary = Glossary(task.glossary)
+        self._judge = Judge(source, target, glossary, any_length=task.template is not None)
+        self._repeats = Repeats()
+        self._built_in_examples: list[Pair] = []
+        if task.examples is None and self._layout.sees_the_page:
+            self._built_in_examples = list(map(Pair, source.sample, target.sample))
+        self._prompt = PagePrompt(self._layout, glossary, task.examples or self._built_in_examples)
         self._lines: list[str] = []  # the page as the model sees it, with long sources split
-        sample = " ".join(self._target.sample)
-        self._tokens_per_letter = (
-            model.count_tokens(sample) / verdicts.letters(sample) if sample else _TOKENS_PER_LETTER
-        )
+        self._thinks = task.think or opens_a_thought(self._layout.prompt(Question("x")))
+        sample = " ".join(target.sample)
+        self._tokens_per_letter = model.count_tokens(sample) / letters(sample) if sample else _TOKENS_PER_LETTER
 
     def steps(self) -> Iterator[Attempt | Translation]:
         """Yield attempts to run, and exactly one Translation for each region or block, in order."""
@@ -82,10 +102,12 @@ class Translator:
         keep = self._task.keep if self._task.keep is not None else [None] * len(units)
         if len(keep) != len(units):
             raise InvalidRequest(f"keep must have an item for each of the {len(units)} results, and has {len(keep)}")
+        for pair in self._task.context[-REMEMBERED_LINES:]:
+            self._remember_given(pair)
         for index, (unit, kept) in enumerate(zip(units, keep, strict=True)):
             if kept is not None:
                 if unit.positions and kept.strip():
-                    self._prompt.add(Pair(unit.source, kept))
+                    self._remember_given(Pair(unit.source, kept))
                 yield replace(self._translation(unit, []), translation=kept, status="ok")
                 continue
             answers = []
@@ -102,7 +124,7 @@ class Translator:
         for regions in groups:
             source = join_text(region.text for region in regions) if by_block else regions[0].text
             start = len(self._lines)
-            if verdicts.needs_translation(source):
+            if needs_translation(source):
                 self._lines += self._split(self._model.plain(source))
             units.append(_Unit(regions, source, range(start, len(self._lines))))
         return units
@@ -116,48 +138,84 @@ class Translator:
             status = "skipped"
         elif faults:
             status = faults[-1]
-        elif not self._prompt.glossary.is_followed(unit.source, text):
-            status = "glossary"
         else:
             status = "ok"
         polygons = [region.polygon for region in unit.regions]
         outline = polygons[0] if len(polygons) == 1 else rectangle(*bounds(*polygons))
         return Translation(outline, unit.source, text, status, polygons if self._task.unit == "block" else [])
 
+    def _remember_given(self, pair: Pair) -> None:
+        """The caller's translations may be flagged ones too, and the model imitates what it sees."""
+        self._repeats.add(pair)
+        if self._judge.fault(pair.source, pair.target) is None:
+            self._prompt.add(pair)
+
     def _translate_line(self, index: int, position: int) -> Generator[Attempt, None, _Answer]:
-        """The line's translation. If no answer can stand, it is the line itself, with the last answer's fault."""
+        """The line's translation. If no answer is of any use, it is the line itself, with the last answer's fault."""
         line = self._lines[position]
-        if not verdicts.needs_translation(line):
+        if not needs_translation(line):
             return _Answer(line, None)
-        max_tokens = self._max_tokens(line)
-        answer = yield from self._ask(
-            index, line, self._prompt.asking_for(self._lines, position, max_tokens), max_tokens
-        )
-        may_copy = self._task.examples is None and not self._prompt.is_bare
-        if may_copy and verdicts.copies_example(line, answer.text, self._prompt.examples):
+        answer = yield from self._ask(index, line, partial(self._prompt.asking_for, self._lines, position))
+        copied = self._repeats.of(line, answer.text)
+        examples = [example for example in self._built_in_examples if example in self._prompt.shown]
+        if copied or copies_example(line, answer.text, examples):
             # The answer may be right all the same, so the model is asked again where it has nothing to copy.
-            answer = yield from self._ask(index, line, self._prompt.asking_alone_for(line), max_tokens)
-        if answer.fault is None:  # only good answers join the prompt, since the model imitates what it sees
+            self._prompt.forget(copied)
+            answer = yield from self._ask(index, line, partial(self._prompt.asking_alone_for, line))
+            if self._repeats.is_stuck(line, answer.text) and answer.fault in (None, *KEEP_THE_ANSWER):
+                answer = _Answer(answer.text, "repeated")
+        self._repeats.add(Pair(line, answer.text))
+        if self._is_settled(answer):
             self._prompt.add(Pair(line, answer.text))
-        elif answer.fault != "truncated":
+        elif answer.fault not in KEEP_THE_ANSWER:
             return _Answer(line, answer.fault)
         return answer
 
-    def _ask(self, index: int, line: str, prompt: str, max_tokens: int) -> Generator[Attempt, None, _Answer]:
-        """The first answer that can stand, or else the last one."""
-        request = {"prompt": prompt, "stop": self._prompt.stops(), "max_tokens": max_tokens}
+    def _is_settled(self, answer: _Answer) -> bool:
+        return answer.fault is None
+
+    def _ask(self, index: int, line: str, write_prompt: _PromptWriter) -> Generator[Attempt, None, _Answer]:
+        """The first answer that can stand, or else the first that is of some use, or else the last."""
+        answers = []
         for number, changes in enumerate(_TRIES):
-            attempt = Attempt(index, {**self._settings, **changes, **request, "seed": self._settings["seed"] ^ number})
+            settings = {**self._settings, **changes, "seed": self._settings["seed"] ^ number}
+            answer = yield from self._try(index, line, write_prompt, settings)
+            if self._is_settled(answer):
+                return answer
+            answers.append(answer)
+        return next((answer for answer in answers if answer.fault in KEEP_THE_ANSWER), answers[-1])
+
+    def _try(
+        self, index: int, line: str, write_prompt: _PromptWriter, settings: Keywords
+    ) -> Generator[Attempt, None, _Answer]:
+        """One try. A reply that ends before its translation begins is asked for again, with room to go on."""
+
+        def attempt_with(stops: list[str], spare_tokens: int) -> Attempt:
+            max_tokens = self._max_tokens(line) + spare_tokens
+            if self._thinks:
+                max_tokens += min(_TOKENS_FOR_A_THOUGHT, self._model.max_seq_len // 3)
+            return Attempt(
+                index, {**settings, "prompt": write_prompt(max_tokens), "stop": stops, "max_tokens": max_tokens}
+            )
+
+        later_stops = self._layout.stops_past_a_line_break()
+        attempt = attempt_with(later_stops if self._thinks and later_stops is not None else self._layout.stops(), 0)
+        yield attempt
+        text = translation_in(attempt.answer, line)
+        starts_to_think = not self._thinks and attempt.ended_in_a_thought
+        was_stopped_short = not text and later_stops != attempt.settings["stop"]
+        if later_stops is not None and (starts_to_think or was_stopped_short):
+            self._thinks |= starts_to_think
+            attempt = attempt_with(later_stops, min(_TOKENS_FOR_A_PREFACE, self._model.max_seq_len // 16))
             yield attempt
-            text = " ".join(attempt.answer.split())
-            fault = verdicts.fault(line, text, attempt.was_cut, self._source, self._target)
-            if fault is None:
-                break
-        return _Answer(text, fault)
+            text = translation_in(attempt.answer, line)
+        # A reply that ran on into a note was cut, but its translation was not.
+        was_cut = attempt.was_cut and " ".join(attempt.answer.split()).endswith(text)
+        return _Answer(text, self._judge.fault(line, text, was_cut))
 
     def _max_tokens(self, line: str) -> int:
         """Three times the expected length, so that a real repetition passes and an endless one is cut."""
-        expected = verdicts.letters(line) * self._tokens_per_letter
+        expected = letters(line) * self._tokens_per_letter
         return max(12 + round(3 * expected), self._model.count_tokens(line) + 4)
 
     def _split(self, source: str) -> list[str]:
