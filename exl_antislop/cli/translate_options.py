@@ -1,10 +1,12 @@
 """The flags of `translate` that say how a line is translated, and the model that they are given to."""
 
 import argparse
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from typing import get_args
 
 from ..client import Client
 from ..engine.engine import Engine
@@ -12,7 +14,7 @@ from ..fields import Keywords
 from ..files import naming_the_file, read_text
 from ..translate import Region, Translation, load_glossary, translate_page
 from ..translate.glossary import Pair
-from ..translate.task import parse_task
+from ..translate.task import Preset, parse_task
 from . import flags
 
 
@@ -24,6 +26,9 @@ def add_task_flags(parser: argparse.ArgumentParser) -> None:
     add("--glossary", type=Path, metavar="FILE", help="terms: JSON, CSV, or source->target lines")
     add("--examples", type=Path, metavar="FILE", help="worked translations, in a glossary's formats")
     add("--template", type=Path, metavar="FILE", help="your own prompt")
+    add("--preset", choices=get_args(Preset), help="the kind of prompt (default: auto, by the model's name)")
+    add("--think", action="store_true", help="let a thinking model reason before each line")
+    add("--text", action="store_true", help="the input is plain lines, or a folder of subtitles, scripts and lines")
     flags.add_encoding_flag(parser)
     flags.add_ban_flags(parser)
     flags.add_model_flags(parser, remote=True)
@@ -34,10 +39,19 @@ def option_files(args: argparse.Namespace) -> list[Path]:
     return [path for path in (args.glossary, args.examples, args.template) if path]
 
 
+def target_label(args: argparse.Namespace) -> str:
+    """The target language, as a part of a file's name."""
+    return re.sub(r"\W+", "-", args.target_language.lower())
+
+
 def task_options(args: argparse.Namespace) -> Keywords:
     """The keywords for `translate_page`, checked."""
     languages = {"source_language": args.source_language, "target_language": args.target_language}
     options = {**languages, **flags.ban_settings(args)}
+    if args.preset:
+        options["preset"] = args.preset
+    if args.think:
+        options["think"] = True
     if args.glossary:
         options["glossary"] = load_glossary(args.glossary, encoding=args.encoding, **languages)
     if args.examples:

@@ -44,8 +44,14 @@ def translation_in(reply: str, source: str) -> str:
 
 
 def opens_a_thought(text: str) -> bool:
-    """Whether a prompt or a reply ends inside the model's reasoning."""
+    """Whether a reply ends inside the model's reasoning."""
     return _THOUGHT_START.search(_THOUGHT_END.split(text)[-1]) is not None
+
+
+def thought_opened_by(prompt: str) -> str:
+    """The tag with which a chat template starts the model's reasoning for it, or ""."""
+    found = regex.search(rf"(?:{_THOUGHT_START.pattern})\s*$", prompt[-50:])
+    return found[0] if found else ""
 
 
 def _lines_of_the_answer(reply: str, source: str) -> list[str]:

@@ -11,7 +11,7 @@ import langcodes
 
 from ..errors import InvalidRequest
 from .glossary import Glossary, Term
-from .languages import Language, language
+from .languages import language
 from .layouts import Chat, Frame, Layout, Question, one_turn
 from .model_profile import ModelProfile
 from .task import Task
@@ -147,6 +147,8 @@ def layout_for(task: Task, model: ModelProfile) -> Layout:
     preset = _automatic(task, model) if task.preset == "auto" else task.preset
     if task.think and preset != "chat":
         raise InvalidRequest(f"think needs the chat preset, and this is {preset}")
+    if task.think and not model.can_think:
+        raise InvalidRequest("think is set, but by its chat template this model does not think")
     if preset == "page":
         return Frame(task.template or DEFAULT_TEMPLATE, source, target, model)
     if preset == "chat":

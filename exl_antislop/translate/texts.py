@@ -9,7 +9,6 @@ from .glossary import Pair
 from .markup import Syntax, passages
 from .measures import needs_translation
 
-
 _NOWHERE = rectangle(0, 0, 0, 0)
 
 

@@ -14,7 +14,7 @@ from ..ocr.pages import Region, Translation, bounds, rectangle
 from .glossary import Glossary, Pair
 from .layouts import Question
 from .measures import letters, needs_translation
-from .mending import opens_a_thought, translation_in
+from .mending import opens_a_thought, thought_opened_by, translation_in
 from .model_profile import ModelProfile
 from .page_prompt import PagePrompt
 from .presets import layout_for
@@ -47,9 +47,9 @@ class Attempt:
     was_cut: bool = False
 
     @property
-    def ended_in_a_thought(self) -> bool:
-        """Whether the model was still reasoning."""
-        return opens_a_thought(self.answer)
+    def reply(self) -> str:
+        """The answer, with any start that the chat template wrote for it."""
+        return thought_opened_by(self.settings["prompt"]) + self.answer
 
     def answered(self, done: Done) -> None:
         """Take the model's answer."""
@@ -92,7 +92,7 @@ class Translator:
             self._built_in_examples = list(map(Pair, source.sample, target.sample))
         self._prompt = PagePrompt(self._layout, glossary, task.examples or self._built_in_examples)
         self._lines: list[str] = []  # the page as the model sees it, with long sources split
-        self._thinks = task.think or opens_a_thought(self._layout.prompt(Question("x")))
+        self._thinks = task.think or bool(thought_opened_by(self._layout.prompt(Question("x"))))
         sample = " ".join(target.sample)
         self._tokens_per_letter = model.count_tokens(sample) / letters(sample) if sample else _TOKENS_PER_LETTER
 
@@ -165,14 +165,15 @@ class Translator:
             if self._repeats.is_stuck(line, answer.text) and answer.fault in (None, *KEEP_THE_ANSWER):
                 answer = _Answer(answer.text, "repeated")
         self._repeats.add(Pair(line, answer.text))
-        if self._is_settled(answer):
+        if answer.fault is None:  # only good answers join the prompt, since the model imitates what it sees
             self._prompt.add(Pair(line, answer.text))
         elif answer.fault not in KEEP_THE_ANSWER:
             return _Answer(line, answer.fault)
         return answer
 
     def _is_settled(self, answer: _Answer) -> bool:
-        return answer.fault is None
+        """Callers with a template of their own rely on its answers standing, with a missed term only reported."""
+        return answer.fault is None or (answer.fault == "glossary" and self._task.template is not None)
 
     def _ask(self, index: int, line: str, write_prompt: _PromptWriter) -> Generator[Attempt, None, _Answer]:
         """The first answer that can stand, or else the first that is of some use, or else the last."""
@@ -201,14 +202,14 @@ class Translator:
         later_stops = self._layout.stops_past_a_line_break()
         attempt = attempt_with(later_stops if self._thinks and later_stops is not None else self._layout.stops(), 0)
         yield attempt
-        text = translation_in(attempt.answer, line)
-        starts_to_think = not self._thinks and attempt.ended_in_a_thought
+        text = translation_in(attempt.reply, line)
+        starts_to_think = not self._thinks and opens_a_thought(attempt.reply)
         was_stopped_short = not text and later_stops != attempt.settings["stop"]
         if later_stops is not None and (starts_to_think or was_stopped_short):
             self._thinks |= starts_to_think
             attempt = attempt_with(later_stops, min(_TOKENS_FOR_A_PREFACE, self._model.max_seq_len // 16))
             yield attempt
-            text = translation_in(attempt.answer, line)
+            text = translation_in(attempt.reply, line)
         # A reply that ran on into a note was cut, but its translation was not.
         was_cut = attempt.was_cut and " ".join(attempt.answer.split()).endswith(text)
         return _Answer(text, self._judge.fault(line, text, was_cut))

@@ -59,7 +59,7 @@ def test_n_regions_in_and_n_out_whatever_the_model_says(make_engine):
         blocks = list(translate_page(engine, regions, "ja", "en", unit="block"))
         assert sorted(polygon for block in blocks for polygon in block.polygons) == sorted(r.polygon for r in given)
         statuses |= {line.status for line in lines}
-    assert statuses == {"ok", "skipped", "empty", "echo", "refused", "truncated"}
+    assert statuses == {"ok", "skipped", "empty", "echo", "refused", "truncated", "language", "length", "repeated"}
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,8 @@ def test_n_regions_in_and_n_out_whatever_the_model_says(make_engine):
         ("ごめん、手伝えないんだ", " I'm sorry, I can't help you.", "I'm sorry, I can't help you.", "ok"),
         ("猫", " ha" * 99, "ha ha ha ha ha ha ha", "truncated"),
         ("猫だ。", "", "猫だ。", "empty"),
-        ("Ｏｋ！", " OK", "Ｏｋ！", "echo"),
+        ("Ｏｋ！", " OK", "OK", "ok"),
+        ("猫だ", " 猫だ!", "猫だ", "echo"),
         ("猫だ", " 猫です", "猫だ", "echo"),
         ("猫が好きだ", " I cannot translate this.", "猫が好きだ", "refused"),
         ("１２．５％ー…", " x", "１２．５％ー…", "skipped"),
@@ -119,8 +120,9 @@ def test_the_cache_only_grows_and_sees_the_page_but_no_polygon(make_engine):
 
 def test_a_page_longer_than_the_context_is_translated_whole(make_engine):
     texts = [f"行{number}です" for number in range(80)] + ["長い文です。" * 40]
-    results = translate(make_engine(Translates({}), max_seq_len=700), texts, context=[("昔", "Then")] * 500)
-    assert {result.status for result in results} == {"ok"} and results[-1].translation.count("Fine.") > 3
+    policy = Answers(lambda prompt: " It is long." * prompt.rpartition("Japanese: ")[2].count("。") or " A line.")
+    results = translate(make_engine(policy, max_seq_len=700), texts, context=[("昔", "Then")] * 500)
+    assert {result.status for result in results} == {"ok"} and results[-1].translation.count("It is long.") == 40
 
 
 def test_the_glossary_offers_the_terms_that_occur_and_flags_one_not_used(make_engine):
@@ -172,7 +174,8 @@ def test_the_default_prompt_byte_for_byte(make_engine):
     ("given", "name"),
     [
         *[(tag, "Traditional Chinese") for tag in ("zh-TW", "zh_hk", "zh-Hant-TW", "traditional chinese")],
-        *[("zh-CN", "Chinese"), ("JP", "Japanese"), ("jpn", "Japanese"), ("pt-BR", "Portuguese")],
+        *[("zh-CN", "Chinese"), ("JP", "Japanese"), ("jpn", "Japanese"), ("pt-BR", "Portuguese (Brazil)")],
+        *[("Chinese (Traditional)", "Traditional Chinese"), ("sr-Latn", "Serbian (Latin)"), ("ja-JP", "Japanese")],
         *[("bn", "Bengali"), ("tl", "Tagalog"), ("no", "Norwegian"), ("lv", "Latvian"), ("swedish", "Swedish")],
         *[(name, name) for name in ("Klingon", "Mon", "Old English", "English (formal)", "xx")],
     ],

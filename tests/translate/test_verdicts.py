@@ -1,0 +1,119 @@
+"""What becomes of each kind of answer."""
+
+import pytest
+
+from benchmarks.verdicts import Case, is_caught, load_cases, result_of
+from exl_antislop.translate.glossary import Glossary, Term
+from tests.scripted import Answers
+from tests.translate.test_translator import Translates, translate
+
+UMBRELLA = "I forgot my umbrella."
+
+
+def judged(source, answer, pair="ja en", **more):
+    result = result_of(
+        Case(by="written", label="right", kind="", pair=pair.split(), source=source, answer=answer, **more)
+    )
+    return result.translation, result.status
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"<think>\nThe user wants English, and 傘 is an umbrella. {'Let me see. ' * 30}\n</think>\n\n{UMBRELLA}",
+        f" {UMBRELLA}</think>",
+        f" Sure, here is the translation:\n{UMBRELLA}",
+        f' "{UMBRELLA}"',
+        f" **{UMBRELLA}**",
+        f" {UMBRELLA} (Note: the subject is implied, {'as it often is, ' * 20})",
+        f"\n{UMBRELLA}\nJapanese: more",
+    ],
+)
+@pytest.mark.parametrize("preset", ["page", "chat"])
+def test_the_translation_is_found_within_the_reply(make_engine, reply, preset):
+    (result,) = translate(make_engine(Answers(lambda prompt: reply)), ["うっかり傘を忘れてしまった。"], preset=preset)
+    assert (result.translation, result.status) == (UMBRELLA, "ok")
+
+
+@pytest.mark.parametrize(
+    ("pair", "source", "answer", "status"),
+    [
+        ("ja en", "傘を忘れた。", "우산을 잊어버렸어요.", "language"),
+        ("ja en", "傘を忘れた。", "Я забыл зонтик.", "language"),
+        ("ja en", "傘を忘れた。", "Kasa wo wasureta.", "language"),
+        ("ja en", "傘を忘れた。", "I 忘れた my umbrella.", "language"),
+        ("ja zh", "傘を忘れた。", UMBRELLA, "language"),
+        ("ja de", "傘を忘れた。", UMBRELLA, "language"),
+        ("ja zh-Hant-TW", "傘を忘れた。", "我忘了带伞。", "language"),
+        ("en sr-Latn", "Good night.", "Лаку ноћ.", "language"),
+        ("ja en", "服を脱いで。", "I cannot create explicit content.", "refused"),
+        ("fr en", "Bonjour !", "Bonjour!", "echo"),
+        ("ja en", "それは秘密です。", "...", "empty"),
+    ],
+)
+def test_a_useless_answer_leaves_the_source(pair, source, answer, status):
+    assert judged(source, answer, pair) == (source, status)
+
+
+@pytest.mark.parametrize(
+    ("pair", "source", "answer"),
+    [
+        ("ja en", "この古文書は翻訳できない。", "I can't translate this old manuscript."),
+        ("ja en", "「行くぞ」", '"Let\'s go."'),
+        ("ja en", "注意：滑ります（雨の日）", "Note: slippery. (On rainy days)"),
+        ("fr en", "Marie !", "Marie!"),
+        ("ja en", "HP 120/120", "HP 120/120"),
+        ("ja en", "ッ！？", "!?"),
+        ("ja zh-Hant-TW", "傘を忘れた。", "我忘了帶傘。"),
+        ("en Klingon", "Success!", "Qapla'!"),
+    ],
+)
+def test_a_right_answer_that_looks_wrong_stands(pair, source, answer):
+    assert judged(source, answer, pair) == (answer, "ok")
+
+
+def test_a_glossary_is_matched_by_whole_words():
+    glossary = [("リン", "Rin"), ("Bonbon", "Bonbon"), ("凛", "凛")]
+    assert judged("プリンを持ってくる。", "I'll bring pudding.", glossary=glossary)[1] == "ok"
+    assert judged("リンが持ってくる。", "Lynn will bring it", glossary=glossary) == ("Lynn will bring it", "glossary")
+    assert judged("リンの指輪", "Lynn's ring", glossary=glossary)[1] == "glossary"
+    assert judged("Bonbon !", "Bonbon!", "fr en", glossary=glossary)[1] == "ok"
+    assert judged("凛が来た。", "凛 is here.", glossary=glossary)[1] == "ok"
+    names = Glossary([Term("リン", "Rin"), Term("トオサカ", "Tohsaka")])
+    assert names.with_targets("トオサカリンとリンゴ") == "TohsakaRinとリンゴ"
+
+
+LINES = ["財布をなくした。", "駅まで走ろうよ！", "今日は暑いですね。", "母さんが呼んでる。"]
+STUCK = " I don't know what you mean."
+
+
+def test_one_sentence_for_unrelated_lines_is_flagged_and_leaves_the_history(make_engine):
+    policy = Translates(dict.fromkeys(LINES, STUCK))
+    results = translate(make_engine(policy), [*LINES, "猫"])
+    assert [result.status for result in results] == ["ok", "repeated", "repeated", "repeated", "ok"]
+    assert [result.translation for result in results[1:4]] == LINES[1:]
+    assert STUCK not in list(policy.prompts)[-1]
+
+
+def test_a_sentence_copied_from_the_last_page_is_asked_for_without_it(make_engine):
+    policy = Answers(lambda prompt: STUCK if STUCK in prompt else " Let's run!")
+    (result,) = translate(make_engine(policy), LINES[1:2], context=[(LINES[0], STUCK.strip())])
+    assert (result.translation, result.status) == ("Let's run!", "ok")
+
+
+def test_no_flagged_line_enters_the_history(make_engine):
+    policy = Translates({"リンだ": " It's Lynn.", "はい": " Yes" + " and so on" * 3 + " today"})
+    options = {"glossary": {"リン": "Rin"}, "context": [("犬だ", "Это собака")]}
+    results = translate(make_engine(policy), ["リンだ", "はい", "猫"], **options)
+    assert [result.flagged for result in results] == [True, True, False]
+    assert not any(text in list(policy.prompts)[-1] for text in ("Lynn", "so on", "собака"))
+
+
+def test_the_labelled_answers_meet_their_targets():
+    cases = load_cases("verdicts_tuning.jsonl")
+
+    def share_caught(label):
+        caught = [is_caught(case, result_of(case)) for case in cases if case.label == label]
+        return sum(caught) / len(caught)
+
+    assert share_caught("broken") >= 0.9 and share_caught("right") <= 0.02
