@@ -10,7 +10,6 @@ from .. import limits
 from ..errors import AntislopError, InvalidRequest, shown
 from ..generation.events import Done, Event, Held, Logprob, Released, Rewound, Usage
 from ..ocr.pages import Region, Translation, translation_from
-from ..translate.glossary import Terms
 
 Frame = dict[str, Any]  # parsed JSON
 Regions = Sequence[Region | Mapping[str, object]]
@@ -19,8 +18,8 @@ Regions = Sequence[Region | Mapping[str, object]]
 def encode_request(action: str, request_id: str, values: Mapping[str, object]) -> str:
     """A request's frame. One that is too large is refused here, since the server could only drop the connection."""
     given = {name: value for name, value in values.items() if value is not None}
-    if isinstance(glossary := given.get("glossary"), Terms) and glossary.notes:
-        given["glossary"] = glossary.with_notes()  # as a plain mapping it would lose them
+    if with_notes := getattr(given.get("glossary"), "with_notes", None):
+        given["glossary"] = with_notes()  # as a mapping, what `load_glossary` read would lose its notes
     request = {"action": action, "request_id": request_id, **given}
     text = json.dumps(request, default=_as_json, ensure_ascii=False, separators=(",", ":"))
     data = text.encode(errors="backslashreplace")  # half of a surrogate pair becomes its JSON escape

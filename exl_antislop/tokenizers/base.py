@@ -58,9 +58,9 @@ class Tokenizer(ABC):
         """Whether `tokens` start with a BOS that `text` does not spell out."""
         return tokens[:1] == [self.bos_id] and not text.startswith(self.decode(tokens[:1]))
 
-    def render_chat(self, messages: Sequence[chat.Message]) -> str:
-        """The prompt for a conversation, through the model's template."""
-        return chat.render(self.chat_template, messages, self.template_variables)
+    def render_chat(self, messages: Sequence[chat.Message], variables: Mapping[str, object] | None = None) -> str:
+        """The prompt for a conversation, through the model's template, which can read `variables`."""
+        return chat.render(self.chat_template, messages, {**self.template_variables, **(variables or {})})
 
     @cached_property
     def pieces(self) -> list[bytes]:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..tokenizers.chat import Message
 from .glossary import Pair, Term
 from .languages import Language
-from .model_profile import ModelProfile
+from .model_profile import Message, ModelProfile
 from .templates import CHAT_TEMPLATE, Template, fill, glossary_paragraph
 
 

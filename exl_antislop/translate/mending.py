@@ -9,6 +9,7 @@ from .task_talk import introduces_a_translation
 _THOUGHT_START = regex.compile(r"<(?:think|thinking|thought|reasoning)>|\[THINK\]|<\|channel\|?>(?:thought|analysis)")
 _THOUGHT_END = regex.compile(r"</(?:think|thinking|thought|reasoning)>|\[/THINK\]|<channel\|>|final<\|message\|>")
 _TURN_END = regex.compile(r"<\|\w+\|>|</s>|<end_of_turn>")
+_PLEASANTRY = regex.compile(r"(?i)(?:sure|certainly|of course|okay|absolutely)\b[^:]{0,40}")
 _FENCE = regex.compile(r"```\w*|-{3,}")
 _COLON = regex.compile(r"[:：]")
 _SENTENCE_END = regex.compile(r"[.!?。！？…]+")
@@ -16,7 +17,10 @@ _QUOTE = regex.compile(r"""["“”„«»「」『』‘]|(?<!\w)'""")
 _BRACKET = regex.compile(r"[(\[（【]")
 _EMPHASIS = regex.compile(r"[*_`]")
 
-_NOTE = r"(?i:(?:tl|t/?n|translator'?s?|translation)?\s*(?:notes?|nota|n\.?b\.?|explanation|literally|lit\.|hinweis|anmerkung|примечание|[译譯訳]?[注註]))"
+_NOTE = (
+    r"(?i:(?:tl|t/?n|translator'?s?|translation)?\s*"
+    r"(?:notes?|nota|n\.?b\.?|explanation|literally|lit\.|hinweis|anmerkung|примечание|[译譯訳]?[注註]))"
+)
 _NOTE_IN_BRACKETS = regex.compile(rf"\s*[*_]*[(\[（【]\s*(?:{_NOTE}|T/?[LN])(?:[:：,]|\s).*")
 _BRACKETS_AFTER_THE_END = regex.compile(r"""(?<=[.!?。！？…]["”»」*]*)\s*[*_]*[(\[（【].*""")
 _NOTE_AFTER_THE_END = regex.compile(rf"""(?<=^|[.!?。！？…]["”»」*]*)\s*[-–—*※]*\s*{_NOTE}\**\s*[:：].*""")
@@ -68,6 +72,8 @@ def _lines_of_the_answer(reply: str, source: str) -> list[str]:
         if rest and has_a_colon_more and not is_a_note and introduces_a_translation(source, lead):
             after = regex.sub(r"^\*\*(?=\s|$)", "", rest[0]).strip()
             return [line for line in (after, *lines[number + 1 :]) if line]
+        if not _PLEASANTRY.fullmatch(line) and comparable(source) not in comparable(line):
+            break  # this is the translation, and any label below it belongs to a remark
     return lines
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from ..engine.engine import Engine
 from ..errors import InvalidRequest
-from ..tokenizers import chat
 
+Message = Mapping[str, object]
 # Takes the messages, and more variables for the chat template.
-ChatRenderer = Callable[[Sequence[chat.Message], Mapping[str, object]], str]
+ChatRenderer = Callable[[Sequence[Message], Mapping[str, object]], str]
 
 _THINKING_TEMPLATE = re.compile(r"</think>|\[/THINK\]|<\|channel\|?>|enable_thinking")
 
@@ -29,20 +29,16 @@ class ModelProfile(NamedTuple):
     def of(cls, engine: Engine) -> "ModelProfile":
         """The profile of the engine's model."""
         tokenizer = engine.tokenizer
-
-        def render(messages: Sequence[chat.Message], variables: Mapping[str, object]) -> str:
-            return chat.render(tokenizer.chat_template, messages, {**tokenizer.template_variables, **variables})
-
         return cls(
             max_seq_len=engine.max_seq_len,
             count_tokens=lambda text: len(engine.tokenize(text)),
-            chat_renderer=render if tokenizer.chat_template else None,
+            chat_renderer=tokenizer.render_chat if tokenizer.chat_template else None,
             control_texts=[tokenizer.decode([token]) for token in tokenizer.control_ids],
             name=engine.model,
             can_think=_THINKING_TEMPLATE.search(tokenizer.chat_template or "") is not None,
         )
 
-    def render_chat(self, messages: Sequence[chat.Message]) -> str:
+    def render_chat(self, messages: Sequence[Message]) -> str:
         """The prompt for a conversation. A model that cannot be told not to think is told to be brief."""
         if self.chat_renderer is None:
             raise InvalidRequest(

@@ -36,7 +36,8 @@ _TOPICS = (
     _TRANSLATION,
     _LANGUAGE,
     _Topic(
-        r"\bas an ai\b|\bi(?:'m| am) (?:just |only )?an ai\b|language model|\bai assistant|作为(?:一个)?(?:ai|人工智能)|[语語]言模型",
+        r"\bas an ai\b|\bi(?:'m| am) (?:just |only )?an ai\b|language model"
+        r"|\bai assistant|作为(?:一个)?(?:ai|人工智能)|[语語]言模型",
         r"(?<![a-z])(?:ai|ia|ki)(?![a-z])|\bии\b|人工|인공|intelig|intellig|интеллект|モデル",
     ),
     _Topic(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..errors import AntislopError, InvalidRequest
 from ..fields import Keywords
 from ..generation.events import Done
-from ..ocr.blocks import group_into_blocks, join_text
+from ..ocr.blocks import group_into_blocks, join_lines, join_text
 from ..ocr.pages import Region, Translation, bounds, rectangle
 from .glossary import Glossary, Pair
 from .layouts import Question
@@ -122,7 +122,9 @@ class Translator:
         groups = group_into_blocks(self._task.regions) if by_block else [[region] for region in self._task.regions]
         units = []
         for regions in groups:
-            source = join_text(region.text for region in regions) if by_block else regions[0].text
+            source = regions[0].text
+            if by_block:
+                source = join_lines((region.text for region in regions), self._layout.source.code)
             start = len(self._lines)
             if needs_translation(source):
                 self._lines += self._split(self._model.plain(source))
@@ -165,14 +167,14 @@ class Translator:
             if self._repeats.is_stuck(line, answer.text) and answer.fault in (None, *KEEP_THE_ANSWER):
                 answer = _Answer(answer.text, "repeated")
         self._repeats.add(Pair(line, answer.text))
-        if answer.fault is None:  # only good answers join the prompt, since the model imitates what it sees
+        if self._is_settled(answer):  # only good answers join the prompt, since the model imitates what it sees
             self._prompt.add(Pair(line, answer.text))
         elif answer.fault not in KEEP_THE_ANSWER:
             return _Answer(line, answer.fault)
         return answer
 
     def _is_settled(self, answer: _Answer) -> bool:
-        """Callers with a template of their own rely on its answers standing, with a missed term only reported."""
+        """Under a user's own template a missed term is only reported, so that its results stay reproducible."""
         return answer.fault is None or (answer.fault == "glossary" and self._task.template is not None)
 
     def _ask(self, index: int, line: str, write_prompt: _PromptWriter) -> Generator[Attempt, None, _Answer]:

@@ -21,7 +21,7 @@ _LOOP = regex.compile(r"(.{2,40}?)\1{2}")
 
 
 class Judge:
-    """For one pair of languages. A user's own template may ask for answers of any length, so `any_length` allows them."""
+    """For one pair of languages. `any_length` is for a user's template, which may ask for anything."""
 
     def __init__(self, source: Language, target: Language, glossary: Glossary, any_length: bool = False) -> None:
         self._source = source

@@ -1,6 +1,6 @@
 """Whether an answer is in the language that was asked for.
 
-Its script settles most cases. Within a script, a language identifier names a suspect and word frequencies must agree,
+Its script settles most cases. Within a script, a language identifier names suspects and word frequencies must agree,
 since a line of a comic is too short for either alone. Where neither knows the language, the answer passes.
 """
 
@@ -146,10 +146,14 @@ def _reads_as_another_language(source: str, answer: str, source_language: Langua
     if len(words) < 3 or target.primary not in _with_frequencies() or not _identifiable(target.primary):
         return False
     suspects = (target.primary, source_language.primary, *_USUAL_SUSPECTS)
-    found = _identifier(frozenset(filter(_identifiable, suspects))).detect_language_of(" ".join(words))
-    if found is None:
-        return False
-    return _familiarity(words, found.iso_code_639_1.name.lower()) - _familiarity(words, target.primary) > 1
+    identifier = _identifier(frozenset(filter(_identifiable, suspects)))
+    for guess in identifier.compute_language_confidence_values(" ".join(words)):  # the likeliest first
+        code = guess.language.iso_code_639_1.name.lower()
+        if code == target.primary or guess.value == 0:
+            break
+        if _familiarity(words, code) - _familiarity(words, target.primary) > 1:
+            return True
+    return False
 
 
 def _familiarity(words: Sequence[str], code: str) -> float:

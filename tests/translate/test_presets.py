@@ -34,7 +34,8 @@ def prompts_of(make_engine):
             "SakuraLLM/Sakura-14B-Qwen2.5-v1.0",
             "ja zh-CN",
             {"glossary": RIN},
-            "<user>根据以下术语表（可以为空）：\n凛->Rin #female\n将下面的日文文本根据对应关系和备注翻译成中文：凛だ<assistant>",
+            "<user>根据以下术语表（可以为空）：\n凛->Rin #female\n"
+            "将下面的日文文本根据对应关系和备注翻译成中文：凛だ<assistant>",
         ),
         (
             "SakuraLLM/Sakura-GalTransl-7B-v3",
@@ -53,7 +54,8 @@ def prompts_of(make_engine):
             "tencent/HY-MT1.5-7B",
             "ja en",
             {"glossary": RIN},
-            "<user>参考下面的翻译：\n凛 翻译成 Rin\n\n将以下文本翻译为英语，注意只需要输出翻译后的结果，不要额外解释：\n凛だ<assistant>",
+            "<user>参考下面的翻译：\n凛 翻译成 Rin\n\n"
+            "将以下文本翻译为英语，注意只需要输出翻译后的结果，不要额外解释：\n凛だ<assistant>",
         ),
         ("Hunyuan-MT-7B", "ja zh-TW", {}, "<user>把下面的文本翻译成繁体中文，不要额外解释。\n\n凛だ<assistant>"),
         ("LFM2-350M-ENJP-MT", "ja en-GB", {"glossary": RIN}, "<system>Translate to English.<user>Rinだ<assistant>"),
@@ -66,7 +68,8 @@ def test_a_family_gets_its_own_prompt(prompts_of, name, pair, options, ending):
 
 
 def test_translategemmas_template_gets_the_codes(prompts_of):
-    template = "{% set p = messages[0].content[0] %}{{ p.type }} {{ p.source_lang_code }}>{{ p.target_lang_code }} {{ p.text }}"
+    template = "{% set p = messages[0].content[0] %}"
+    template += "{{ p.type }} {{ p.source_lang_code }}>{{ p.target_lang_code }} {{ p.text }}"
     assert prompts_of("google/translategemma-4b-it", ["猫"], "Japanese en", template) == ["text ja>en 猫"]
 
 
