@@ -5,7 +5,8 @@ Declare a field as in `top_k: Whole = Field(default=0, ge=0, le=100)`, and valid
 
 import difflib
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, SupportsIndex, TypeGuard, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError
@@ -24,6 +25,13 @@ MAX_WHOLE = 2**31  # the upper bound of a count that has no natural one
 
 _EXPECTED_TYPES = {"bool_type": "true or false", "string_type": "a string"}
 _OUT_OF_RANGE = ("greater_than_equal", "less_than_equal", "float_type")  # the last is a number too large for a float
+
+
+@dataclass(frozen=True)
+class Metavar:
+    """How a flag's help writes its value."""
+
+    text: str
 
 
 def is_whole(value: object) -> TypeGuard[SupportsIndex]:
@@ -98,7 +106,7 @@ def build(model: type[Model], values: Mapping[str, object]) -> Model:
     """Validate `values` as `model`, or raise InvalidRequest. None stands for a field's default."""
     for name in values:
         if name not in model.model_fields:
-            raise InvalidRequest(_unknown_field(name, model))
+            raise InvalidRequest(f"unknown field {shown(name)}{suggestion(name, model.model_fields)}")
     given = {name: value for name, value in values.items() if value is not None}
     try:
         return model.model_validate(given)
@@ -107,12 +115,10 @@ def build(model: type[Model], values: Mapping[str, object]) -> Model:
     raise InvalidRequest(_describe(error, model, given))
 
 
-def _unknown_field(name: str, model: type[BaseModel]) -> str:
-    message = f"unknown field {shown(name)}"
-    similar = difflib.get_close_matches(name[:60], model.model_fields, n=1, cutoff=0.75)
-    if similar:
-        message += f"; did you mean {similar[0]!r}?"
-    return message
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """The end of an error about a misspelt name, or nothing if no known name is close."""
+    similar = difflib.get_close_matches(str(name)[:60], list(known), n=1, cutoff=0.75)
+    return f"; did you mean {similar[0]!r}?" if similar else ""
 
 
 def _describe(error: ErrorDetails, model: type[BaseModel], given: Mapping[str, object]) -> str:

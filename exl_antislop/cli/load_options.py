@@ -8,7 +8,8 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from ..backends.registry import BACKENDS, backends_taking
-from ..models.options import LoadOptions, Metavar
+from ..fields import Keywords, Metavar
+from ..models.options import LoadOptions
 
 _FLAG_FIELDS = {name: field for name, field in LoadOptions.model_fields.items() if field.description}
 _SPELLED_WITH_UNDERSCORES = ("load_in_4bit", "load_in_8bit")  # as antislop-sampler has them
@@ -26,7 +27,7 @@ def add_load_option_flags(add_argument: Callable[..., object], names: Iterable[s
         spellings = [dashed(name)]
         if name in _SPELLED_WITH_UNDERSCORES:
             spellings.append(f"--{name}")
-        keywords = {"choices": BACKENDS} if name == "backend" else _value_keywords(field)
+        keywords = {"choices": BACKENDS} if name == "backend" else value_keywords(field)
         add_argument(*spellings, help=_help(name, field), **keywords)
 
 
@@ -42,16 +43,18 @@ def _help(name: str, field: FieldInfo) -> str | None:
     return f"{', '.join(backends)}: {field.description}"
 
 
-def _value_keywords(field: FieldInfo) -> dict[str, object]:
+def value_keywords(field: FieldInfo) -> Keywords:
     """What argparse must know of a field's value. Anything but a switch, a choice or a number stays text."""
-    kind = _plain_type(field.annotation)
-    keywords: dict[str, object] = {}
+    kind = plain_type(field.annotation)
+    keywords: Keywords = {}
     if kind is bool:
         keywords.update(action="store_const", const=True)
     elif kind is int:
         keywords.update(type=int, metavar="N")
     elif kind is float:
         keywords.update(type=float, metavar="X")
+    elif get_origin(kind) is tuple and get_args(kind)[0] is str:
+        keywords.update(action="append")
     elif get_origin(kind) is Literal:
         keywords.update(choices=get_args(kind))
     for marker in field.metadata:
@@ -60,7 +63,7 @@ def _value_keywords(field: FieldInfo) -> dict[str, object]:
     return keywords
 
 
-def _plain_type(annotation: object) -> object:
+def plain_type(annotation: object) -> object:
     """The type inside `Annotated[...]` and `... | None`."""
     while get_origin(annotation) in (Annotated, Union, UnionType):
         annotation = get_args(annotation)[0]

@@ -1,34 +1,33 @@
 """Serve the websocket, the OpenAI-compatible API and the page."""
 
 import argparse
-import os
+from functools import partial
+from pathlib import Path
 
-from ..engine.engine import Engine
-from ..errors import InvalidRequest
+from exl_antislop_server.ban_lists import BanList, BanLists
+from exl_antislop_server.catalog import ModelSpec
+from exl_antislop_server.config import Config
+from exl_antislop_server.model_host import ModelHost
+from exl_antislop_server.service import Service
+
+from ..fields import Keywords
 from ..text.phrase_list import phrase_list
 from . import flags
+from .load_options import dashed, value_keywords
+from .serve_models import served_models
+from .serve_options import read_sources
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add this command's flags."""
-    port = flags.bounded(int, 0, 65535)
+    """Add this command's flags. None has a default, so that the other sources can tell which were given."""
     add = parser.add_argument
-    add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
-    add("--ws-port", type=port, default=8080, metavar="N", help="for websockets; 0 takes a free one (default: 8080)")
-    add("--port", type=port, default=8000, metavar="N", help="for HTTP and the page (default: 8000)")
-    add("--api-key", metavar="KEY", help=f"require this key (default: ${flags.KEY_VARIABLE})")
-    add("--allow-no-key", action="store_true", help="listen beyond loopback without a key")
-    add("--allow-origin", action="append", default=[], metavar="URL", help="let this site's pages in; repeatable")
-    add("--allow-host", action="append", default=[], metavar="NAME", help="answer to this host name; repeatable")
     add(
-        "--max-queue",
-        type=flags.bounded(int, 0),
-        default=256,
-        metavar="N",
-        help="requests that may wait (default: 256)",
+        "--config", metavar="FILE", help="a YAML file of these options. Flags, and then $EXL_ANTISLOP_NAME, override it"
     )
-    add("--grace", type=flags.bounded(float, 0), default=30, metavar="SECONDS", help="after SIGTERM (default: 30)")
-    add("--log-prompts", action="store_true", help="write prompts to the log")
+    for name, field in Config.model_fields.items():
+        if field.description:
+            add(dashed(name), help=field.description, **value_keywords(field))
+    add("--list", dest="lists", action="append", metavar="NAME=FILE", help="a slop list that requests may ask for")
     flags.add_encoding_flag(parser)
     flags.add_ban_flags(parser)
     flags.add_model_flags(parser)
@@ -36,26 +35,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Serve until stopped."""
-    from exl_antislop_server.config import Config
-    from exl_antislop_server.run import run as serve
+    from exl_antislop_server.run import run as serve  # the web framework takes a while to import
 
-    key = os.environ.get(flags.KEY_VARIABLE) or None if args.api_key is None else args.api_key
-    if key is not None and not (key and key.isascii() and key.isprintable() and key == key.strip()):
-        raise InvalidRequest("the API key must be printable ASCII, not empty, and without spaces at its ends")
-    defaults, arguments = flags.ban_settings(args), flags.model_arguments(args)
-    if "slop_phrases" in defaults:  # compiled now, so that the first request does not wait for it
-        phrase_list(defaults["slop_phrases"]).matchers(args.match or "word")
-    config = Config(
-        host=args.host,
-        ws_port=args.ws_port,
-        port=args.port,
-        api_key=key,
-        allow_no_key=args.allow_no_key,
-        allowed_origins=tuple(args.allow_origin),
-        allowed_hosts=tuple(args.allow_host),
-        max_queue=args.max_queue,
-        grace_seconds=args.grace,
-        log_prompts=args.log_prompts,
-        defaults=defaults,
-    )
-    serve(config, lambda: Engine.load(**arguments))
+    service, first_model = build_service(args)
+    serve(service, first_model)
+
+
+def build_service(args: argparse.Namespace) -> tuple[Service, ModelSpec | None]:
+    """Read and check every option. Returns the service with no model loaded, and the model to start with."""
+    given = {name: value for name, value in vars(args).items() if value is not None and name not in ("run", "config")}
+    sources = read_sources(given, args.config)
+    options = sources.merged
+    config = Config(**{name: value for name, value in options.items() if name in Config.model_fields})
+    models = served_models(sources)
+    return Service(config, ModelHost(), models.catalog, _ban_lists(vars(args) | options)), models.first
+
+
+def _ban_lists(options: Keywords) -> BanLists:
+    """A named list stands in for `--slop`, and keeps the other ban flags."""
+    files = {"builtin": "builtin", **(options["lists"] or {})}
+    return BanLists(_ban_list(options), {name: _ban_list(options | {"slop": file}) for name, file in files.items()})
+
+
+def _ban_list(options: Keywords) -> BanList:
+    files = [Path(options[name]) for name in ("slop", "regex_file") if options[name] not in (None, "builtin")]
+    return BanList(partial(_compiled_bans, argparse.Namespace(**options)), files)
+
+
+def _compiled_bans(args: argparse.Namespace) -> Keywords:
+    """Compiled now, so that no request waits for it."""
+    settings = flags.ban_settings(args)
+    if "slop_phrases" in settings:
+        phrase_list(settings["slop_phrases"]).matchers(settings.get("match", "word"))
+    return settings

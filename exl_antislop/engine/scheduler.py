@@ -1,5 +1,6 @@
 """The model thread: it queues jobs fairly, runs those that have a slot in one pass, and survives faults."""
 
+import contextvars
 import logging
 import threading
 from collections import deque
@@ -41,7 +42,8 @@ class Scheduler:
         # The model is loaded where it will run: a second thread that uses torch brings a second
         # OpenMP pool, and the two slow each other down.
         loaded: Future[Backend] = Future()
-        self._thread = threading.Thread(target=self._serve, args=(load, loaded), name="model", daemon=True)
+        context = contextvars.copy_context()  # it holds whoever listens to the load's progress
+        self._thread = threading.Thread(target=context.run, args=(self._serve, load, loaded), name="model", daemon=True)
         self._thread.start()
         try:
             self.backend = loaded.result()
@@ -166,6 +168,10 @@ class Scheduler:
                 job.absorb(feed, rows, backend)
             except AntislopError as error:
                 self._end(job, error)
+            except Exception as error:
+                if backend.is_out_of_memory(error):
+                    raise
+                self._abandon(job, error)
 
     def _prefill_share(self, jobs: list[Job]) -> int:
         """Prompts share one chunk a pass, and a smaller one while other jobs are waiting for their next token."""
@@ -178,6 +184,12 @@ class Scheduler:
     def _end(self, job: Job, outcome: Outcome) -> None:
         self._prefix_cache.release(job.slot)
         self._retire(job, outcome)
+
+    def _abandon(self, job: Job, error: Exception) -> None:
+        """End a job whose own code has failed. The pass itself worked, so the others go on."""
+        logger.error("a request failed", exc_info=error)
+        self.backend.rewind(job.slot, 0)  # if it was the backend that failed, this does too, and ends the pass
+        self._end(job, AntislopError(f"this request failed unexpectedly: {first_line(error)}", "internal_error"))
 
     def _retire(self, job: Job, outcome: Outcome) -> None:
         with self._changed:

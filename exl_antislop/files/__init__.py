@@ -13,6 +13,7 @@ from .paths import (
 )
 from .tables import TABLE_SUFFIXES, Row, parse_table
 from .text import Line, codec_name, decode, numbered_lines, read_text, without_code_fence
+from .yaml_text import parse_yaml
 
 __all__ = [
     "TABLE_SUFFIXES",
@@ -29,6 +30,7 @@ __all__ = [
     "parse_edited_json",
     "parse_json",
     "parse_table",
+    "parse_yaml",
     "read_text",
     "replacing",
     "starts_like_json",

@@ -5,13 +5,12 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr
 
 from ..errors import LoadError, shown
-from ..fields import MAX_WHOLE, Whole, build, check
+from ..fields import MAX_WHOLE, Metavar, Whole, build, check
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CacheMode = Literal["fp16", "q8", "q6", "q4"]
@@ -23,13 +22,6 @@ _MOST_SPARE_SLOTS = 32
 _MIB = 2**20
 
 logger = logging.getLogger("exl_antislop")
-
-
-@dataclass(frozen=True)
-class Metavar:
-    """How a flag's help writes its value."""
-
-    text: str
 
 
 def _gpu_split(value: object) -> tuple[float, ...] | None:

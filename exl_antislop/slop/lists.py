@@ -4,14 +4,13 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 
-import yaml
-
-from ..errors import InvalidFile, first_line
+from ..errors import InvalidFile
 from ..files import (
     TABLE_SUFFIXES,
     PathLike,
     naming_the_file,
     parse_edited_json,
+    parse_yaml,
     read_text,
     starts_like_json,
     suffix_of,
@@ -49,7 +48,7 @@ def _parse(text: str, path: PathLike) -> object:
     if not text.strip():
         return []
     if suffix in (".yaml", ".yml"):
-        value = _parse_yaml(text)
+        value = _yaml_list(text)
     elif suffix in (".json", ".json5") or starts_like_json(text):
         value = parse_edited_json(text)
     elif suffix in TABLE_SUFFIXES:
@@ -59,14 +58,8 @@ def _parse(text: str, path: PathLike) -> object:
     return bans_of_preset(value, str(path)) if is_preset(value) else value
 
 
-def _parse_yaml(text: str) -> object:
-    try:
-        value = yaml.safe_load(text)
-    except yaml.MarkedYAMLError as error:
-        place = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise InvalidFile(f"not valid YAML: {error.problem}{place}") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
-        raise InvalidFile(f"not valid YAML: {first_line(error)}") from None
+def _yaml_list(text: str) -> object:
+    value = parse_yaml(text)
     if isinstance(value, str):  # YAML has folded the lines into one
         raise InvalidFile('this is not a YAML list: start each line with "- ", or name the file .txt')
     return [] if value is None else value

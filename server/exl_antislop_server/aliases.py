@@ -130,6 +130,7 @@ _SPELLINGS = {
     "mirostat_mode": _Spelling(("mirostat",), _mirostat_mode),
     "ignore_eos": _Spelling(("ban_eos_token",), combine=_either_switch),
     "banned_tokens": _Spelling(("custom_token_bans", "bann_bann"), _token_bans, _both_lists),
+    "slop_list": _Spelling(read=lambda name: name or None),  # the server's own field, and no setting of the engine
     "grammar": _Spelling(("grammar_string",)),
     "response_format": _Spelling(("json_schema",)),
 }

@@ -22,6 +22,13 @@ async def parse_message(data: str | bytes) -> JsonObject:
     return value
 
 
+def text_field(value: object) -> str:
+    """A message's `text`."""
+    if not isinstance(value, str):
+        raise InvalidRequest(f"text must be a string, got {type(value).__name__}")
+    return value
+
+
 def finite_logprob(logprob: float) -> float:
     """JSON cannot spell the minus infinity of an impossible token."""
     return logprob if logprob > IMPOSSIBLE_LOGPROB else IMPOSSIBLE_LOGPROB

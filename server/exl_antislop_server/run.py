@@ -1,35 +1,35 @@
 """Starts both ports, and stops them in good order."""
 
 import asyncio
-import contextlib
 import ipaddress
 import logging
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, closing
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
 
-import uvicorn
-
-from exl_antislop import Engine
 from exl_antislop.errors import AntislopError
-from exl_antislop.limits import MESSAGE_BYTES
 
+from .catalog import ModelSpec
 from .config import Config
-from .http.app import create_app
+from .connections import Connections, allowed_connections
+from .http.listener import http_server
 from .service import Service
 from .ws.listener import listen
 
 logger = logging.getLogger("exl_antislop")
 
 
-def run(config: Config, load: Callable[[], Engine]) -> None:
+def run(service: Service, first_model: ModelSpec | None) -> None:
     """Serve until Ctrl-C or SIGTERM. The ports are taken first, so that a clash shows before a long load."""
+    config = service.config
     with ExitStack() as stack:
         ws_socket = stack.enter_context(bind(config, config.ws_port, "--ws-port"))
         http_socket = stack.enter_context(bind(config, config.port, "--port"))
-        engine = stack.enter_context(closing(load()))
-        asyncio.run(_until_signalled(Service(engine, config), ws_socket, http_socket))
+        stack.callback(service.models.close)
+        if first_model:
+            service.load_first(first_model)
+        asyncio.run(_until_signalled(service, ws_socket, http_socket))
 
 
 def bind(config: Config, port: int, flag: str) -> socket.socket:
@@ -42,7 +42,7 @@ def bind(config: Config, port: int, flag: str) -> socket.socket:
                 f"--host {config.host} lets other machines in. Set --api-key or EXL_ANTISLOP_API_KEY, "
                 "or pass --allow-no-key if everyone on that network may use the model"
             )
-        listener = socket.create_server(address, family=family, backlog=1024)
+        listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise AntislopError(f"cannot listen on {config.host}:{port}: {reason}. Change {flag} or --host") from None
@@ -54,38 +54,26 @@ def bind(config: Config, port: int, flag: str) -> socket.socket:
     return listener
 
 
-class _HttpServer(uvicorn.Server):
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # both ports must stop together, so the signals are ours
-
-
 @asynccontextmanager
 async def serving(service: Service, ws_socket: socket.socket, http_socket: socket.socket) -> AsyncIterator[None]:
     """Serve on both sockets while the block runs."""
-    config = uvicorn.Config(
-        create_app(service),
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        ws="websockets-sansio",
-        ws_max_size=MESSAGE_BYTES,
-        ws_per_message_deflate=False,
-        ws_ping_timeout=None,
-        timeout_graceful_shutdown=2,
-    )
-    http = _HttpServer(config)
-    async with await listen(service, ws_socket):
-        task = asyncio.create_task(http.serve([http_socket]))
+    connections = Connections(allowed_connections(), service.config.stall_seconds)
+    http = http_server(service, connections)
+    async with await listen(service, connections, ws_socket):
+        http_task = asyncio.create_task(http.serve([http_socket]))
+        upkeep = asyncio.create_task(service.keep_up())
         try:
             yield
         finally:
+            upkeep.cancel()
             http.should_exit = True
-            await task
+            await http_task
 
 
 async def _until_signalled(service: Service, ws_socket: socket.socket, http_socket: socket.socket) -> None:
-    loop, stop, hurry = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    hurry = asyncio.Event()
 
     def on_signal(number: int) -> None:
         if number == signal.SIGINT or stop.is_set():
@@ -98,12 +86,13 @@ async def _until_signalled(service: Service, ws_socket: socket.socket, http_sock
         except NotImplementedError:  # Windows
             signal.signal(number, lambda caught, _: loop.call_soon_threadsafe(on_signal, caught))
     async with serving(service, ws_socket, http_socket):
-        engine = service.engine
+        card = service.models.card
+        model = f"{card.name} ({card.backend}, {card.max_seq_len} tokens)" if card else "no model yet"
         places = (_url("ws", ws_socket), _url("http", http_socket))
-        print(f"Serving {engine.model} ({engine.backend}, {engine.max_seq_len} tokens) on", *places, flush=True)
+        print(f"Serving {model} on", *places, flush=True)
         await stop.wait()
         logger.info("Stopping")
-        await service.drain(service.config.grace_seconds, hurry)
+        await service.drain(service.config.grace, hurry)
 
 
 def _url(scheme: str, listener: socket.socket) -> str:

@@ -1,77 +1,120 @@
-"""What every protocol shares: admission, the server's defaults, the log line, and shutting down."""
+"""What every protocol shares: admitting a request to a model, its log line, and shutting down."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Hashable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Hashable
 from contextlib import asynccontextmanager
 
-from exl_antislop import AntislopError, Engine
-from exl_antislop.errors import InvalidRequest
-from exl_antislop.generation.settings import over_defaults
+from exl_antislop.errors import AntislopError, shown
 
+from .admission import Admission
+from .ban_lists import BanLists
+from .catalog import Catalog, ModelSpec
 from .client_threads import ClientThreads
 from .config import Config
-from .json_messages import JsonObject
+from .json_messages import text_field
 from .metrics import Metrics
+from .model_host import ModelHost
 from .ticket import Ticket, cancel
 
 logger = logging.getLogger("exl_antislop")
 
+UPKEEP_SECONDS = 1.0  # how often list files and the idle time are looked at
 _SECONDS_TO_SAY_GOODBYE = 5
 
 
 class Service:
-    """The model as the protocols see it. Use it on the event loop only."""
+    """The server as the protocols see it. Use it on the event loop only."""
 
-    def __init__(self, engine: Engine, config: Config) -> None:
-        self.engine = engine
+    def __init__(self, config: Config, models: ModelHost, catalog: Catalog, lists: BanLists) -> None:
         self.config = config
-        self.metrics = Metrics(engine)
+        self.models = models
+        self.catalog = catalog
+        self.lists = lists
+        self.metrics = Metrics(models)
         self.threads = ClientThreads()
         self.started = int(time.time())
         self.draining = False
-        self._tickets: dict[Ticket, int] = {}  # with the number of generations that each may run at once
+        self._admission = Admission(config.max_queue)
+        self._tickets: set[Ticket] = set()
         self._idle = asyncio.Event()
         self._idle.set()
+
+    def load_first(self, spec: ModelSpec) -> None:
+        """Load a model before the event loop starts. Wherever it came from, it can be loaded again later."""
+        card = self.models.load_first(spec)
+        self.catalog.add(card.name, card.spec)
 
     @asynccontextmanager
     async def admit(
         self, protocol: str, client: Hashable, cancelled: asyncio.Future[None], size: int = 1, model: object = None
     ) -> AsyncIterator[Ticket]:
-        """Take on a request of `size` generations, or refuse it at once. Either way it gets one line in the log."""
-        ticket = Ticket(self.config, self.threads, client, cancelled)
+        """Take on a request of `size` generations, or refuse it at once. Either way it gets one line in the log.
+
+        `model` is the request's field of that name. The block starts once a model is ready.
+        """
+        ticket = Ticket(self.config, self.lists, self.threads, client, cancelled)
+        self._tickets.add(ticket)
+        self._idle.clear()
         try:
-            if self.draining:
-                raise AntislopError("the server is shutting down", "shutting_down")
-            if sum(self._tickets.values()) + size > self.config.max_queue + self.engine.slots:
-                message = f"the queue is full: the limit is {self.config.max_queue}; try again shortly"
-                raise AntislopError(message, "overloaded")
-            self._tickets[ticket] = size
-            self._idle.clear()
-            ticket.engine = self.engine
-            yield ticket
+            self.refuse_if_draining()
+            with self._admission.place(client, size, self.models.card.slots if self.models.card else 1):
+                async with self.models.in_use(await self._wanted_model(model)) as ticket.model:
+                    self._warn_of_other_model(ticket, model)
+                    yield ticket
         except BaseException as error:
             ticket.outcome = _outcome_of(error)
             raise
         finally:
-            self._tickets.pop(ticket, None)
+            self._tickets.remove(ticket)
             if not self._tickets:
                 self._idle.set()
             self.metrics.record(protocol, ticket)
             _log(protocol, ticket)
 
-    def with_defaults(self, settings: Mapping[str, object]) -> JsonObject:
-        """A request with the server's bans, unless `antislop_enabled: false` turns those off."""
-        if settings.get("antislop_enabled") is False:
-            return dict(settings)
-        return over_defaults(settings, self.config.defaults)
+    async def _wanted_model(self, name: object) -> ModelSpec | None:
+        """The model to change to. Clients must send some name, so an unknown one gets the current model."""
+        if not (self.config.switch_by_request and name and isinstance(name, str)):
+            return None
+        card = self.models.card
+        if card is None:
+            return await asyncio.to_thread(self.catalog.find, name)
+        if card.name == name:  # it may be another by this request's turn
+            return card.spec
+        return (await asyncio.to_thread(self.catalog.specs)).get(name)
+
+    def _warn_of_other_model(self, ticket: Ticket, name: object) -> None:
+        """Where there is a choice of models, a client may believe that it has made one."""
+        answering = ticket.model.card.name
+        if not name or name == answering:
+            return
+        if self.config.switch_by_request:
+            ticket.warn([f"there is no model {shown(name)} here, so {answering} answers"])
+        elif self.catalog.has_choice:
+            ticket.warn([f"model is ignored without --switch-by-request, so {answering} answers"])
+
+    def refuse_if_draining(self) -> None:
+        """Raise if the server is shutting down."""
+        if self.draining:
+            raise AntislopError("the server is shutting down", "shutting_down")
 
     async def tokenize(self, client: Hashable, text: object, add_bos: bool = False) -> list[int]:
-        """Tokenise a client's text, off the event loop."""
-        if not isinstance(text, str):
-            raise InvalidRequest(f"text must be a string, got {type(text).__name__}")
-        return await self.threads.run(client, lambda: self.engine.tokenizer.encode(text, add_bos))
+        """Tokenise a client's text, off the event loop. Not for use within `admit`."""
+        checked = text_field(text)
+        async with self.models.in_use() as model:
+            return await self.threads.run(client, lambda: model.engine.tokenizer.encode(checked, add_bos))
+
+    async def keep_up(self) -> None:
+        """Pick up changed lists, and unload an idle model, until cancelled."""
+        while True:
+            await asyncio.sleep(UPKEEP_SECONDS)
+            try:
+                await self.lists.refresh()
+                if self.config.idle_unload:
+                    await self.models.unload_if_idle(self.config.idle_unload)
+            except Exception:
+                logger.exception("the server's upkeep failed")
 
     async def within_stall_time(self, sending: Awaitable[None]) -> None:
         """Wait for a send. A client that has stopped reading counts as gone, and raises ConnectionError."""

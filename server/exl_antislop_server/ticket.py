@@ -12,8 +12,12 @@ from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.generation.events import Event
 from exl_antislop.generation.loop import Generation
 
+from . import request_settings
+from .ban_lists import BanLists
 from .client_threads import ClientThreads
 from .config import Config
+from .json_messages import JsonObject
+from .model_host import LoadedModel
 from .trimming import left_trimmed, room_for_prompt
 
 logger = logging.getLogger("exl_antislop")
@@ -22,10 +26,10 @@ logger = logging.getLogger("exl_antislop")
 class Ticket:
     """A request's place in the server. It may run several generations, and adds up their usage and warnings."""
 
-    engine: Engine  # set on admission, and loaded until the request ends
+    model: LoadedModel  # set on admission
 
     def __init__(
-        self, config: Config, threads: ClientThreads, client: Hashable, cancelled: asyncio.Future[None]
+        self, config: Config, lists: BanLists, threads: ClientThreads, client: Hashable, cancelled: asyncio.Future[None]
     ) -> None:
         self.client = client
         self.cancelled = cancelled
@@ -34,8 +38,14 @@ class Ticket:
         self.warnings: list[str] = []
         self.seconds_to_first_text: float | None = None
         self._config = config
+        self._lists = lists
         self._threads = threads
         self._arrival = time.monotonic()
+
+    @property
+    def engine(self) -> Engine:
+        """It stays loaded until the request ends."""
+        return self.model.engine
 
     @property
     def age(self) -> float:
@@ -48,6 +58,16 @@ class Ticket:
         if new:
             self.warnings += new
             logger.warning("%s", "; ".join(new))
+
+    def with_defaults(self, settings: Mapping[str, object]) -> JsonObject:
+        """A client's settings, with the server's bans and the model's default and forced settings."""
+        spec = self.model.card.spec
+        self.warn(request_settings.overruled(settings, spec.forced))
+        return request_settings.with_defaults({**settings, **spec.forced}, self._lists, spec.defaults)
+
+    def with_bans(self, settings: Mapping[str, object]) -> JsonObject:
+        """A client's settings, with the server's bans alone. A translation chooses its own sampler settings."""
+        return request_settings.with_defaults(settings, self._lists, {})
 
     async def prepare(self, settings: Mapping[str, object]) -> Generation:
         """Validate and compile a generation, off the event loop."""

@@ -1,8 +1,17 @@
+import argparse
+import os
+import threading
 from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from tests.server.harness import Server
+from exl_antislop.cli import serve as serve_command
+from exl_antislop.errors import LoadError
+from exl_antislop.progress import progress_bar
+from tests.scripted import ScriptedBackend, Wants
+from tests.server.harness import RunningService, Server
 
 
 @pytest.fixture
@@ -12,3 +21,62 @@ def serve(make_engine):
         yield lambda policy, backend=None, **config: stack.enter_context(
             Server(make_engine(policy, **backend or {}), **config)
         )
+
+
+class Zoo:
+    """Stands in for loading a model. Each answers with its folder's name, or else with "other"."""
+
+    def __init__(self):
+        self.loads, self.backends, self.broken = [], [], {"broken"}
+        self.may_load = threading.Event()
+        self.may_load.set()
+        self.policy_for = lambda name: Wants(name, "other")
+
+    def load(self, model, backend, options):
+        self.loads.append(options)
+        name = Path(model).name
+        with progress_bar("Loading") as report:
+            report(1, 2)
+            assert self.may_load.wait(20)
+        if name in self.broken:
+            raise LoadError("its weights are cut short")
+        self.backends.append(ScriptedBackend(self.policy_for(name), options.max_seq_len or 2048, slots=options.slots))
+        return self.backends[-1]
+
+
+@pytest.fixture
+def zoo(tmp_path, monkeypatch):
+    """The models `one`, `two` and `broken`, in the folder `models` of a scratch working folder."""
+    for name in ("one", "two", "broken"):
+        (tmp_path / "models" / name).mkdir(parents=True)
+        (tmp_path / "models" / name / "config.json").touch()
+    monkeypatch.chdir(tmp_path)
+    zoo = Zoo()
+    monkeypatch.setattr("exl_antislop.engine.engine.load_backend", zoo.load)
+    return zoo
+
+
+def serve_arguments(*flags):
+    parser = argparse.ArgumentParser()
+    serve_command.add_arguments(parser)
+    return parser.parse_args(flags)
+
+
+@pytest.fixture
+def start(zoo, monkeypatch):
+    """Starts servers from `serve`'s flags, on the zoo's models."""
+    for variable in [name for name in os.environ if name.startswith("EXL_ANTISLOP_")]:
+        monkeypatch.delenv(variable)
+    monkeypatch.setattr("exl_antislop_server.service.UPKEEP_SECONDS", 0.02)
+    # A full collection is slow in a process that has imported every test.
+    monkeypatch.setattr("exl_antislop_server.model_host.gc", SimpleNamespace(collect=lambda: 0))
+
+    def start(*flags):
+        service, first_model = serve_command.build_service(serve_arguments(*flags))
+        stack.callback(service.models.close)
+        if first_model:
+            service.load_first(first_model)
+        return stack.enter_context(RunningService(service))
+
+    with ExitStack() as stack:
+        yield start

@@ -7,16 +7,18 @@ from concurrent.futures import Future
 
 from websockets.sync.client import connect
 
+from exl_antislop_server.ban_lists import BanList, BanLists
+from exl_antislop_server.catalog import Catalog, ModelSpec
 from exl_antislop_server.config import Config
+from exl_antislop_server.model_host import ModelHost
 from exl_antislop_server.run import bind, serving
 from exl_antislop_server.service import Service
 from tests.scripted import backend_of
 
 
-class Server:
-    def __init__(self, engine, **config):
-        self.engine, self.config = engine, Config(**config)
-        self.backend = backend_of(engine)
+class RunningService:
+    def __init__(self, service):
+        self.service, self.config = service, service.config
 
     def __enter__(self):
         sockets = bind(self.config, 0, "--ws-port"), bind(self.config, 0, "--port")
@@ -26,7 +28,6 @@ class Server:
 
         async def main():
             self.loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
-            self.service = Service(self.engine, self.config)
             async with serving(self.service, *sockets):
                 ready.set_result(None)
                 await self._stop.wait()
@@ -48,6 +49,17 @@ class Server:
 
     def connect(self, **options):
         return connect(self.ws, max_size=None, **options)
+
+
+class Server(RunningService):
+    """A server for one engine, which stays the caller's to close. `defaults` are the server's bans."""
+
+    def __init__(self, engine, defaults=None, **config):
+        self.engine, self.backend = engine, backend_of(engine)
+        models = ModelHost(lambda: engine)
+        models.load_first(ModelSpec(None))
+        lists = BanLists(BanList(lambda: defaults or {}), {})
+        super().__init__(Service(Config(**config), models, Catalog(None, ModelSpec(None), {}), lists))
 
 
 def receive(socket):

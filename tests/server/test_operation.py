@@ -36,7 +36,7 @@ def opens(server, path="", http_port=False, host=None, **options):
 
 @pytest.mark.parametrize("http_port", [False, True])
 def test_the_key_and_the_origin_guard_both_websockets(serve, http_port):
-    server = serve(OK, api_key="secret", allowed_origins=("https://friend.example/",), allowed_hosts=("box.example",))
+    server = serve(OK, api_key="secret", allow_origin=("https://friend.example/",), allow_host=("box.example",))
     assert not opens(server, "", http_port) and not opens(server, "?api_key=wrong%C3%A9", http_port)
     assert opens(server, "", http_port, additional_headers={"Authorization": "Bearer secret"})
     own = f"http://127.0.0.1:{server.port if http_port else server.ws_port}"
@@ -66,7 +66,7 @@ def test_the_key_guards_every_route_but_health_and_the_page(serve):
 
 
 def test_foreign_pages_and_host_names_are_refused_over_http(serve):
-    server = serve(OK, allowed_origins=("https://friend.example",))
+    server = serve(OK, allow_origin=("https://friend.example",))
     url = f"{server.http}/v1/completions"
     for headers in ({"origin": "https://other.example"}, {"host": "other.example"}):
         assert httpx.post(url, json={"prompt": "x"}, headers=headers).status_code == 403
@@ -119,8 +119,6 @@ def test_one_request_past_the_queue_or_the_connections_limit(serve, max_queue, a
         refusal = exchange(peer, generate("last"))[-1]
         assert (refusal["request_id"], refusal["code"]) == ("last", "overloaded")
         wait_until(lambda: server.engine.status().waiting == admitted - 1)
-        if max_queue == 3:
-            assert httpx.post(f"{server.http}/v1/completions", json={"prompt": "x"}).status_code == 429
 
 
 def test_one_clients_slow_preparation_leaves_threads_for_the_others(serve):

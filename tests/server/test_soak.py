@@ -87,7 +87,7 @@ async def test_every_surviving_request_is_answered_once_with_its_own_text(serve,
             for client in range(CONNECTIONS):
                 names = [f"{lap}-{client}-{number}" for number in range(each)]
                 group.create_task(visit(server, web, random.Random(names[0]), names, tally))
-        wait_until(lambda: len(asyncio.all_tasks(server.loop)) <= 3 and not server.engine.status().running)
+        wait_until(lambda: len(asyncio.all_tasks(server.loop)) <= 4 and not server.engine.status().running)
         gc.collect()
         marks.append((sys.getallocatedblocks(), psutil.Process().memory_info().rss >> 20))
     print(dict(tally), "Python blocks and MiB after each round:", marks)

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from exl_antislop import AntislopError
 
 from ..service import Service
-from . import completions, model_routes, monitoring_routes, page_routes, websocket_route
+from . import admin_routes, completions, model_routes, monitoring_routes, page_routes, websocket_route
 from .errors import handle_exception
 from .guard import Guard
 
@@ -16,12 +16,12 @@ def create_app(service: Service) -> FastAPI:
     """The application for one service."""
     app = FastAPI(openapi_url=None)  # its documentation pages load from a CDN
     app.state.service = service
-    for module in (completions, model_routes, monitoring_routes, page_routes, websocket_route):
+    for module in (completions, admin_routes, model_routes, monitoring_routes, page_routes, websocket_route):
         app.include_router(module.router)
     for kind in (AntislopError, HTTPException, Exception):
         app.add_exception_handler(kind, handle_exception)
     app.add_middleware(Guard, config=service.config)
-    origins = [origin.rstrip("/").lower() for origin in service.config.allowed_origins]
+    origins = [origin.rstrip("/").lower() for origin in service.config.allow_origin]
     app.add_middleware(
         CORSMiddleware,
         allow_origins=origins,

@@ -69,14 +69,14 @@ class _Completion:
         self._service = service
         self._request = request
         self._ticket = ticket
-        self._heading = heading(request, ticket.engine.model)
+        self._heading = heading(request, ticket.model.card.name)
         self._choices: list[_Choice] = []
 
     async def prepare(self) -> None:
         request = self._request
         tokenizer = self._ticket.engine.tokenizer
         for index, settings in enumerate(request.choices):
-            generation = await self._ticket.prepare(self._service.with_defaults(settings))
+            generation = await self._ticket.prepare(self._ticket.with_defaults(settings))
             formatter: ChatChoice | TextChoice
             if request.chat:
                 formatter = ChatChoice(request, index, tokenizer)

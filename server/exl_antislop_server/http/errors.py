@@ -21,11 +21,20 @@ _STATUSES = {
     "ban_exhausted": 422,
     "grammar_failed": 422,
     "overloaded": 429,
+    "too_many_choices": 429,  # as OpenAI answers a request that is too large for an account
+    "no_model": 503,
+    "load_failed": 503,
     "shutting_down": 503,
     "closed": 503,
 }
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_HEADERS = {"unauthorized": {"www-authenticate": "Bearer"}, "overloaded": {"retry-after": "1"}}
+_HEADERS = {
+    "unauthorized": {"www-authenticate": "Bearer"},
+    "overloaded": {"retry-after": "1"},
+    # OpenAI's packages heed this. Without it they would try twice more.
+    "too_many_choices": {"x-should-retry": "false"},
+    "load_failed": {"x-should-retry": "false"},
+}
 
 
 def error_body(error: AntislopError) -> JsonObject:

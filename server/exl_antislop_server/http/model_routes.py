@@ -1,10 +1,14 @@
-"""OpenAI's and TabbyAPI's routes about models."""
+"""OpenAI's and TabbyAPI's routes that tell what the server has."""
+
+import asyncio
 
 from fastapi import APIRouter, Request
 
 from exl_antislop.errors import AntislopError, shown
 
+from .. import access
 from ..json_messages import JsonObject
+from ..service import Service
 from .incoming import client_of, read_body, service_of
 
 router = APIRouter()
@@ -13,30 +17,36 @@ router = APIRouter()
 @router.get("/v1/models")
 @router.get("/v1/model/list")
 async def list_models(request: Request) -> JsonObject:
-    """The one model, as a list."""
-    return {"object": "list", "data": [await loaded_model(request)]}
+    """The models that the asker can use."""
+    service = service_of(request)
+    return {"object": "list", "data": [_model_body(service, name) for name in await _usable_names(request)]}
+
+
+@router.get("/v1/model/draft/list")
+async def list_draft_models() -> JsonObject:
+    """Loaders give up without this list. A client cannot choose a draft model, so it is empty."""
+    return {"object": "list", "data": []}
 
 
 @router.get("/v1/model")
-async def loaded_model(request: Request) -> JsonObject:
-    """The one model, with its context length where TabbyAPI's clients look for it."""
+async def current_model(request: Request) -> JsonObject:
+    """The model that answers requests."""
     service = service_of(request)
-    return {
-        "id": service.engine.model,
-        "object": "model",
-        "created": service.started,
-        "owned_by": "exl-antislop",
-        "parameters": {"max_seq_len": service.engine.max_seq_len},
-    }
+    return _model_body(service, service.models.current_card().name)
 
 
 @router.get("/v1/models/{name:path}")
 async def named_model(request: Request, name: str) -> JsonObject:
-    """The one model, by name."""
-    card = await loaded_model(request)
-    if name != card["id"]:
-        raise AntislopError(f"the model {shown(name)} is not loaded; {card['id']} is", "not_found")
-    return card
+    """One entry of the list."""
+    if name not in await _usable_names(request):
+        raise AntislopError(f"the model {shown(name)} is not in /v1/models", "not_found")
+    return _model_body(service_of(request), name)
+
+
+@router.get("/v1/slop/lists")
+async def list_slop_lists(request: Request) -> JsonObject:
+    """The names that a request's `slop_list` may give."""
+    return {"object": "list", "data": [{"id": name} for name in service_of(request).lists.names]}
 
 
 @router.post("/v1/token/encode")
@@ -46,3 +56,20 @@ async def encode(request: Request) -> JsonObject:
     add_bos = body.get("add_bos_token") is True
     tokens = await service_of(request).tokenize(client_of(request), body.get("text"), add_bos)
     return {"tokens": tokens, "length": len(tokens)}
+
+
+async def _usable_names(request: Request) -> list[str]:
+    """The current model comes first, since many clients take the first."""
+    service = service_of(request)
+    names = [service.models.card.name] if service.models.card else []
+    if service.config.switch_by_request or access.is_admin(service.config, request.headers):
+        names += await asyncio.to_thread(service.catalog.specs)
+    return list(dict.fromkeys(names))
+
+
+def _model_body(service: Service, name: str) -> JsonObject:
+    body: JsonObject = {"id": name, "object": "model", "created": service.started, "owned_by": "exl-antislop"}
+    card = service.models.card
+    if card and card.name == name:
+        body["parameters"] = {"max_seq_len": card.max_seq_len}  # where TabbyAPI's clients look for it
+    return body

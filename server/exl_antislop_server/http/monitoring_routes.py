@@ -15,7 +15,9 @@ async def health(request: Request) -> Response:
     service = service_of(request)
     if service.draining:
         return JSONResponse({"status": "shutting_down"}, 503)
-    if not service.engine.status().healthy:
+    if service.models.card is None and not service.config.switch_by_request:
+        return JSONResponse({"status": "no_model"}, 503)
+    if not service.models.is_healthy:
         return JSONResponse({"status": "model_failed"}, 503)
     return JSONResponse({"status": "ok"})
 

@@ -21,8 +21,8 @@ from .frames import event_frame, warnings_field
 
 async def generate(exchange: Exchange) -> JsonObject:
     """Stream released, held and rewound text."""
-    async with exchange.admit("generate") as ticket:
-        generation = await ticket.prepare(exchange.service.with_defaults(exchange.request))
+    async with exchange.admit("generate", exchange.request.pop("model", None)) as ticket:
+        generation = await ticket.prepare(ticket.with_defaults(exchange.request))
         async with aclosing(ticket.stream(generation)) as events:
             while not isinstance(event := await anext(events), Done):
                 await exchange.reply(event_frame(event))
@@ -31,10 +31,10 @@ async def generate(exchange: Exchange) -> JsonObject:
 
 async def translate(exchange: Exchange) -> JsonObject:
     """Translate a page. An answer is held until it has been judged, since a retry must not unsay released text."""
-    service, request = exchange.service, exchange.request
-    async with exchange.admit("translate") as ticket:
-        if request.get("antislop_enabled") is True:  # the server's list applies only when asked for
-            request = service.with_defaults(request)
+    request = exchange.request
+    async with exchange.admit("translate", request.pop("model", None)) as ticket:
+        if request.get("antislop_enabled") is True or "slop_list" in request:  # the server's bans must be asked for
+            request = ticket.with_bans(request)
         model = ModelProfile.of(ticket.engine)
         steps = await exchange.off_loop(lambda: Translator(*parse_task(request), model).steps())
         regions: list[JsonObject] = []
@@ -50,7 +50,8 @@ async def translate(exchange: Exchange) -> JsonObject:
             await exchange.reply({"event": "released", **place, "text": step.translation})
             await exchange.reply({"event": "region", **place, **regions[-1]})
         ticket.outcome = "cancelled" if exchange.cancelled.done() else "stop"
-        return {"event": "done", "regions": regions, "finish_reason": ticket.outcome, "usage": asdict(ticket.usage)}
+        ending = {"event": "done", "regions": regions, "finish_reason": ticket.outcome, "usage": asdict(ticket.usage)}
+        return ending | warnings_field(ticket.warnings)
 
 
 async def _attempt(exchange: Exchange, ticket: Ticket, attempt: Attempt) -> None:
@@ -93,8 +94,8 @@ async def tokenize(exchange: Exchange) -> JsonObject:
 async def info(exchange: Exchange) -> JsonObject:
     """What is loaded."""
     exchange.expect_only()
-    engine = exchange.service.engine
-    return {"event": "done", "model": engine.model, "backend": engine.backend, "max_seq_len": engine.max_seq_len}
+    card = exchange.service.models.current_card()
+    return {"event": "done", "model": card.name, "backend": card.backend, "max_seq_len": card.max_seq_len}
 
 
 ACTIONS = {handler.__name__: handler for handler in (generate, translate, read_ocr, tokenize, info)}

@@ -9,7 +9,7 @@ from exl_antislop import Done, Engine, Released
 from exl_antislop.errors import InvalidRequest, shown
 
 from ..aliases import resolve_aliases
-from ..json_messages import JsonObject
+from ..json_messages import JsonObject, text_field
 from ..ticket import Ticket
 from ..trimming import left_trimmed, room_for_prompt
 from .actions import ACTIONS
@@ -56,9 +56,11 @@ async def _trim_text(exchange: Exchange, length_field: str, reply_field: str) ->
     length = request.get(length_field)
     if not isinstance(length, int) or length < 0:
         raise InvalidRequest(f"{length_field} must be a whole number from 0 up, got {shown(length)}")
-    engine = exchange.service.engine
-    tokens = await exchange.tokenize(request.get("text"))
-    return {reply_field: _text_kept(engine, str(request["text"]), tokens, left_trimmed(engine, tokens, length))}
+    text = text_field(request.get("text"))
+    async with exchange.service.models.in_use() as model:
+        engine = model.engine
+        tokens = await exchange.off_loop(lambda: engine.tokenize(text))
+        return {reply_field: _text_kept(engine, text, tokens, left_trimmed(engine, tokens, length))}
 
 
 async def _infer_v1(exchange: Exchange, streaming: bool) -> JsonObject:
@@ -108,13 +110,14 @@ async def _generate(
     progress_frame: Callable[[_Progress], JsonObject] | None,
 ) -> _Ending:
     """Trim the prompt from the left to leave room for the reply, and run it."""
-    text = request.pop("text", None)
+    text = text_field(request.pop("text", None))
     async with exchange.admit("legacy") as ticket, exchange.in_order:
         engine = ticket.engine
-        settings = dialect_defaults | exchange.service.with_defaults(_settings(request, ticket))
-        tokens = await exchange.tokenize(text, add_bos=settings.get("add_bos_token") is not False)
+        settings = dialect_defaults | ticket.with_defaults(_settings(request, ticket))
+        add_bos = settings.get("add_bos_token") is not False
+        tokens = await exchange.off_loop(lambda: engine.tokenizer.encode(text, add_bos))
         kept = left_trimmed(engine, tokens, room_for_prompt(engine, settings.get("max_tokens")))
-        prompt = _text_kept(engine, str(text), tokens, kept)
+        prompt = _text_kept(engine, text, tokens, kept)
         generation = await ticket.prepare(settings | {"prompt": kept})
         so_far = ""
         async with aclosing(ticket.stream(generation)) as events:

@@ -30,17 +30,17 @@ class Exchange:
         """Send a frame in the request's envelope."""
         await self.send(self.envelope | frame)
 
-    def admit(self, protocol: str) -> AbstractAsyncContextManager[Ticket]:
+    def admit(self, protocol: str, model: object = None) -> AbstractAsyncContextManager[Ticket]:
         """Take a place in the server's queue."""
-        return self.service.admit(protocol, self.client, self.cancelled)
+        return self.service.admit(protocol, self.client, self.cancelled, model=model)
 
     async def off_loop(self, work: Callable[[], Result]) -> Result:
         """Do slow work in this connection's thread."""
         return await self.service.threads.run(self.client, work)
 
-    async def tokenize(self, text: object, add_bos: bool = False) -> list[int]:
-        """Tokenise in this connection's thread."""
-        return await self.service.tokenize(self.client, text, add_bos)
+    async def tokenize(self, text: object) -> list[int]:
+        """Tokenise in this connection's thread. Not for use within `admit`."""
+        return await self.service.tokenize(self.client, text)
 
     def expect_only(self, *names: str) -> None:
         """Refuse any other field."""

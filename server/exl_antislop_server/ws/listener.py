@@ -1,5 +1,6 @@
 """The websocket port."""
 
+import asyncio
 import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -12,14 +13,25 @@ from exl_antislop import AntislopError
 from exl_antislop.limits import MESSAGE_BYTES
 
 from .. import access
+from ..connections import ACCEPTED_AT_ONCE, Connections
 from ..service import Service
 from .connection import Connection
 
 
-async def listen(service: Service, listener: socket.socket) -> Server:
+async def listen(service: Service, connections: Connections, listener: socket.socket) -> Server:
     """Start serving on a bound socket."""
 
+    class CountedConnection(ServerConnection):
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            super().connection_made(transport)
+            connections.opened(transport)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            connections.stop_expecting(self.transport)
+            super().connection_lost(exc)
+
     def guard(peer: ServerConnection, request: Request) -> Response | None:
+        connections.stop_expecting(peer.transport)
         headers = {name.lower(): value for name, value in request.headers.raw_items()}
         if "upgrade" not in headers:
             return peer.respond(426, "This is the websocket port. The page and the OpenAI API are on --port.\n")
@@ -49,6 +61,8 @@ async def listen(service: Service, listener: socket.socket) -> Server:
     return await serve(
         handle,
         sock=listener,
+        backlog=ACCEPTED_AT_ONCE,
+        create_connection=CountedConnection,
         process_request=guard,
         max_size=MESSAGE_BYTES,
         max_queue=4,
