@@ -21,7 +21,7 @@ class RunningService:
         self.service, self.config = service, service.config
 
     def __enter__(self):
-        sockets = bind(self.config, 0, "--ws-port"), bind(self.config, 0, "--port")
+        sockets = self.sockets = bind(self.config, 0, "--ws-port"), bind(self.config, 0, "--port")
         self.ws_port, self.port = (listener.getsockname()[1] for listener in sockets)
         self.ws, self.http = f"ws://127.0.0.1:{self.ws_port}", f"http://127.0.0.1:{self.port}"
         ready = Future()

@@ -146,6 +146,8 @@ def test_a_slow_regex_ends_only_its_own_request(serve):
 @pytest.mark.parametrize("way", ["own", "ws", "sse"])
 def test_a_client_that_stops_reading_is_dropped(serve, way, caplog):
     server = serve(Babbles(["a" * 9000], memory=1), {"pause": 0.001, "max_seq_len": 100_000}, stall_seconds=0.3)
+    for listener in server.sockets:  # or else, on a busy machine, TCP gives up before the buffers are full
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     port = server.ws_port if way == "own" else server.port
     with socket.create_connection(("127.0.0.1", port)) as raw:
         body = json.dumps({"prompt": "x", "stream": True} if way == "sse" else generate()).encode()
