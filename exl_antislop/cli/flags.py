@@ -114,14 +114,15 @@ def add_ban_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--ban", action="append", metavar="TEXT", help="a string that must never appear; repeatable")
     group.add_argument("--regex", action="append", metavar="PATTERN", help="a regex that must never match; repeatable")
     group.add_argument("--regex-file", metavar="FILE", help='a list of such regexes, or "builtin" for "not X, but Y"')
-    group.add_argument("--regex-flags", default="", metavar="FLAGS", help="flags that the regexes assume, such as ims")
+    group.add_argument("--regex-flags", metavar="FLAGS", help="flags that the regexes assume, such as ims")
 
 
 def ban_settings(args: argparse.Namespace) -> Keywords:
     """The settings that the ban flags give, checked before any model is loaded."""
-    regexes = [with_flags(source, args.regex_flags) for source in args.regex or ()]
+    regex_flags = args.regex_flags or ""
+    regexes = [with_flags(source, regex_flags) for source in args.regex or ()]
     if args.regex_file:
-        regexes += load_regex_list(args.regex_file, encoding=args.encoding, flags=args.regex_flags)
+        regexes += load_regex_list(args.regex_file, encoding=args.encoding, flags=regex_flags)
     if args.regex_flags and not regexes:
         raise InvalidRequest("--regex-flags applies only with --regex or --regex-file")
     settings = {
