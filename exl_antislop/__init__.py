@@ -6,7 +6,7 @@ The names below are the public interface, with `exl_antislop.client`, `exl_antis
 
 from .engine.engine import Engine
 from .errors import AntislopError
-from .generation.events import Done, Held, Released, Rewound, Usage
+from .generation.events import Done, Held, Reasoning, Released, Rewound, ToolCall, Usage
 from .slop.lists import load_slop_list
 from .slop.regex_lists import load_regex_list
 from .text.stops import StopBuffer, StopStatus
@@ -18,10 +18,12 @@ __all__ = [
     "Done",
     "Engine",
     "Held",
+    "Reasoning",
     "Released",
     "Rewound",
     "StopBuffer",
     "StopStatus",
+    "ToolCall",
     "Usage",
     "load_regex_list",
     "load_slop_list",

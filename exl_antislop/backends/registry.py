@@ -49,7 +49,7 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
             raise LoadError(f"{found.name} does not fit in memory. {Backend.memory_advice}", "out_of_memory") from error
         raise LoadError(f"{choice.entry.name} cannot load {found.name}: {first_line(error)}") from error
     if options.chat_template is not None:
-        loaded.tokenizer.chat_template = options.chat_template
+        loaded.tokenizer.use_template(options.chat_template)
     return loaded
 
 

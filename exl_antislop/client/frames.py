@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import limits
 from ..errors import AntislopError, InvalidRequest, shown
-from ..generation.events import Done, Event, Held, Logprob, Released, Rewound, Usage
+from ..generation.events import Done, Event, Held, Logprob, Reasoning, Released, Rewound, ToolCall, Usage
 from ..ocr.pages import Region, Translation, translation_from
 
 Frame = dict[str, Any]  # parsed JSON
@@ -70,6 +70,10 @@ def event_in(frame: Frame) -> Event | None:
         case "released":
             logprobs = _logprobs(frame.get("logprobs", ()))
             return Released(frame["text"], tuple(entry.token for entry in logprobs), logprobs)
+        case "reasoning":
+            return Reasoning(frame["text"])
+        case "tool_call":
+            return _tool_call(frame)
         case "held":
             return Held(frame["text"])
         case "rewound":
@@ -82,7 +86,19 @@ def event_in(frame: Frame) -> Event | None:
 def done_in(frame: Frame) -> Done:
     """A generation's last event."""
     usage = Usage(*(frame["usage"][field.name] for field in dataclasses.fields(Usage)))
-    return Done(frame["text"], frame["finish_reason"], usage, _logprobs(frame.get("prompt_logprobs", ())))
+    return Done(
+        frame["text"],
+        frame["finish_reason"],
+        usage,
+        prompt_logprobs=_logprobs(frame.get("prompt_logprobs", ())),
+        reasoning=frame.get("reasoning", ""),
+        tool_calls=tuple(map(_tool_call, frame.get("tool_calls", ()))),
+        warnings=tuple(frame.get("warnings", ())),
+    )
+
+
+def _tool_call(fields: Frame) -> ToolCall:
+    return ToolCall(fields["name"], fields["arguments"], fields["id"])
 
 
 def translation_in(frame: Frame) -> Translation | None:

@@ -2,25 +2,52 @@
 
 import re
 
-from ..sampling.grammar import Grammar
+from ..errors import InvalidRequest
+from ..sampling.grammar import Grammar, Source, gbnf_source, json_source
 from ..sampling.sampler import Sampler
+from ..text.bans import Bans
+from ..text.checks import Checks
+from ..text.parts import Part, Place
 from ..text.stops import StopMatcher
 from ..text.transcript import Transcript
 from ..tokenizers.base import Tokenizer
 from .banning import bans_for
+from .reply_grammar import ReplyGrammar
 from .request import Request
 from .settings import Settings
 
 _LONGEST_CHARACTER = 4  # in bytes, and so in tokens
+_NO_STOPS = StopMatcher((), case_sensitive=True)
+_UNCHECKED = Checks(_NO_STOPS, Bans())
 
 
-def grammar_for(settings: Settings, tokenizer: Tokenizer) -> Grammar | None:
-    """The grammar that these settings ask for, if any."""
-    if settings.grammar:
-        return Grammar.from_gbnf(settings.grammar, tokenizer)
-    if settings.json_schema is not None:
-        return Grammar.from_json_schema(settings.json_schema, tokenizer)
-    return None
+def grammar_for(request: Request, tokenizer: Tokenizer) -> Grammar | None:
+    """The grammar that the request asks for, if any. It leaves a thought free."""
+    settings, reply = request.settings, request.reply
+    if not settings.is_structured:
+        return None
+    answer = None if settings.tool_choice.required else _answer_source(settings)
+    splitter = reply.splitter(structured=True)
+    place = splitter.begin(reply.so_far).place if splitter else Place.ANSWER
+    thoughts = reply.thoughts
+    if thoughts and place is not Place.THOUGHT and thoughts.sign not in (tokenizer.chat_template or ""):
+        thoughts = None  # a model that does not think could use the opening to escape from the grammar
+    calling = reply.calling
+    if place is Place.ANSWER and calling:
+        if answer is None:
+            raise InvalidRequest("tool_choice cannot require a call in a message that is being continued")
+        calling = None
+    if answer and thoughts is None and calling is None:
+        return Grammar([answer], tokenizer)
+    whole = ReplyGrammar()
+    sources = whole.sources(place, thoughts, answer, calling)
+    return Grammar(sources, tokenizer, whole.markup)
+
+
+def _answer_source(settings: Settings) -> Source:
+    if settings.json_schema is None:
+        return gbnf_source(settings.grammar)
+    return json_source(settings.json_schema, "response_format")
 
 
 def sampler_for(request: Request, tokenizer: Tokenizer, grammar: Grammar | None) -> Sampler:
@@ -35,7 +62,21 @@ def transcript_for(request: Request, tokenizer: Tokenizer) -> Transcript:
     """An empty transcript under the request's stops and bans."""
     settings = request.settings
     stops = StopMatcher(settings.stop_strings, settings.stop_case_sensitive)
-    return Transcript(stops, bans_for(request), before=_last_character(request, tokenizer))
+    bans = bans_for(request)
+    checks: dict[Part, Checks] = {
+        "answer": Checks(stops, bans),
+        "reasoning": _UNCHECKED if "reasoning" in settings.exemptions else Checks(_NO_STOPS, bans),
+        "tool_calls": _UNCHECKED if "tool_calls" in settings.exemptions else Checks(_NO_STOPS, bans),
+        "markup": _UNCHECKED,
+    }
+    splitter = request.reply.splitter(settings.is_structured)
+    return Transcript(checks, _last_character(request, tokenizer), splitter, request.reply.so_far)
+
+
+def tokens_that_end_any_part(settings: Settings, tokenizer: Tokenizer) -> frozenset[int]:
+    """EOS, and the stops that are control tokens. Other stops apply to the answer alone."""
+    stops = [*settings.stop_tokens, *(tokenizer.control_tokens.get(stop) for stop in settings.stop_strings)]
+    return tokenizer.eos_ids | tokenizer.control_ids.intersection(stops)
 
 
 def _ending_tokens(settings: Settings, tokenizer: Tokenizer) -> list[int]:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-FinishReason = Literal["stop", "length", "cancelled"]
+from ..text.tools.calls import ToolCall as ToolCall  # an event too
+
+FinishReason = Literal["stop", "length", "cancelled", "tool_calls"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,13 @@ class Released:
     text: str
     tokens: tuple[int, ...] = ()
     logprobs: tuple[Logprob, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    """Final text of the model's thought. It comes only if the request splits that from the answer."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,12 +61,15 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Done:
-    """The last event. `text` is every released piece, joined."""
+    """The last event. `text` is every Released piece, joined, and `reasoning` every Reasoning piece."""
 
     text: str
     finish_reason: FinishReason
     usage: Usage
     prompt_logprobs: tuple[Logprob, ...] = field(default=(), repr=False)
+    reasoning: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
-Event = Released | Held | Rewound | Done
+Event = Released | Reasoning | ToolCall | Held | Rewound | Done

@@ -1,28 +1,19 @@
 """The one generation loop: logits in, events out. No I/O and no model."""
 
 from collections import Counter, deque
-from dataclasses import dataclass
 
 from .. import limits
 from ..backends.logits import Logits
 from ..errors import AntislopError, shown
 from ..sampling.sampler import Position
 from ..text.matches import Match
+from ..text.parts import Place
 from ..tokenizers.base import Tokenizer
-from .assembly import grammar_for, sampler_for, transcript_for
-from .events import Done, Event, FinishReason, Held, Logprob, Released, Rewound, Usage
-from .logprobs import logprob_of
+from .assembly import grammar_for, sampler_for, tokens_that_end_any_part, transcript_for
+from .events import Done, Event, FinishReason, Held, Logprob, Rewound, Usage
 from .quotes import UNESCAPED_QUOTE, Quotes
+from .report import Report
 from .request import Request
-
-
-@dataclass(slots=True)
-class _SettledToken:
-    """A token that can no longer be rewound. It is reported once all of its text is released."""
-
-    token: int
-    text_end: int
-    logprob: Logprob | None
 
 
 class Generation:
@@ -35,15 +26,17 @@ class Generation:
         self.rewinds = 0
 
         self._tokenizer = tokenizer
-        self._grammar = grammar_for(settings, tokenizer)
+        self._grammar = grammar_for(request, tokenizer)
         self._quotes = Quotes(tokenizer) if settings.json_schema is not None else None
         self._sampler = sampler_for(request, tokenizer, self._grammar)
         self._transcript = transcript_for(request, tokenizer)
-        self._ending_tokens = tokenizer.eos_ids.union(settings.stop_tokens)
+        self._report = Report(settings.logprobs)
+        self._end_any_part = tokens_that_end_any_part(settings, tokenizer)
+        self._end_the_answer = frozenset(settings.stop_tokens)
+        self._ended_by_token = False
 
         self._positions: deque[Position] = deque()  # those that can still be rewound, with their logits
-        self._unreported: deque[_SettledToken] = deque()
-        self._forced_tokens: deque[int] = deque()  # the rest of an escaped quote
+        self._forced_tokens: deque[int] = deque()  # the rest of an escaped quote, or of a thought's closing tag
         self._allowed_matches: set[tuple[int, str]] = set()  # the start and the rule of each that survived its ban
         self._rewinds_at: Counter[int] = Counter()
         self._matches_judged = 0
@@ -92,10 +85,15 @@ class Generation:
             discarded_tokens=self._discarded_tokens + generated - kept,
             rewinds=self.rewinds,
         )
-        return Done(self._transcript.text, self.finish_reason or "cancelled", usage, prompt_logprobs)
+        report = self._report
+        reason = self.finish_reason or "cancelled"
+        calls = tuple(report.calls)
+        return Done(report.answer, reason, usage, prompt_logprobs, report.reasoning, calls, self.request.warnings)
 
     def _sample(self, logits: Logits) -> tuple[Position, int]:
         position = self._sampler.open(logits)
+        if self._thought_must_end():
+            self._forced_tokens.extend(self._closing_tokens())
         if self._forced_tokens:
             return position, self._forced_tokens.popleft()
         token = self._sampler.draw(position, attempt=self.rewinds)
@@ -103,21 +101,44 @@ class Generation:
             raise AntislopError("no token is allowed here: banned_tokens leave no candidate", "ban_exhausted")
         return position, token
 
+    def _thought_must_end(self) -> bool:
+        budget = self.request.settings.reasoning_budget
+        if budget is None or self._sampler.generated < budget or self._forced_tokens:
+            return False
+        return self._transcript.parts.place is Place.THOUGHT and not self._transcript.inside_character
+
+    def _closing_tokens(self) -> list[int]:
+        """The tag that closes the thought, less any start of it that the model has written."""
+        assert self.request.reply.thoughts
+        rest = self.request.reply.thoughts.closer.removeprefix(self._transcript.parts.pending)
+        return self._tokenizer.spell_markup(rest.encode(), self._tokenizer.control_tokens.values())
+
     def _push(self, position: Position, token: int) -> list[Match]:
-        """Pass a token through decoding, stops and bans, and return the bans that it completes."""
+        """Pass a token through decoding, the parts of the reply, stops and bans. Returns the bans that it completes."""
         self._positions.append(position)
         self._sampler.push(position, token)
+        self._ended_by_token = self._ends_output(token)
         piece = self._tokenizer.piece(token)
         control_text = ""
-        ends_output = token in self._ending_tokens
-        if ends_output or token in self._tokenizer.control_ids:
+        if self._ended_by_token or self._gives_no_text(token):
             control_text = piece.decode(errors="replace")
             piece = b""
         elif position.index == 0:
             piece = piece.removeprefix(self.request.healed)
+        matches = self._transcript.push(piece, control_text, is_last=self._ended_by_token or not self.remaining)
         if self._quotes:
-            self._quotes.push(piece)
-        return self._transcript.push(piece, control_text, is_last=ends_output or not self.remaining)
+            self._quotes.push(self._transcript.last_answer_text)
+        return matches
+
+    def _ends_output(self, token: int) -> bool:
+        if token in self._end_the_answer and self._transcript.parts.place not in (Place.THOUGHT, Place.CALL):
+            return True
+        return token in self._end_any_part
+
+    def _gives_no_text(self, token: int) -> bool:
+        if token not in self._tokenizer.control_ids or not self.request.settings.skip_special_tokens:
+            return False
+        return not self._transcript.is_markup(self._tokenizer.decode([token]))
 
     def _first_enforced(self, matches: list[Match]) -> Match | None:
         """The first match that does not survive its ban. One that did survive is not judged again."""
@@ -179,38 +200,28 @@ class Generation:
     def _release(self) -> None:
         """Report the text that has become final, and any change in what is held."""
         transcript = self._transcript
-        ended = transcript.ended
-        if ended:
-            stopped = transcript.stopped or self.tokens[-1] in self._ending_tokens
-            self.finish_reason = "stop" if stopped else "length"
-        text, text_ends = transcript.release(hold_last=self._quotes is not None and self._quotes.undecided)
+        pieces, text_ends = transcript.release(hold_last=self._quotes is not None and self._quotes.undecided)
         for text_end in text_ends:
             self._settle(self._positions.popleft(), text_end)
-        if text:
-            self._emit(self._released_event(text))
-        if transcript.held != self._reported_held and not ended:
+        for piece in pieces:
+            for event in self._report.events_for(piece):
+                self._emit(event)
+        if transcript.ended:
+            self.finish_reason = self._why_it_ended()
+        elif transcript.held != self._reported_held:
             self._emit(Held(transcript.held))
 
     def _settle(self, position: Position, text_end: int) -> None:
-        """Let go of a position's logits, and keep only what its event will need."""
+        """Let go of a position's logits."""
         self._rewinds_at.pop(position.index, None)
-        if position.token in self._ending_tokens:
-            return
-        logprob = None
-        alternatives = self.request.settings.logprobs
-        if alternatives is not None:
-            logprob = logprob_of(position.raw_logits, position.token, alternatives)
-        self._unreported.append(_SettledToken(position.token, text_end, logprob))
+        is_the_ending_token = self._ended_by_token and not self._positions
+        if not is_the_ending_token:
+            self._report.add_token(position.token, position.raw_logits, text_end)
 
-    def _released_event(self, text: str) -> Released:
-        tokens = []
-        logprobs = []
-        while self._unreported and self._unreported[0].text_end <= self._transcript.released:
-            settled = self._unreported.popleft()
-            tokens.append(settled.token)
-            if settled.logprob is not None:
-                logprobs.append(settled.logprob)
-        return Released(text, tuple(tokens), tuple(logprobs))
+    def _why_it_ended(self) -> FinishReason:
+        if not (self._ended_by_token or self._transcript.stopped):
+            return "length"
+        return "tool_calls" if self._report.calls else "stop"
 
     def _emit(self, event: Event) -> None:
         self._events.append(event)

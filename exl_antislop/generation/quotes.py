@@ -49,11 +49,11 @@ class Quotes:
         """The tokens that spell `token` with a backslash before its last quote."""
         return self._tokenizer.spell(self._tokenizer.piece(token)[:-1] + b'\\"')
 
-    def push(self, piece: bytes) -> None:
-        """Move past a token."""
+    def push(self, text: str) -> None:
+        """Move past a token, which added `text` to the answer."""
         open_brackets, in_string, after_backslash, in_key, _ = self._states[-1]
         just_closed_value = False
-        for character in piece.decode("latin-1"):  # JSON's own marks are ASCII, so any one-byte reading will do
+        for character in text:
             just_closed_value = False
             if after_backslash:
                 after_backslash = False

@@ -1,7 +1,7 @@
 """One request's settings: the same names in Python, on the websocket and over HTTP."""
 
 from collections.abc import Mapping
-from typing import Annotated, SupportsIndex, TypeGuard
+from typing import Annotated, Literal, SupportsIndex, TypeGuard, get_args
 
 from pydantic import AfterValidator, Field, PlainValidator, StrictBool, StrictStr, ValidationInfo, model_validator
 
@@ -12,9 +12,14 @@ from ..sampling.settings import SamplerSettings
 from ..text.patterns import Pattern, compile_pattern, with_flags
 from ..text.phrase_list import PhraseList, phrase_list
 from ..text.phrases import Boundaries
+from ..text.tools.calls import Tool
 from ..tokenizers.chat import Message
+from . import tool_settings
+from .tool_settings import ToolChoice
 
 JsonSchema = dict[str, object]
+
+Exemption = Literal["reasoning", "tool_calls"]
 
 _NO_PHRASES = PhraseList(())
 _LIST_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
@@ -37,17 +42,6 @@ def _prompt(value: object) -> str | tuple[int, ...]:
     if not isinstance(value, (list, tuple)):
         raise ValueError(f"must be a string or a list of token ids, got {shown(value)}")
     return token_ids(value)
-
-
-def _is_message(item: object) -> TypeGuard[Message]:
-    return isinstance(item, Mapping) and all(isinstance(item.get(key), str) for key in ("role", "content"))
-
-
-def _messages(value: object) -> tuple[Message, ...]:
-    messages = items(value, _is_message, 'objects with a string "role" and "content"', limits.MESSAGES)
-    if not messages:
-        raise ValueError("must hold at least one message")
-    return tuple(dict(message) for message in messages)
 
 
 def _is_stop(item: object) -> TypeGuard[str | SupportsIndex]:
@@ -75,6 +69,14 @@ def _regexes(value: object, fields: ValidationInfo) -> tuple[Pattern, ...]:
     return tuple(compile_pattern(with_flags(source, flags)) for source in sources)
 
 
+def _is_exemption(item: object) -> TypeGuard[Exemption]:
+    return item in get_args(Exemption)
+
+
+def _exemptions(value: object) -> frozenset[Exemption]:
+    return frozenset(items(value, _is_exemption, " or ".join(map(repr, get_args(Exemption))), limits.STOPS))
+
+
 def _response_format(value: object) -> JsonSchema | None:
     """The JSON schema that a response format stands for."""
     match value:
@@ -96,9 +98,18 @@ class Settings(SamplerSettings):
     """The sampler's settings, and those of the prompt, the stops, the bans and the output's shape."""
 
     prompt: Annotated[str | tuple[int, ...] | None, PlainValidator(_prompt)] = None
-    messages: Annotated[tuple[Message, ...] | None, PlainValidator(_messages)] = None
+    messages: Annotated[tuple[Message, ...] | None, PlainValidator(tool_settings.messages)] = None
     add_bos_token: StrictBool = True
     token_healing: StrictBool = False
+    chat_template_kwargs: Annotated[dict[str, object], PlainValidator(tool_settings.template_variables)] = {}
+
+    split_reasoning: StrictBool | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    reasoning_budget: Whole | None = Field(default=None, ge=0, le=2**63)
+    tools: Annotated[tuple[Tool, ...], PlainValidator(tool_settings.tools)] = ()
+    tool_choice: Annotated[ToolChoice, PlainValidator(tool_settings.tool_choice)] = ToolChoice()
+    parallel_tool_calls: StrictBool = True
+    skip_special_tokens: StrictBool = True
 
     max_tokens: Whole | None = Field(default=None, ge=0, le=2**63)
     stop: Annotated[tuple[str | int, ...], PlainValidator(_stops)] = ()
@@ -112,6 +123,7 @@ class Settings(SamplerSettings):
     regex_flags: Annotated[StrictStr, AfterValidator(_regex_flags)] = ""  # before regex_bans, which reads it
     regex_bans: Annotated[tuple[Pattern, ...], PlainValidator(_regexes)] = ()
     regex_window: Whole = Field(default=256, ge=1, le=limits.REGEX_WINDOW)
+    slop_exempt: Annotated[frozenset[Exemption] | None, PlainValidator(_exemptions)] = None
 
     response_format: Annotated[JsonSchema | None, PlainValidator(_response_format)] = None
     enforce_json: StrictBool = False
@@ -137,13 +149,47 @@ class Settings(SamplerSettings):
             return {"type": ["object", "array"]}
         return self.response_format
 
+    @property
+    def is_structured(self) -> bool:
+        """Whether a grammar decides what may be written."""
+        return bool(self.grammar) or self.json_schema is not None or self.tool_choice.required
+
+    @property
+    def exemptions(self) -> frozenset[Exemption]:
+        """What the bans leave alone."""
+        return frozenset({"reasoning", "tool_calls"}) if self.slop_exempt is None else self.slop_exempt
+
+    @property
+    def offered_tools(self) -> list[Tool]:
+        """The tools that `tool_choice` leaves to the model."""
+        names = self.tool_choice.names
+        return [tool for tool in self.tools if names is None or tool.name in names]
+
+    @property
+    def splits_reasoning(self) -> bool:
+        """Whether a thought is kept apart from the answer. Tools and a budget both ask for that."""
+        if self.split_reasoning is None:
+            return bool(self.tools) or self.reasoning_budget is not None
+        return self.split_reasoning
+
+    @model_validator(mode="after")
+    def _check_reply(self) -> "Settings":
+        if self.reasoning_budget is not None and not self.splits_reasoning:
+            raise ValueError("reasoning_budget cannot be combined with split_reasoning: false")
+        for name in self.tool_choice.names or ():
+            if not any(tool.name == name for tool in self.tools):
+                raise ValueError(f"tool_choice names {shown(name)}, which is not among the tools")
+        if self.tool_choice.required and not self.offered_tools:
+            raise ValueError("tool_choice requires a call, but there are no tools")
+        return self
+
     @model_validator(mode="after")
     def _check_combinations(self) -> "Settings":
         if (self.prompt is None) == (self.messages is None):
             raise ValueError("give either prompt or messages")
         if self.grammar and self.json_schema is not None:
             raise ValueError("grammar cannot be combined with response_format or enforce_json")
-        if self.grammar or self.json_schema is not None:
+        if self.is_structured:
             for name in ("token_healing", "min_tokens", "ignore_eos"):
                 if getattr(self, name):
                     raise ValueError(f"{name} cannot be combined with structured output")

@@ -14,37 +14,42 @@ from ..backends.logits import Mask
 from ..errors import AntislopError, InvalidRequest, first_line
 from ..tokenizers.base import Tokenizer
 
+Source = Mapping[str, object]  # one grammar as llguidance takes it: in Lark's notation, or a JSON schema
+
+
+def gbnf_source(text: str) -> Source:
+    """A grammar in llama.cpp's notation."""
+    with _compiling("grammar"):
+        limits.check("characters", len(text), limits.GRAMMAR_CHARACTERS)
+        return {"lark_grammar": gbnf_to_lark(text)}
+
+
+def json_source(schema: Mapping[str, object], setting: str = "tools") -> Source:
+    """A JSON value that fits `schema`, which came in `setting`."""
+    with _compiling(setting):
+        text = json.dumps(schema)
+        limits.check("characters", len(text), limits.GRAMMAR_CHARACTERS)
+        compiled = llguidance.LLMatcher.grammar_from_json_schema(
+            text,
+            # Free white space lets a weak model pad for ever.
+            defaults={"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"},
+        )
+    source: Source = json.loads(compiled)["grammars"][0]
+    return source
+
 
 class Grammar:
     """One request's position in its grammar."""
 
-    def __init__(self, source: str, tokenizer: Tokenizer) -> None:
+    def __init__(self, sources: Sequence[Source], tokenizer: Tokenizer, markup: str = "") -> None:
+        """The first source may refer to the others. Control tokens that `markup` names count as their text."""
         self._tokenizer = tokenizer
-        self._matcher = llguidance.LLMatcher(_vocabulary(tokenizer), source, log_level=0)
+        as_text = frozenset(token for name, token in tokenizer.control_tokens.items() if name in markup)
+        vocabulary = _vocabulary(tokenizer, as_text - tokenizer.eos_ids)
+        self._matcher = llguidance.LLMatcher(vocabulary, json.dumps({"grammars": sources}), log_level=0)
         self._consumed = 0
         if self._matcher.is_error():
             raise InvalidRequest(f"the grammar or schema cannot be used: {self._problem()}")
-
-    @classmethod
-    def from_gbnf(cls, text: str, tokenizer: Tokenizer) -> "Grammar":
-        """The start of a grammar in llama.cpp's notation."""
-        with _compiling("grammar"):
-            limits.check("characters", len(text), limits.GRAMMAR_CHARACTERS)
-            source = llguidance.LLMatcher.grammar_from_lark(gbnf_to_lark(text))
-        return cls(source, tokenizer)
-
-    @classmethod
-    def from_json_schema(cls, schema: Mapping[str, object], tokenizer: Tokenizer) -> "Grammar":
-        """The start of a JSON value that fits `schema`."""
-        with _compiling("response_format"):
-            text = json.dumps(schema)
-            limits.check("characters", len(text), limits.GRAMMAR_CHARACTERS)
-            source = llguidance.LLMatcher.grammar_from_json_schema(
-                text,
-                # Free white space lets a weak model pad for ever.
-                defaults={"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"},
-            )
-        return cls(source, tokenizer)
 
     def allowed(self) -> Mask:
         """Which tokens may come next. EOS is among them only where the output is complete."""
@@ -93,20 +98,21 @@ def _compiling(setting: str) -> Iterator[None]:
 class _Vocabulary:
     """Our tokenizer in the shape that llguidance reads."""
 
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, as_text: frozenset[int]) -> None:
         self._tokenizer = tokenizer
+        self._as_text = as_text
         self.eos_token_id = min(tokenizer.eos_ids)
         self.bos_token_id = tokenizer.bos_id
         self.tokens = list(tokenizer.pieces)
-        self.special_token_ids = sorted(tokenizer.control_ids | tokenizer.eos_ids)
+        self.special_token_ids = sorted((tokenizer.control_ids - as_text) | tokenizer.eos_ids)
 
     def __call__(self, text: bytes) -> list[int]:
-        return self._tokenizer.spell(text)
+        return self._tokenizer.spell_markup(text, self._as_text)
 
 
-@lru_cache(maxsize=2)
-def _vocabulary(tokenizer: Tokenizer) -> llguidance.LLTokenizer:
+@lru_cache(maxsize=4)
+def _vocabulary(tokenizer: Tokenizer, as_text: frozenset[int]) -> llguidance.LLTokenizer:
     if not tokenizer.eos_ids:
         raise InvalidRequest("structured output needs a model that has an EOS token")
-    wrapper = llguidance.TokenizerWrapper(_Vocabulary(tokenizer))
+    wrapper = llguidance.TokenizerWrapper(_Vocabulary(tokenizer, as_text))
     return llguidance.LLTokenizer(wrapper, eos_token=sorted(tokenizer.eos_ids))

@@ -1,22 +1,34 @@
 """A generation's output: tokens with their text offsets, what is released, and what is still held."""
 
+from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from .bans import BanCursor, Bans
+from .checks import CheckCursor, Checks
 from .decoder import decode
 from .matches import Match
-from .stops import StopCursor, StopMatcher
+from .parts import Part, PartCursor, Place, Splitter, Stretch
+
+_ALL_ANSWER = PartCursor(Place.ANSWER, "answer")
+
+
+class Piece(NamedTuple):
+    """Text that has become final, and the stretch of the reply that it belongs to."""
+
+    text: str
+    end: int
+    stretch: Stretch
 
 
 class _Mark(NamedTuple):
     """Everything known after one token. Marks never change, so a rewind only drops the later ones."""
 
-    length: int  # of the text so far, in whole characters
+    length: int  # of the text so far, markup included, in whole characters
     unfinished: bytes  # the start of a character that a later token must finish
-    stops: StopCursor
-    bans: BanCursor  # its offset is how far the stops have cleared the text
+    parts: PartCursor
+    stretches: Sequence[Stretch]  # those that this token started
+    checks: CheckCursor  # of the last stretch
     ended: bool = False
-    stopped: bool = False
 
     @property
     def reach(self) -> int:
@@ -25,31 +37,55 @@ class _Mark(NamedTuple):
 
 
 class Transcript:
-    """Passes each token through decoding, stops and bans, and knows what may be released.
+    """Passes each token through decoding, the parts of the reply, stops and bans, and knows what may be released.
 
     After `push`, either `truncate` for a match or `release`. Tokens are counted from the first
     generated one, and offsets from its first character.
     """
 
-    def __init__(self, stops: StopMatcher, bans: Bans, before: str = "") -> None:
+    def __init__(
+        self, checks: Mapping[Part, Checks], before: str = "", splitter: Splitter | None = None, reply_so_far: str = ""
+    ) -> None:
+        """The prompt ends with the character `before`. Without a `splitter`, all the text is the answer."""
         self.settled = 0  # how many tokens can no longer be rewound
-        self.released = 0  # the length of the released text
-        self.held = ""  # the text after that
-        self._stops = stops
-        self._bans = bans
-        self._released_pieces: list[str] = []
+        self.released = 0  # the length of the released text, markup included
+        self._held = ""  # the text after that
+        self._checks = checks
+        self._has_bans = any(part.bans for part in checks.values())
+        self._splitter = splitter
+        parts = splitter.begin(reply_so_far) if splitter else _ALL_ANSWER
+        self._stretches = deque([Stretch(0, parts.part)])  # those of settled tokens, until they are wholly released
         # The mark after the last settled token, and then one for each token that can still be rewound.
-        self._marks = [_Mark(length=0, unfinished=b"", stops=(), bans=bans.begin(before))]
+        self._marks = [_Mark(0, b"", parts, (), checks[parts.part].begin(0, before))]
 
     @property
-    def text(self) -> str:
-        """All the released text."""
-        return "".join(self._released_pieces)
+    def held(self) -> str:
+        """The text that is not released yet, short of a call that is under way."""
+        parts = self._marks[-1].parts
+        return self._held[: parts.decided - self.released] if parts.place is Place.CALL else self._held
 
     @property
     def reach(self) -> int:
         """How much text must be released for the last token to be wholly released."""
         return self._marks[-1].reach
+
+    @property
+    def parts(self) -> PartCursor:
+        """Where the reply stands after the last token."""
+        return self._marks[-1].parts
+
+    @property
+    def inside_character(self) -> bool:
+        """Whether the last token left a character unfinished."""
+        return bool(self._marks[-1].unfinished)
+
+    @property
+    def last_answer_text(self) -> str:
+        """What the last token, which has just been pushed, added to the answer."""
+        before, last = self._marks[-2:]
+        if last.parts.place is not Place.ANSWER or last.parts.part != "answer":
+            return ""
+        return self._slice(max(before.length, last.checks.start), last.length)
 
     @property
     def ended(self) -> bool:
@@ -58,31 +94,33 @@ class Transcript:
 
     @property
     def stopped(self) -> bool:
-        """Whether a stop string ended it."""
-        return self._marks[-1].stopped
+        """Whether a stop string ended it, or the one tool call that was allowed."""
+        last = self._marks[-1]
+        return last.checks.stopped or last.parts.place is Place.END
+
+    def is_markup(self, control_text: str) -> bool:
+        """Whether a control token that came next would be part of a tag or a call, and so is to be pushed as text."""
+        return self._splitter is not None and self._splitter.expects(self.parts, control_text)
 
     def push(self, piece: bytes, control_text: str = "", is_last: bool = False) -> list[Match]:
         """Add a token's bytes, or a control token's text, and return the bans that it completes."""
         before = self._marks[-1]
         text, unfinished = decode(before.unfinished, piece, is_last)
-        self.held += text
-        length = before.length + len(text)
-
-        stops, stop_start = self._stops.advance(before.stops, text, before.length)
-        if control_text and stop_start is None:
-            stops, stop_start = self._stops.advance_unseen(stops, control_text, length)
-        stopped = stop_start is not None
-        ended = is_last or stopped
-
-        # The bans see only text that cannot be part of a stop.
-        if stop_start is not None:
-            cleared = stop_start
-        elif stops and not is_last:
-            cleared = stops[0].start
-        else:
-            cleared = length
-        bans, matches = self._bans.advance(before.bans, self._slice(before.bans.offset, cleared), final=ended)
-        self._marks.append(_Mark(length, unfinished, stops, bans, ended, stopped))
+        self._held += text
+        parts = before.parts
+        stretches: Sequence[Stretch] = ()
+        checks = before.checks
+        matches: list[Match] = []
+        if self._splitter:
+            parts, stretches = self._splitter.advance(parts, text, final=is_last or bool(control_text))
+            is_last = is_last or parts.place is Place.END
+            checks, matches, stretches = self._close_stretches(before, stretches)
+            text = self._slice(stretches[-1].start if stretches else before.parts.decided, parts.decided)
+        if not checks.stopped:
+            checks, found = self._checks[parts.part].advance(checks, text, control_text, final=is_last)
+            matches += found
+        length = self.released + len(self._held)
+        self._marks.append(_Mark(length, unfinished, parts, stretches, checks, is_last or checks.stopped))
         return matches
 
     def token_at(self, offset: int) -> int:
@@ -94,47 +132,58 @@ class Transcript:
         """Keep the first `tokens` tokens, and return the text that is dropped."""
         del self._marks[tokens - self.settled + 1 :]
         kept = self._marks[-1].length - self.released
-        dropped = self.held[kept:]
-        self.held = self.held[:kept]
+        dropped = self._held[kept:]
+        self._held = self._held[:kept]
         return dropped
 
-    def release(self, hold_last: bool = False) -> tuple[str, list[int]]:
+    def release(self, hold_last: bool = False) -> tuple[list[Piece], list[int]]:
         """Settle the tokens that no ban can replace any more. Returns the text now final, and each one's reach."""
-        ended = self.ended
+        last = self._marks[-1]
         count = len(self._marks) - 1
-        if hold_last and not ended:
+        if hold_last and not last.ended:
             count -= 1
-        if self._bans and not ended:
-            count = min(count, self._unsettled_before(self._earliest_possible_ban()))
-        reaches = [mark.reach for mark in self._marks[1 : count + 1]]
+        if self._has_bans and not last.ended:
+            earliest = self._checks[last.parts.part].earliest_possible_ban(last.checks)
+            count = min(count, self._unsettled_before(earliest))
+        reaches = []
+        for mark in self._marks[1 : count + 1]:
+            reaches.append(mark.reach)
+            self._stretches += mark.stretches
         del self._marks[:count]
         self.settled += count
-        # Only what the stops had cleared *before* the first rewindable token is safe: a redraw may yet finish one.
-        text = self._slice(self.released, self._marks[0].bans.offset)
-        if text:
-            self._released_pieces.append(text)
-            self.released += len(text)
-        self.held = "" if ended else self.held[len(text) :]
-        return text, reaches
+        # Only what was cleared *before* the first rewindable token is safe: a redraw may yet finish a tag or a stop.
+        pieces = self._release_up_to(self._marks[0].checks.cleared)
+        if last.ended:
+            self._held = ""
+        return pieces, reaches
 
-    def _earliest_possible_ban(self) -> int:
-        """The first offset at which a match may yet turn out to start.
-
-        Text that the stops hold fires no ban yet, but its tokens must stay rewindable for either
-        outcome: a stop that ends the output there, or none.
-        """
-        last = self._marks[-1]
-        cursor = last.bans
+    def _close_stretches(
+        self, before: _Mark, stretches: Sequence[Stretch]
+    ) -> tuple[CheckCursor, list[Match], Sequence[Stretch]]:
+        """Check to its end each stretch that a new one follows. A stop in one of them drops the rest."""
+        checks, part, read = before.checks, before.parts.part, before.parts.decided
         matches: list[Match] = []
-        for stop in last.stops:
-            cursor, on_the_way = self._bans.advance(cursor, self._slice(cursor.offset, stop.start))
-            _, if_it_stops = self._bans.advance(cursor, "", final=True)
-            matches += on_the_way + if_it_stops
-        cursor, if_none_stops = self._bans.advance(cursor, self._slice(cursor.offset, last.length))
-        earliest = cursor.undecided
-        for match in matches + if_none_stops:
-            earliest = min(earliest, match.start)
-        return earliest
+        for index, stretch in enumerate(stretches):
+            checks, found = self._checks[part].advance(checks, self._slice(read, stretch.start), final=True)
+            matches += found
+            if checks.stopped:
+                return checks, matches, stretches[:index]
+            part, read = stretch.part, stretch.start
+            checks = self._checks[part].begin(read, before="\n")
+        return checks, matches, stretches
+
+    def _release_up_to(self, safe: int) -> list[Piece]:
+        pieces = []
+        stretches = self._stretches
+        while self.released < safe:
+            while len(stretches) > 1 and stretches[1].start <= self.released:
+                stretches.popleft()
+            end = min(safe, stretches[1].start) if len(stretches) > 1 else safe
+            length = end - self.released
+            pieces.append(Piece(self._held[:length], end, stretches[0]))
+            self._held = self._held[length:]
+            self.released = end
+        return pieces
 
     def _unsettled_before(self, offset: int) -> int:
         """How many of the unsettled tokens lie wholly before `offset`."""
@@ -144,4 +193,4 @@ class Transcript:
         return len(self._marks) - 1
 
     def _slice(self, start: int, end: int) -> str:
-        return self.held[start - self.released : end - self.released]
+        return self._held[start - self.released : end - self.released]

@@ -1,7 +1,7 @@
 """What the engine needs of a tokenizer: text to ids, and each id's exact bytes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -62,6 +62,16 @@ class Tokenizer(ABC):
         """The prompt for a conversation, through the model's template, which can read `variables`."""
         return chat.render(self.chat_template, messages, {**self.template_variables, **(variables or {})})
 
+    def use_template(self, template: str) -> None:
+        """Replace the chat template. The tokens with which the new one ends a turn then end the output too."""
+        self.chat_template = template
+        self.eos_ids = self._all_eos_ids(self.eos_ids)
+
+    @cached_property
+    def control_tokens(self) -> dict[str, int]:
+        """The control tokens' ids by name."""
+        return {self.decode([token]): token for token in self.control_ids if self.piece(token)}
+
     @cached_property
     def pieces(self) -> list[bytes]:
         """Every token's bytes."""
@@ -80,6 +90,14 @@ class Tokenizer(ABC):
         if are_text and self._bytes_of(tokens) == data:
             return tokens
         return self._spell_greedily(data)
+
+    def spell_markup(self, data: bytes, control_ids: Collection[int]) -> list[int]:
+        """Like `spell`, but with these control tokens wherever `data` names one."""
+        for token in control_ids:
+            before, name, after = data.partition(self.piece(token))
+            if name:
+                return [*self.spell_markup(before, control_ids), token, *self.spell_markup(after, control_ids)]
+        return self.spell(data) if data else []
 
     def _spell_greedily(self, data: bytes) -> list[int]:
         """Take the longest token that fits, again and again. A byte that has no token is skipped."""
@@ -108,6 +126,7 @@ class Tokenizer(ABC):
                 ids.update(entry)
             elif entry is not None:
                 ids.add(entry)
-        turn_ends = {name.encode() for name in chat.turn_ends(self.chat_template)}
-        ids.update(token for token in self.control_ids if self.piece(token) in turn_ends)
+        named = self.control_tokens
+        ids.update(named[name] for name in chat.turn_ends(self.chat_template) if name in named)
+        ids.difference_update(named[name] for name in chat.message_ends(self.chat_template) if name in named)
         return frozenset(token for token in ids if token in range(self.size))

@@ -31,9 +31,10 @@ def cut(rng, data):
     return pieces
 
 
-def drive(policy, settings):
+def drive(policy, settings, template=ScriptedTokenizer.chat_template):
     """Yield the generation and its events after each step, with no thread and no backend."""
     tokenizer = ScriptedTokenizer(policy.words)
+    tokenizer.chat_template = template
     request = prepare_request(parse_settings({"prompt": "> ", **settings}), tokenizer, 500)
     generation = Generation(request, tokenizer)
     while not generation.finish_reason:
@@ -41,7 +42,8 @@ def drive(policy, settings):
         scores = policy.scores(generation.tokens)
         row[list(scores)] = list(scores.values())
         events = generation.advance(HostLogits(row))
-        pieces = [b"" if t in tokenizer.control_ids else tokenizer.piece(t) for t in generation.tokens[3:]]
+        output = generation.tokens[len(request.prompt) :]
+        pieces = [b"" if t in tokenizer.control_ids else tokenizer.piece(t) for t in output]
         yield generation, events, pieces
 
 

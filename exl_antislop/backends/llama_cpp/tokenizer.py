@@ -21,7 +21,6 @@ class GgufTokenizer(Tokenizer):
         self.size = llama.llama_vocab_n_tokens(vocabulary)
         tokens = range(self.size)
         self.pieces = [self._read_piece(token) for token in tokens]
-        self.eos_ids = frozenset(token for token in tokens if llama.llama_vocab_is_eog(vocabulary, token))
         self.control_ids = frozenset(token for token in tokens if llama.llama_vocab_is_control(vocabulary, token))
 
         bos_id = llama.llama_vocab_bos(vocabulary)  # -1 if there is none
@@ -30,6 +29,7 @@ class GgufTokenizer(Tokenizer):
         self.adds_bos = llama.llama_vocab_get_add_bos(vocabulary)
         template = llama.llama_model_chat_template(model, None)
         self.chat_template = template.decode() if template else None
+        self.eos_ids = self._all_eos_ids(token for token in tokens if llama.llama_vocab_is_eog(vocabulary, token))
         self.template_variables = {"bos_token": self._name_of(bos_id), "eos_token": self._name_of(eos_id)}
 
     def close(self) -> None:

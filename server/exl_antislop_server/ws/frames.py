@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from exl_antislop import AntislopError, Held, Released, Rewound
+from exl_antislop import AntislopError, Held, Reasoning, Released, Rewound, ToolCall
 from exl_antislop.generation.events import Event, Logprob
 
 from ..json_messages import JsonObject, finite_logprob
@@ -14,11 +14,19 @@ def event_frame(event: Event) -> JsonObject:
     match event:
         case Released():
             return {"event": "released", "text": event.text} | _logprobs_field("logprobs", event.logprobs)
+        case Reasoning():
+            return {"event": "reasoning", "text": event.text}
+        case ToolCall():
+            return {"event": "tool_call"} | asdict(event)
         case Held():
             return {"event": "held", "text": event.text}
         case Rewound():
             return {"event": "rewound", "text": event.text, "match": event.match}
     ending = {"event": "done", "text": event.text, "finish_reason": event.finish_reason, "usage": asdict(event.usage)}
+    if event.reasoning:
+        ending["reasoning"] = event.reasoning
+    if event.tool_calls:
+        ending["tool_calls"] = [asdict(call) for call in event.tool_calls]
     return ending | _logprobs_field("prompt_logprobs", event.prompt_logprobs)
 
 

@@ -1,0 +1,92 @@
+"""What a request's reply may consist of, given the model's chat template."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import InvalidRequest
+from ..text.parts import Calling, Splitter
+from ..text.thoughts import ThoughtFormat, thought_format
+from ..text.tools.formats import lists_tools, tool_format
+from ..tokenizers import chat
+from ..tokenizers.base import Tokenizer
+from .settings import Settings
+
+_NO_TOOLS = "this model's chat template has no tools in a format that is known here"
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The markup that is looked for in a reply. By default there is none, and all of it is the answer."""
+
+    thoughts: ThoughtFormat | None = None
+    calling: Calling | None = None
+    so_far: str = ""  # the end of the prompt that already belongs to the reply
+
+    def splitter(self, structured: bool) -> Splitter | None:
+        """What tells this reply's parts apart, if it can have any."""
+        if self.thoughts is None and self.calling is None:
+            return None
+        return Splitter(self.thoughts, self.calling, structured)
+
+
+def calling_for(settings: Settings, tokenizer: Tokenizer) -> Calling | None:
+    """The calls that the reply may make: none if no tool is offered, or if the template cannot offer it."""
+    if not settings.offered_tools:
+        return None
+    template = tokenizer.chat_template or ""
+    call_format = tool_format(template)
+    if call_format is None or not lists_tools(template):
+        if settings.tool_choice.required:
+            raise InvalidRequest(f"tool_choice requires a call, but {_NO_TOOLS}; give one with --chat-template")
+        return None
+    return Calling(call_format, {tool.name: tool for tool in settings.offered_tools}, settings.parallel_tool_calls)
+
+
+def template_variables(settings: Settings, calling: Calling | None) -> dict[str, object]:
+    """What the request hands to the chat template."""
+    variables: dict[str, object] = {}
+    if settings.reasoning_effort is not None:
+        variables["reasoning_effort"] = settings.reasoning_effort
+        variables["enable_thinking"] = settings.reasoning_effort != "none"
+    if calling:
+        variables["tools"] = [tool.definition for tool in calling.tools.values()]
+    return variables | settings.chat_template_kwargs
+
+
+def warnings_for(settings: Settings, tokenizer: Tokenizer, calling: Calling | None) -> tuple[str, ...]:
+    """What the request asked of a template that cannot give it."""
+    template = tokenizer.chat_template or ""
+    warnings = []
+    if settings.messages is None and (settings.reasoning_effort or settings.chat_template_kwargs):
+        return ("reasoning_effort and chat_template_kwargs have no effect on a prompt: they need messages",)
+    if settings.offered_tools and calling is None:
+        warnings.append(f"tools were left out: {_NO_TOOLS}")
+    if settings.reasoning_effort and "reasoning_effort" not in template and "enable_thinking" not in template:
+        warnings.append("reasoning_effort has no effect: this model's chat template does not read it")
+    unread = [name for name in settings.chat_template_kwargs if name not in template]
+    if unread:
+        warnings.append(f"this model's chat template does not read {', '.join(unread)[:200]} of chat_template_kwargs")
+    return tuple(warnings)
+
+
+def reply_for(settings: Settings, tokenizer: Tokenizer, prompt: Sequence[int], calling: Calling | None) -> Reply:
+    """The reply that follows `prompt`."""
+    if not settings.splits_reasoning:
+        return Reply(calling=calling)
+    thoughts = thought_format(tokenizer.chat_template or "", tokenizer.control_tokens)
+    text = tokenizer.decode(prompt)
+    if settings.messages is None:
+        return Reply(thoughts, calling, _last_thought_onwards(text, thoughts, tokenizer))
+    begun = (chat.reply_so_far(settings.messages) or "").strip()
+    generation_prompt = text.rstrip().removesuffix(begun)
+    return Reply(
+        thoughts, calling, chat.thought_tags_at_end(generation_prompt, thoughts) + text[len(generation_prompt) :]
+    )
+
+
+def _last_thought_onwards(prompt: str, thoughts: ThoughtFormat, tokenizer: Tokenizer) -> str:
+    """The end of a plain prompt, from a thought that is still open, or from one that has just been closed."""
+    _, opener, rest = prompt.rpartition(thoughts.opener)
+    if not opener or thoughts.closer in rest or any(name in rest for name in tokenizer.control_tokens):
+        return chat.thought_tags_at_end(prompt, thoughts)
+    return opener + rest

@@ -1,0 +1,67 @@
+"""Turns what has become final into events, and keeps it for the closing one."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..backends.logits import Logits
+from ..text.tools.calls import ToolCall
+from ..text.transcript import Piece
+from .events import Event, Logprob, Reasoning, Released
+from .logprobs import logprob_of
+
+
+@dataclass(slots=True)
+class _SettledToken:
+    """A token that can no longer be rewound. It is reported once all of its text is released."""
+
+    token: int
+    text_end: int
+    logprob: Logprob | None
+
+
+class Report:
+    """The released parts of one reply. Only the answer comes with its tokens."""
+
+    def __init__(self, alternatives: int | None) -> None:
+        """`alternatives` is how many other tokens each logprob lists, or None for no logprobs."""
+        self.calls: list[ToolCall] = []
+        self._alternatives = alternatives
+        self._unreported: deque[_SettledToken] = deque()
+        self._answer: list[str] = []
+        self._reasoning: list[str] = []
+
+    @property
+    def answer(self) -> str:
+        """All the released text of the answer."""
+        return "".join(self._answer)
+
+    @property
+    def reasoning(self) -> str:
+        """All the released text of the thought."""
+        return "".join(self._reasoning)
+
+    def add_token(self, token: int, raw_logits: Logits, text_end: int) -> None:
+        """Keep of a settled token only what its event will need."""
+        logprob = None
+        if self._alternatives is not None:
+            logprob = logprob_of(raw_logits, token, self._alternatives)
+        self._unreported.append(_SettledToken(token, text_end, logprob))
+
+    def events_for(self, piece: Piece) -> Sequence[Event]:
+        """The events for a piece that has been released. Markup has none."""
+        tokens = []
+        logprobs = []
+        while self._unreported and self._unreported[0].text_end <= piece.end:
+            settled = self._unreported.popleft()
+            tokens.append(settled.token)
+            if settled.logprob is not None:
+                logprobs.append(settled.logprob)
+        if piece.stretch.part == "answer":
+            self._answer.append(piece.text)
+            return [Released(piece.text, tuple(tokens), tuple(logprobs))]
+        if piece.stretch.part == "reasoning":
+            self._reasoning.append(piece.text)
+            return [Reasoning(piece.text)]
+        self.calls += piece.stretch.calls
+        return piece.stretch.calls

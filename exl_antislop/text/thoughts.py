@@ -1,0 +1,50 @@
+"""How each family of models marks its reasoning."""
+
+from collections.abc import Container
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ThoughtFormat:
+    """The tags around a thought. Each may be plain text, control tokens, or a mixture."""
+
+    opener: str
+    closer: str
+    sign: str  # the token by which a template or a vocabulary shows that it uses this format
+    # gpt-oss writes a reply as several messages, each with a header.
+    turn_header: str = ""
+    answer_headers: tuple[str, ...] = ()
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """All of its markup."""
+        return tuple(tag for tag in (self.opener, self.closer, self.turn_header, *self.answer_headers) if tag)
+
+
+THINK = ThoughtFormat("<think>", "</think>", sign="</think>")  # Qwen, DeepSeek, GLM, LFM2.5, and most fine-tunes
+HARMONY = ThoughtFormat(
+    "<|channel|>analysis<|message|>",
+    "<|end|>",
+    sign="<|channel|>",
+    turn_header="<|start|>assistant",
+    answer_headers=(
+        "<|channel|>final<|message|>",
+        "<|channel|>final <|constrain|>json<|message|>",
+        "<|channel|>commentary<|message|>",
+    ),
+)
+_FORMATS = (
+    HARMONY,
+    ThoughtFormat("<|channel>thought", "<channel|>", sign="<channel|>"),  # Gemma 4
+    ThoughtFormat("[THINK]", "[/THINK]", sign="[/THINK]"),  # Mistral
+    THINK,
+)
+
+
+def thought_format(template: str, control_tokens: Container[str] = ()) -> ThoughtFormat:
+    """The format that the chat template writes, or else the one that has control tokens, or else `<think>`."""
+    for signs in (template, control_tokens):
+        for candidate in _FORMATS:
+            if candidate.sign in signs:
+                return candidate
+    return THINK
