@@ -1,6 +1,7 @@
 """Stream one completion. A terminal shows held and rewound text; a pipe gets released text only."""
 
 import argparse
+import json
 import re
 import sys
 from collections.abc import Iterable
@@ -11,7 +12,7 @@ from rich.text import Text
 
 from ..errors import AntislopError, InvalidRequest
 from ..files import decode
-from ..generation.events import Done, Event, Held, Released, Rewound
+from ..generation.events import Done, Event, Held, Reasoning, Released, Rewound, ToolCall
 from . import flags
 
 _TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -67,6 +68,14 @@ def _show_plain(events: Iterable[Event], with_rewinds: bool) -> None:
             print(event.text, end="", flush=True)
         elif isinstance(event, Rewound) and with_rewinds:
             print(f"[-{event.text}-]", end="", flush=True)
+        elif isinstance(event, Reasoning):
+            print(_TERMINAL_CODES.sub("", event.text), end="", flush=True, file=sys.stderr)
+        elif isinstance(event, ToolCall):
+            print(_call_line(event), end="", flush=True)
+
+
+def _call_line(call: ToolCall) -> str:
+    return "\n" + json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False) + "\n"
 
 
 def _show_live(events: Iterable[Event], console: Console) -> None:
@@ -75,10 +84,13 @@ def _show_live(events: Iterable[Event], console: Console) -> None:
     usage = None
     with Live(console=console, auto_refresh=False, vertical_overflow="visible") as live:
         for event in events:
-            text = _TERMINAL_CODES.sub("", event.text)  # a model must not drive the terminal
+            text = _call_line(event) if isinstance(event, ToolCall) else event.text
+            text = _TERMINAL_CODES.sub("", text)  # a model must not drive the terminal
             held = ""
-            if isinstance(event, Released):
+            if isinstance(event, (Released, ToolCall)):
                 paragraph.append(text)
+            elif isinstance(event, Reasoning):
+                paragraph.append(text, "italic cyan")
             elif isinstance(event, Rewound):
                 paragraph.append(text.replace("\n", "↵"), "red strike")
             elif isinstance(event, Held):

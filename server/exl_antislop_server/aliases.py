@@ -81,6 +81,20 @@ def _schema_as_format(value: object) -> object:
     return {"type": "json_object", "schema": value} if value else None
 
 
+def _effort(value: object) -> object:
+    """SillyTavern has two words of its own."""
+    if value == "auto":
+        return None
+    return "minimal" if value == "min" else value
+
+
+def _both_objects(first: object, second: object) -> object:
+    """The first name's keys win. The engine refuses what is no object."""
+    if not isinstance(second, dict):
+        return second
+    return second | first if isinstance(first, dict) else first
+
+
 def _both_lists(first: object, second: object) -> object:
     """Front ends send one list under several names, so a repeat is dropped."""
     return first if first == second else listed(first) + listed(second)
@@ -131,12 +145,18 @@ _SPELLINGS = {
     "ignore_eos": _Spelling(("ban_eos_token",), combine=_either_switch),
     "banned_tokens": _Spelling(("custom_token_bans", "bann_bann"), _token_bans, _both_lists),
     "slop_list": _Spelling(read=lambda name: name or None),  # the server's own field, and no setting of the engine
+    "chat_template_kwargs": _Spelling(("template_vars", "enable_thinking"), combine=_both_objects),
+    "reasoning_effort": _Spelling(read=_effort),
+    "reasoning_budget": _Spelling(
+        ("thinking_budget", "thinking_budget_tokens", "thinking_token_budget"), _minus_one_is_unset
+    ),
     "grammar": _Spelling(("grammar_string",)),
     "response_format": _Spelling(("json_schema",)),
 }
 # The aliases whose value has another shape than that of the setting's other names.
 _OWN_READERS: dict[str, Callable[[object], object]] = {
     "json_schema": _schema_as_format,
+    "enable_thinking": lambda value: {"enable_thinking": value},
     "custom_token_bans": _token_ids,
     "bann_bann": _token_ids,
 }
@@ -149,7 +169,7 @@ _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("no_repeat_ngram_size", "repetition_decay", "max_tokens_second"), (0,)),
     **dict.fromkeys(("early_stopping", "speculative_ngram", "legacy_api", "store"), (False,)),
     **dict.fromkeys(("guidance_scale", "cfg_scale", "num_beams", "length_penalty", "encoder_repetition_penalty"), (1,)),
-    **dict.fromkeys(("do_sample", "skip_special_tokens", "spaces_between_special_tokens"), (True,)),
+    **dict.fromkeys(("do_sample", "spaces_between_special_tokens"), (True,)),
     **dict.fromkeys(("rep_pen_slope", "min_keep"), (0, 1)),
     **dict.fromkeys(("negative_prompt", "sampler_order", "sampler_priority", "samplers"), ("", [])),
     "include_reasoning": (True,),
@@ -182,6 +202,14 @@ def resolve_aliases(request: Mapping[str, object]) -> ResolvedFields:
     if len(resolved.warnings) > IGNORED_FIELDS:
         first_warnings = "; ".join(resolved.warnings[:IGNORED_FIELDS])
         raise InvalidRequest(f"too many fields would be ignored: {first_warnings}; and more")
+    return resolved
+
+
+def without_reply_parts(resolved: ResolvedFields) -> ResolvedFields:
+    """For a reply that is one text, with no place for a thought or a call."""
+    for name in ("split_reasoning", "reasoning_budget", "tools", "tool_choice"):
+        if resolved.settings.pop(name, None) not in (None, False, [], "auto", "none"):
+            resolved.warnings.append(f"{name} is ignored, since these replies are one text")
     return resolved
 
 

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Hashable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import astuple
 
-from exl_antislop import Done, Engine, Released, Usage
+from exl_antislop import Done, Engine, Reasoning, Released, Usage
 from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.generation.events import Event
 from exl_antislop.generation.loop import Generation
@@ -74,7 +74,9 @@ class Ticket:
         if self._config.log_prompts:
             logger.info("prompt: %r", settings.get("prompt", settings.get("messages")))
         trimmed = await self._trimmed(dict(settings))
-        return await self._threads.run(self.client, lambda: self.engine.prepare(trimmed))
+        generation = await self._threads.run(self.client, lambda: self.engine.prepare(trimmed))
+        self.warn(generation.request.warnings)
+        return generation
 
     async def _trimmed(self, settings: dict[str, object]) -> dict[str, object]:
         length = settings.pop("truncation_length", None)
@@ -97,7 +99,7 @@ class Ticket:
         """Run a generation. Use it inside `aclosing`."""
         async with aclosing(self.engine.astream_prepared(generation, self.client, self.cancelled)) as events:
             async for event in events:
-                if isinstance(event, Released) and self.seconds_to_first_text is None:
+                if isinstance(event, (Released, Reasoning)) and self.seconds_to_first_text is None:
                     self.seconds_to_first_text = self.age
                 elif isinstance(event, Done):
                     self.usage = _added(self.usage, event.usage)

@@ -92,7 +92,7 @@ def test_no_part_holds_a_stop_or_a_ban_that_applies_to_it():
             "slop_phrases": [word(rng, 3) for _ in range(rng.randint(1, 4))],
             "banned_strings": rng.sample(["a<", "ab", "b</t", "l>a"], rng.randint(0, 2)),
             "regex_bans": rng.sample(REGEXES, rng.randint(0, 1)),
-            "slop_exempt": rng.choice([None, ["tool_calls"]]),
+            "slop_exempt": rng.choice([["reasoning", "tool_calls"], ["tool_calls"]]),
         }
         try:
             done, text, rewinds = run(Babbles(words, eos=-1), settings)
@@ -103,7 +103,7 @@ def test_no_part_holds_a_stop_or_a_ban_that_applies_to_it():
         thought, answers, count = expected(opening + text, settings["stop"])
         assert (done.reasoning, done.text, len(done.tool_calls)) == (thought, "".join(answers), count), seed
         assert not any(oracle.is_banned(answer, settings) for answer in answers), seed
-        assert not (settings["slop_exempt"] and oracle.is_banned(thought, settings)), seed
+        assert "reasoning" in settings["slop_exempt"] or not oracle.is_banned(thought, settings), seed
         seen["calls"] += count
         seen["spared thoughts"] += oracle.is_banned(thought, settings)
         seen["rewinds over a tag"] += sum("</t" in event.text for event in rewinds)

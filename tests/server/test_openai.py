@@ -135,7 +135,7 @@ def test_antislop_fields_work_while_streaming(client, fields, delves):
     [
         ({"top_p": 7}, "top_p must be between 0 and 1, got 7"),
         ({"n": 65}, "n must be between 1 and 64, got 65"),
-        ({"tools": [{"type": "function", "function": {"name": "f"}}]}, "tools is not supported"),
+        ({"functions": [{"name": "f"}]}, "functions is not supported"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "'image_url' are not supported"),
         ({"messages": [{"role": "user", "content": "x" * 3000}], "stream": True}, "the context holds 2048"),
     ],

@@ -1,11 +1,12 @@
 """Response bodies in OpenAI's shapes."""
 
+import json
 import time
 import uuid
 from collections.abc import Sequence
 
-from exl_antislop import Done, Released, Usage
-from exl_antislop.generation.events import Logprob
+from exl_antislop import Done, Reasoning, Released, ToolCall, Usage
+from exl_antislop.generation.events import Event, Logprob
 from exl_antislop.generation.request import Request
 from exl_antislop.tokenizers.base import Tokenizer
 
@@ -47,14 +48,24 @@ class ChatChoice:
         self._request = request
         self._index = index
         self._tokenizer = tokenizer
+        self._calls_sent = 0
 
     def opening_chunks(self) -> list[JsonObject]:
         """What a stream sends before any text."""
         return [self._chunk({"role": "assistant", "content": ""})]
 
-    def chunks(self, event: Released) -> list[JsonObject]:
-        """What a stream sends for released text."""
-        return [self._chunk({"content": event.text}, event.logprobs)]
+    def chunks(self, event: Event) -> list[JsonObject]:
+        """What a stream sends for an event. A call goes whole, in one chunk."""
+        match event:
+            case Released():
+                return [self._chunk({"content": event.text}, event.logprobs)]
+            case Reasoning() if self._request.include_reasoning:
+                return [self._chunk({"reasoning_content": event.text})]
+            case ToolCall():
+                call = {"index": self._calls_sent} | _call_body(event)
+                self._calls_sent += 1
+                return [self._chunk({"tool_calls": [call]})]
+        return []
 
     def closing_chunks(self, done: Done) -> list[JsonObject]:
         """What a stream sends at the end."""
@@ -62,16 +73,27 @@ class ChatChoice:
 
     def whole(self, done: Done, scores: Sequence[Logprob]) -> JsonObject:
         """The choice in a response that is not streamed."""
+        message: JsonObject = {"role": "assistant", "content": done.text, "refusal": None}
+        if done.reasoning and self._request.include_reasoning:
+            message["reasoning_content"] = done.reasoning
+        if done.tool_calls:
+            message["content"] = done.text or None
+            message["tool_calls"] = [_call_body(call) for call in done.tool_calls]
         return {
             "index": self._index,
             "finish_reason": done.finish_reason,
             "logprobs": chat_logprobs(scores, self._tokenizer) if self._request.wants_logprobs else None,
-            "message": {"role": "assistant", "content": done.text, "refusal": None},
+            "message": message,
         }
 
     def _chunk(self, delta: JsonObject, scores: Sequence[Logprob] = (), finish_reason: str | None = None) -> JsonObject:
         logprobs = chat_logprobs(scores, self._tokenizer) if scores else None
         return {"index": self._index, "finish_reason": finish_reason, "logprobs": logprobs, "delta": delta}
+
+
+def _call_body(call: ToolCall) -> JsonObject:
+    function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+    return {"id": call.id, "type": "function", "function": function}
 
 
 class TextChoice:
@@ -93,8 +115,10 @@ class TextChoice:
         """What a stream sends before any text."""
         return [self._body(self._prompt)] if self._request.echo and self._prompt else []
 
-    def chunks(self, event: Released) -> list[JsonObject]:
-        """What a stream sends for released text. Front ends take a chunk with logprobs to be one token."""
+    def chunks(self, event: Event) -> list[JsonObject]:
+        """What a stream sends for an event. Front ends take a chunk with logprobs to be one token."""
+        if not isinstance(event, Released):
+            return []
         if not self._request.wants_logprobs:
             return [self._body(event.text)]
         return [self._body(token.text, [token]) for token in self._splitter.split(event.text, event.logprobs)]

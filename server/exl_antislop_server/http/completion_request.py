@@ -9,7 +9,7 @@ from exl_antislop import limits
 from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.fields import MAX_WHOLE, Whole, build, check
 
-from ..aliases import resolve_aliases
+from ..aliases import resolve_aliases, without_reply_parts
 from ..json_messages import JsonObject
 from ..limits import CHOICES
 
@@ -17,10 +17,9 @@ from ..limits import CHOICES
 _LABELS = ("model", "user", "metadata", "safety_identifier", "prompt_cache_key", "api_type", "api_server", "num_ctx")
 # Ignoring one of these would answer a different question, so they are refused unless they ask for nothing.
 _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
-    **dict.fromkeys(("tools", "functions"), ([],)),
-    **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
+    "functions": ([],),
+    "function_call": ("none", "auto"),
     **dict.fromkeys(("audio", "prediction", "web_search_options"), ()),
-    "parallel_tool_calls": (True, False),
     "modalities": (["text"],),
     "suffix": ("",),
 }
@@ -34,6 +33,7 @@ class _ResponseShape(BaseModel):
     n: Whole = Field(default=1, ge=1, le=CHOICES)
     best_of: Whole | None = Field(default=None, ge=1, le=MAX_WHOLE)
     echo: StrictBool = False
+    include_reasoning: StrictBool = True
     top_logprobs: Whole | None = Field(default=None, ge=0, le=20)
     n_probs: Whole | None = Field(default=None, ge=0, le=20)
 
@@ -49,6 +49,7 @@ class CompletionRequest:
     stream: bool
     include_usage: bool
     echo: bool
+    include_reasoning: bool
     wants_logprobs: bool
     from_sillytavern: bool  # in its TabbyAPI mode, where it reads `text_offset` in a way of its own
     warnings: list[str]
@@ -69,8 +70,14 @@ def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
         raise InvalidRequest("echo is for /v1/completions only")
     if shape.echo and wants_logprobs and shape.stream:
         raise InvalidRequest("echo with logprobs cannot be streamed")
+    if fields.get("tools") and not chat:
+        raise InvalidRequest("tools is not supported here; use /v1/chat/completions")
 
     resolved = resolve_aliases(fields)
+    if not chat:
+        resolved = without_reply_parts(resolved)
+    elif resolved.settings.get("skip_special_tokens") is not False:  # or else the client wants to see the tags
+        resolved.settings.setdefault("split_reasoning", True)
     settings = resolved.settings | {"logprobs": alternatives, "prompt_logprobs": shape.echo and wants_logprobs}
     return CompletionRequest(
         chat=chat,
@@ -80,6 +87,7 @@ def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
         stream=shape.stream,
         include_usage=bool(shape.stream_options.get("include_usage")),
         echo=shape.echo,
+        include_reasoning=shape.include_reasoning,
         wants_logprobs=wants_logprobs,
         from_sillytavern=body.get("api_type") == "tabby",
         warnings=resolved.warnings,

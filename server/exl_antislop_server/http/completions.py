@@ -10,7 +10,7 @@ from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
 from exl_antislop import AntislopError, Done, Released
-from exl_antislop.generation.events import Logprob
+from exl_antislop.generation.events import Event, Logprob
 from exl_antislop.generation.loop import Generation
 
 from ..client_threads import Result
@@ -110,8 +110,9 @@ class _Completion:
     async def _collect(self, choice: _Choice) -> _FinishedChoice:
         scores: list[Logprob] = []
 
-        async def keep_scores(event: Released) -> None:
-            scores.extend(event.logprobs)
+        async def keep_scores(event: Event) -> None:
+            if isinstance(event, Released):
+                scores.extend(event.logprobs)
 
         done = await self._run(choice, keep_scores)
         return _FinishedChoice(choice.formatter.whole(done, scores), done)
@@ -129,11 +130,10 @@ class _Completion:
         await send_chunks(choice.formatter.closing_chunks(done))
         return done
 
-    async def _run(self, choice: _Choice, on_released: Callable[[Released], Awaitable[None]]) -> Done:
+    async def _run(self, choice: _Choice, on_event: Callable[[Event], Awaitable[None]]) -> Done:
         async with aclosing(self._ticket.stream(choice.generation)) as events:
             while not isinstance(event := await anext(events), Done):
-                if isinstance(event, Released):
-                    await on_released(event)
+                await on_event(event)
         if event.finish_reason != "cancelled":
             return event
         if self._service.draining:

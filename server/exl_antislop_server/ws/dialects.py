@@ -8,7 +8,7 @@ from functools import partial
 from exl_antislop import Done, Engine, Released
 from exl_antislop.errors import InvalidRequest, shown
 
-from ..aliases import resolve_aliases
+from ..aliases import resolve_aliases, without_reply_parts
 from ..json_messages import JsonObject, text_field
 from ..ticket import Ticket
 from ..trimming import left_trimmed, room_for_prompt
@@ -129,7 +129,7 @@ async def _generate(
 
 
 def _settings(request: JsonObject, ticket: Ticket) -> JsonObject:
-    resolved = resolve_aliases(request)
+    resolved = without_reply_parts(resolve_aliases(request))
     ticket.warn(resolved.warnings)
     settings = resolved.settings
     for name in ("logprobs", "prompt_logprobs"):
