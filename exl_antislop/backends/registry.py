@@ -46,7 +46,8 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
         raise
     except Exception as error:
         if Backend.is_out_of_memory(error):
-            raise LoadError(f"{found.name} does not fit in memory. {Backend.memory_advice}", "out_of_memory") from error
+            advice = f"{Backend.memory_advice} `exl-antislop doctor MODEL` says which flags make it fit."
+            raise LoadError(f"{found.name} does not fit in memory. {advice}", "out_of_memory") from error
         raise LoadError(f"{choice.entry.name} cannot load {found.name}: {first_line(error)}") from error
     if options.chat_template is not None:
         loaded.tokenizer.use_template(options.chat_template)

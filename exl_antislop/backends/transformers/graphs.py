@@ -6,6 +6,7 @@ recorded as one graph before it and one after.
 """
 
 import gc
+import inspect
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -30,9 +31,14 @@ def replay_layers(model: torch.nn.Module, placement: Placement) -> None:
         recorder = _Recorder(card)
         for number in numbers:
             layer = model.get_submodule(f"model.layers.{number}")
-            # In a mixture of experts, which kernels run depends on the tokens.
-            if not any(name.endswith("experts") for name, _ in layer.named_modules()):
+            if _can_replay(layer):
                 layer.forward = _ReplayedLayer(layer.forward, recorder)
+
+
+def _can_replay(layer: torch.nn.Module) -> bool:
+    """Not where the tokens decide which experts run. Nor Gemma 3 in transformers 4, which takes two rotations."""
+    has_experts = any(name.endswith("experts") for name, _ in layer.named_modules())
+    return not has_experts and "position_embeddings" in inspect.signature(layer.forward).parameters
 
 
 class _Recorder:
