@@ -3,7 +3,6 @@
 import argparse
 import json
 import logging
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,14 +14,14 @@ from ..ocr.pictures import Picture, for_a_browser, picture_at
 from ..translate.editions import EDITION_SUFFIXES, Edition
 from ..translate.finishing import Finisher, pictures_of
 from ..translate.images import ImageFinder
-from ..translate.languages import code_of_name, code_of_tag, language
+from ..translate.languages import language
 from ..translate.output import OUTPUT_FORMATS, Document, TranslatedPage, checksum
 from ..translate.overlay import OverlayPage, render_overlay
 from ..translate.revising import Revision
 from ..translate.sheets import Sheet, sheets_of_file, sheets_of_folder
 from ..translate.store import FileStore, FolderStore, NoStore, Store
 from ..translate.volume import Outcome, Volume
-from .translate_options import LazyModel, option_files, task_options
+from .translate_options import LazyModel, option_files, target_label, task_options
 
 logger = logging.getLogger("exl_antislop")
 
@@ -36,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     revision = Revision(args.redo or (), options.get("glossary"))
     with (
         LazyModel(args, options) as model,
-        Volume(model, store, revision, plan.unit, _code(args.source_language)) as volume,
+        Volume(model, store, revision, plan.unit, language(args.source_language).code) as volume,
     ):
         outcome = volume.translate(plan.sheets)
 
@@ -65,7 +64,7 @@ class _Plan:
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
         self.form = OUTPUT_FORMATS[args.format or "json"]
-        self._label = re.sub(r"\W+", "-", args.target_language.lower())  # the target, as a part of a file's name
+        self._label = target_label(args)
         self._suffix = f".{self._label}{self.form.suffix}"
         inputs = [args.input, *option_files(args), *(args.font or ())]
         if args.input.is_dir():
@@ -170,7 +169,7 @@ class _Plan:
             if is_required:
                 raise
             return None
-        return Finisher(Letterer(_code(self._args.target_language), self._args.font or ()))
+        return Finisher(Letterer(language(self._args.target_language).code, self._args.font or ()))
 
     def store(self, options: Keywords) -> Store:
         """The saved pages. A file that holds other work is moved aside."""
@@ -194,10 +193,6 @@ class _Plan:
 
 def _is_a_pipe(path: Path) -> bool:
     return path.exists() and not path.is_file() and not path.is_dir()
-
-
-def _code(code_or_name: str) -> str | None:
-    return code_of_tag(code_or_name) or code_of_name(code_or_name)
 
 
 def _summarise(outcome: Outcome, saved_in: Path) -> None:

@@ -10,24 +10,28 @@ from .order import reading_order
 from .pages import Box
 
 _CONTRAST = 70  # grey levels between paper and a stroke
+_WIDEST_GAP = 0.6  # between a bubble's lines, in the thicknesses of RapidOCR's padded boxes
 _WORKING_WIDTH = 600  # gutters are looked for at this size
 _PAPER = 200  # lighter than this is a gutter's colour
 _STRIP_SHAPE = 3  # an image this many times as tall as wide is a webtoon, which reads straight down
 _SLOPES = sorted(np.arange(-0.2, 0.201, 0.0125), key=abs)
 _MOST_IN_GUTTER = 0.3  # the share of a gutter that bubbles and figures may cover
 _LEAST_BORDER = 0.6  # the share of it that must have a panel's edge on each side
+_TIERS_FIRST = 0.15  # a gutter between columns must be this much clearer, as it is beside a panel two tiers tall
 _BORDER_REACH = 4  # pixels from the gutter to that edge
 
 
-def stroke_between(grey: np.ndarray, first: Box, second: Box) -> bool:
-    """Whether a stroke, such as the edge of two touching bubbles, runs all along the gap between two lines."""
+def are_parted(grey: np.ndarray, first: Box, second: Box) -> bool:
+    """Whether two lines have a wide gap between them, or a stroke such as the edge of two touching bubbles."""
     gap_x = max(first.left, second.left) - min(first.right, second.right)
     gap_y = max(first.top, second.top) - min(first.bottom, second.bottom)
     if gap_y > gap_x:
-        return stroke_between(grey.T, _transposed(first), _transposed(second))
+        return are_parted(grey.T, _transposed(first), _transposed(second))
     thickness = min(first.width, first.height, second.width, second.height)
     if gap_x < thickness / 8:
         return False
+    if gap_x > _WIDEST_GAP * thickness and min(first.height, second.height) > 1.5 * thickness:
+        return True
     left, right = sorted((first, second))
     middle = (max(left.top, right.top) + min(left.bottom, right.bottom)) / 2
     reach = max(-gap_y / 2, thickness)
@@ -51,6 +55,16 @@ class _Part(NamedTuple):
     members: list[int]
 
 
+class _Gutter(NamedTuple):
+    clarity: float  # the share of its length that has a panel's edge on each side
+    row: int
+
+
+class _Cut(NamedTuple):
+    sides: list[_Part]
+    clarity: float
+
+
 def order_by_panels(grey: np.ndarray, boxes: Sequence[Box], leftward: bool) -> list[int]:
     """The boxes' indices, panel after panel. The page is cut along its gutters, into tiers first."""
     if grey.shape[0] > _STRIP_SHAPE * grey.shape[1]:
@@ -72,45 +86,51 @@ def order_by_panels(grey: np.ndarray, boxes: Sequence[Box], leftward: bool) -> l
 
 def _halves(ink: np.ndarray, boxes: list[Box], part: _Part, leftward: bool) -> list[_Part]:
     """The two sides of a gutter in reading order, or nothing if this is one panel."""
-    if tiers := _cut_across(ink, boxes, part):
-        return tiers
+    tiers = _cut_across(ink, boxes, part)
+    if tiers.clarity >= 1 - _TIERS_FIRST:
+        return tiers.sides
     columns = _cut_across(ink.T, list(map(_transposed, boxes)), _Part(_transposed(part.area), part.members))
-    columns = [_Part(_transposed(column.area), column.members) for column in columns]
-    return columns[::-1] if leftward else columns
+    if tiers.clarity >= columns.clarity - _TIERS_FIRST:
+        return tiers.sides
+    sides = [_Part(_transposed(side.area), side.members) for side in columns.sides]
+    return sides[::-1] if leftward else sides
 
 
-def _cut_across(ink: np.ndarray, boxes: list[Box], part: _Part) -> list[_Part]:
-    """The parts above and below the clearest gutter, level or slanted, that crosses all of this part."""
+def _cut_across(ink: np.ndarray, boxes: list[Box], part: _Part) -> _Cut:
+    """The parts above and below a gutter, level or slanted, that crosses this part."""
     left, top, right, bottom = map(round, part.area)
     x, y, width, height = cv2.boundingRect(np.ascontiguousarray(ink[top:bottom, left:right]))  # without the margins
     if min(width, height) < 10 * _BORDER_REACH:
-        return []
+        return _Cut([], 0)
     left, top = left + x, top + y
     window = np.ascontiguousarray(ink[top : top + height, left : left + width])
     for slope in _SLOPES:
         shear = np.array([[1, 0, 0], [-slope, 1, slope * width / 2]])
-        row = _gutter_row(cv2.warpAffine(window, shear, (width, height), flags=cv2.INTER_NEAREST))
-        if row is None:
+        gutters = _gutters(cv2.warpAffine(window, shear, (width, height), flags=cv2.INTER_NEAREST))
+        if not gutters:
             continue
-        above, below = [], []
+        clarity, row = max(gutters)
+        above = _Part(part.area._replace(bottom=top + row), [])
+        below = _Part(part.area._replace(top=top + row), [])
         for index in part.members:
             centre_x, centre_y = boxes[index].centre
-            if centre_y < top + row + slope * (centre_x - left - width / 2):
-                above.append(index)
-            else:
-                below.append(index)
-        return [_Part(part.area._replace(bottom=top + row), above), _Part(part.area._replace(top=top + row), below)]
-    return []
+            side = above if centre_y < top + row + slope * (centre_x - left - width / 2) else below
+            side.members.append(index)
+        return _Cut([above, below], clarity)
+    return _Cut([], 0)
 
 
-def _gutter_row(ink: np.ndarray) -> int | None:
-    """The middle of the clearest narrow band of rows that has a long edge on both sides."""
+def _gutters(ink: np.ndarray) -> list[_Gutter]:
+    """The narrow bands of nearly clear rows that have a long edge on both sides."""
     covered = ink.mean(axis=1)
-    edged = cv2.dilate(ink, np.ones((3, 1), np.uint8)).mean(axis=1) >= _LEAST_BORDER
+    # Opening leaves lines, and takes away a screentone's dots.
+    lines = cv2.morphologyEx(cv2.dilate(ink, np.ones((2, 1), np.uint8)), cv2.MORPH_OPEN, np.ones((1, 15), np.uint8))
+    edged = lines.mean(axis=1)
     changes = np.flatnonzero(np.diff(covered <= _MOST_IN_GUTTER, prepend=False, append=False))
     gutters = []
     for start, end in changes.reshape(-1, 2).tolist():
-        has_edges = edged[max(start - _BORDER_REACH, 0) : start].any() and edged[end : end + _BORDER_REACH].any()
-        if has_edges and 2 <= end - start <= _WORKING_WIDTH / 15:
-            gutters.append((covered[start:end].min(), (start + end) // 2))
-    return min(gutters)[1] if gutters else None
+        before, after = edged[max(start - _BORDER_REACH, 0) : start], edged[end : end + _BORDER_REACH]
+        edge = min(before.max(initial=0), after.max(initial=0))
+        if edge >= _LEAST_BORDER and 2 <= end - start <= _WORKING_WIDTH / 15:
+            gutters.append(_Gutter(edge, (start + end) // 2))
+    return gutters

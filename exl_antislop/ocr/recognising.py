@@ -57,13 +57,13 @@ class Recogniser:
 
     def read(self, image: Image.Image) -> Reading:
         """The text on an image from `decode_image`."""
-        from .artwork import order_by_panels, stroke_between  # OpenCV comes with the extra
+        from .artwork import are_parted, order_by_panels  # OpenCV comes with the extra
 
         found = [line for line in self._lines(image) if self._is_text(line)]
         confidence = {bounds(line.polygon): line.confidence for line in found}
         grey = np.asarray(image.convert("L"))
         blocks, lowest = [], []
-        for block in group_into_blocks([Region(*line[:2]) for line in found], partial(stroke_between, grey)):
+        for block in group_into_blocks([Region(*line[:2]) for line in found], partial(are_parted, grey)):
             confidences = [confidence[bounds(region.polygon)] for region in block if region.text]
             if max(confidences) >= _SURE_ENOUGH:
                 blocks.append(block)

@@ -12,6 +12,8 @@ from ..ocr.formats.polygon_lines import polygon_on, text_and_polygon_lines
 from ..ocr.pages import Translation, translation_fields, translation_from
 
 VERSION = 1  # readers pass over fields that they do not know, so an optional one needs no new version
+# With these, a region holds a model's text that is not fit to be shown. Other faults leave the source in its place.
+BROKEN_STATUSES = ("truncated", "length", "markup", "redo")
 
 
 def checksum(content: str | bytes) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from .glossary import Glossary, pairs_of
+from .glossary import Glossary, terms_of
 from .output import Entry
 
 REDO_CHOICES = ("flagged", "glossary", "all")
@@ -13,15 +13,14 @@ class Revision:
 
     def __init__(self, redo: Collection[str] = (), glossary: object = None) -> None:
         self._redo = redo
-        self._glossary = Glossary(pairs_of(glossary or {}))
-        self._notes = getattr(glossary, "notes", {})
+        self._glossary = Glossary(terms_of(glossary or {}))
 
     def terms_in(self, source: str) -> list[str]:
         """The terms that a source has, as a glossary's lines, to be saved with its translation."""
         lines = []
         for term in self._glossary.terms_in(source):
-            note = self._notes.get(term.source)
-            lines.append(f"{term.source}->{term.target}" + (f" #{note}" if note else ""))
+            line = f"{term.source}->{term.target}"
+            lines.append(f"{line} #{term.note}" if term.note else line)
         return lines
 
     def is_due(self, entry: Entry) -> bool:

@@ -14,8 +14,8 @@ from ..ocr.pictures import decode_image
 from ..ocr.recognising import Reading, Recogniser
 from ..progress import progress_bar
 from .glossary import Pair
-from .output import Entry, TranslatedPage
-from .page_prompt import CONTEXT_LINES
+from .output import BROKEN_STATUSES, Entry, TranslatedPage
+from .repeats import REMEMBERED_LINES
 from .revising import Revision
 from .sheets import Sheet
 from .store import Store, page_for
@@ -173,7 +173,7 @@ def _context_after(context: list[Pair], entries: Sequence[Entry]) -> list[Pair]:
     for entry in entries:
         result = entry.result
         # With no checksum, a flagged line that no longer holds its source may have been edited.
-        may_be_edited = not entry.is_the_models and result.status not in ("glossary", "truncated", "redo")
+        may_be_edited = not entry.is_the_models and result.status not in ("glossary", "unclear", *BROKEN_STATUSES)
         if (result.status == "ok" or may_be_edited) and result.source.strip() and result.translation.strip():
             pairs.append(Pair(result.source, result.translation))
-    return pairs[-CONTEXT_LINES:]
+    return pairs[-REMEMBERED_LINES:]

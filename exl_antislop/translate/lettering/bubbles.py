@@ -19,6 +19,7 @@ _DARK, _LIGHT = 90, 210
 _USUAL_LINE = 1 / 22  # of the page's width
 _PADDING = 0.14  # between lettering and a bubble's edge
 _LEAK = 0.2  # half the widest gap in an outline that still closes a bubble
+_UNREAD = 0.2  # letters that OCR did not read, as a share of the ink that it did
 _WIDER_ROOMS = (0, 2.5, 3.5, 5)  # over artwork, a narrow column's room is widened until its words fit
 
 
@@ -47,6 +48,7 @@ class Bubble:
         self._text = self._pieces.lying_in(self._near, 0.8)
         self._is_on_paper = self._looks_plain()
         self._is_closed = False
+        self.has_unread_text = False
         if self._is_on_paper:
             self._find_the_bubble(
                 cut_off=(self._top > 0, bottom < page.shape[0], self._left > 0, right < page.shape[1])
@@ -61,8 +63,9 @@ class Bubble:
 
     def _looks_plain(self) -> bool:
         """Whether there is only paper behind the text: no strokes, no shading, and no screentone around it."""
-        around = grown(self._near, 0.3 * self.thickness) & ~self._near & ~self._others
-        dots = self._marks & (self._pieces.areas < (self.thickness / 4) ** 2)[self._pieces.labels]
+        dots = self._pieces.smaller_than(self.thickness / 5)
+        reachable = pieces_of(shrunk(~self._marks | self._text | dots, 1)).covering(self._lines)  # not past an outline
+        around = grown(self._near, 0.5 * self.thickness) & reachable & ~self._near & ~self._others
         between_letters = self._core & ~grown(self._contrast > 2 * _MARK, 2)
         return (
             share(self._marks & ~self._text, self._core) < 0.08
@@ -74,15 +77,21 @@ class Bubble:
         """`cut_off` tells at which sides the page goes on past the window: top, bottom, left and right."""
         self._text |= self._marks & self._core  # letters that touch the outline
         # OCR misses furigana, dots and hearts. Only a closed bubble shows that marks further off are not artwork.
-        for reach in (1.0, 0.4):
-            strays = self._pieces.lying_in(grown(self._lines, reach * self.thickness), 1) & ~self._others
+        letters = self._pieces.smaller_than(1.2 * self.thickness) & ~self._others & ~self._text
+        for reach in (1.7, 0.4):
+            strays = self._pieces.lying_in(grown(self._lines, reach * self.thickness), 1) & letters
             self._inside = self._paper_around(self._text | strays)
             sides = (self._inside[0], self._inside[-1], self._inside[:, 0], self._inside[:, -1])
             leaks = any(is_cut and side.any() for is_cut, side in zip(cut_off, sides, strict=True))
-            self._is_closed = not leaks and share(self._inside, self._core) > 0.9
+            # Where the paper ends only because the marks are no longer counted as strays, there is no outline.
+            ends_in_letters = share(letters & ~strays, grown(self._inside, 3) & ~self._inside) > 0.15
+            self._is_closed = not leaks and not ends_in_letters and share(self._inside, self._core) > 0.9
             if self._is_closed:
                 break
-        self._text |= strays & self._inside
+        strays &= self._inside
+        full_size = strays & ~self._pieces.smaller_than(0.42 * self.thickness)
+        self.has_unread_text = bool(full_size.sum() > _UNREAD * self._text.sum())
+        self._text |= strays
 
     def _paper_around(self, erased: np.ndarray) -> np.ndarray:
         """The stretch of paper that the text lies on, without what it reaches only through narrow gaps."""

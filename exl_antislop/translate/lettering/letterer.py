@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, features
 
 from ...errors import InvalidRequest
 from ...ocr.pages import Polygon, Translation, bounds
+from ..output import BROKEN_STATUSES
 from .bubbles import Bubble
 from .fonts import Font, Fonts
 from .layout import Layout, lay_out
@@ -60,7 +61,7 @@ class Letterer:
         plans = {}
         problems = []
         for index, region in enumerate(regions):
-            if region.translation == region.source or region.status in ("truncated", "redo"):
+            if region.translation == region.source or region.status in BROKEN_STATUSES:
                 continue
             others = [polygon for other in regions if other is not region for polygon in _outlines(other)]
             try:
@@ -74,6 +75,8 @@ class Letterer:
                 continue
             if plan.layout.size < readable:
                 problems.append(Problem(index, f"set in {plan.layout.size} pixels, and {readable} would be readable"))
+            elif plan.bubble.has_unread_text and region.status != "edited":
+                problems.append(Problem(index, "its bubble held more text than the OCR read"))
             plans[index] = plan
         for plan in plans.values():
             plan.bubble.erase()

@@ -24,10 +24,15 @@ def share(mask: np.ndarray, within: np.ndarray) -> float:
 
 
 class Pieces(NamedTuple):
-    """A mask's connected pieces. `labels` numbers them from 1, and `areas` counts their pixels."""
+    """A mask's connected pieces. `labels` numbers them from 1, `areas` counts their pixels, and `spans` measures them."""
 
     labels: np.ndarray
     areas: np.ndarray
+    spans: np.ndarray
+
+    def smaller_than(self, span: float) -> np.ndarray:
+        """The pieces that are neither as wide nor as tall as this."""
+        return np.asarray((self.spans < span)[self.labels] & (self.labels > 0))
 
     def lying_in(self, within: np.ndarray, least_share: float) -> np.ndarray:
         """The pieces that have at least this share of their pixels in `within`."""
@@ -46,4 +51,4 @@ class Pieces(NamedTuple):
 def pieces_of(mask: np.ndarray) -> Pieces:
     """Pixels that touch, even at a corner, are one piece."""
     _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
-    return Pieces(labels, stats[:, cv2.CC_STAT_AREA])
+    return Pieces(labels, stats[:, cv2.CC_STAT_AREA], stats[:, [cv2.CC_STAT_WIDTH, cv2.CC_STAT_HEIGHT]].max(axis=1))
