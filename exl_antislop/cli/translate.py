@@ -1,17 +1,21 @@
-"""Translate comic pages from their images or OCR results, bubble by bubble."""
+"""Translate comic pages, OCR results, subtitles or game scripts."""
 
 import argparse
 from pathlib import Path
 
+from ..errors import InvalidRequest
 from ..translate.output import OUTPUT_FORMATS
 from ..translate.revising import REDO_CHOICES
+from . import translate_text
 from .translate_options import add_task_flags
+
+_PAGE_FLAGS = ("unit", "format", "redo", "font", "translation", "overlay", "image")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add this command's flags."""
     add = parser.add_argument
-    add("input", type=Path, metavar="FILE_OR_FOLDER", help="a CBZ, page images, or OCR results in any known format")
+    add("input", type=Path, metavar="FILE_OR_FOLDER", help="a CBZ, page images, OCR results, subtitles or a script")
     add("-o", "--output", type=Path, metavar="PATH", help="a .cbz, .png, .mokuro or .json file, or a folder")
     add_task_flags(parser)
 
@@ -27,6 +31,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     """The exit code is 1 if any page or file failed."""
+    if translate_text.handles(args):
+        for name in _PAGE_FLAGS:
+            if getattr(args, name):
+                raise InvalidRequest(f"--{name} is for pages, and {args.input} is text without polygons")
+        return translate_text.run(args)
+
     from . import translate_pages  # other commands should not wait for the image libraries
 
     return translate_pages.run(args)

@@ -23,6 +23,7 @@ _SETTINGS = {
     "Global.use_cls": False,  # it turns columns of vertical text upside down
     "Global.text_score": 0.4,
     "Global.log_level": "error",
+    "Det.box_thresh": 0.35,  # at the default, columns with furigana beside them are lost
     "Det.limit_type": "max",  # else a narrow image is scaled up without bound
     "Det.limit_side_len": 1600,
 }

@@ -73,25 +73,27 @@ class Bubble:
             and share(dots, around) < 0.05
         )
 
-    def _find_the_bubble(self, cut_off: tuple[bool, bool, bool, bool]) -> None:
+    def _find_the_bubble(self, cut_off: Sequence[bool]) -> None:
         """`cut_off` tells at which sides the page goes on past the window: top, bottom, left and right."""
-        self._text |= self._marks & self._core  # letters that touch the outline
-        # OCR misses furigana, dots and hearts. Only a closed bubble shows that marks further off are not artwork.
         letters = self._pieces.smaller_than(1.2 * self.thickness) & ~self._others & ~self._text
-        for reach in (1.7, 0.4):
-            strays = self._pieces.lying_in(grown(self._lines, reach * self.thickness), 1) & letters
-            self._inside = self._paper_around(self._text | strays)
-            sides = (self._inside[0], self._inside[-1], self._inside[:, 0], self._inside[:, -1])
-            leaks = any(is_cut and side.any() for is_cut, side in zip(cut_off, sides, strict=True))
-            # Where the paper ends only because the marks are no longer counted as strays, there is no outline.
-            ends_in_letters = share(letters & ~strays, grown(self._inside, 3) & ~self._inside) > 0.15
-            self._is_closed = not leaks and not ends_in_letters and share(self._inside, self._core) > 0.9
-            if self._is_closed:
-                break
+        # OCR misses furigana, dots and whole columns. Only a whole outline shows that such marks are not artwork.
+        reachable = pieces_of(~self._marks | self._text).covering(self._lines)
+        is_outlined = (
+            not _leaks(reachable, cut_off) and share(self._paper_around(self._text | letters), reachable) > 0.9
+        )
+        strays = letters & self._pieces.lying_in(grown(self._lines, (1.7 if is_outlined else 0.4) * self.thickness), 1)
+        self._inside = self._paper_around(self._text | strays)
+        self._is_closed = not _leaks(self._inside, cut_off) and share(self._inside, self._core) > 0.9
         strays &= self._inside
         full_size = strays & ~self._pieces.smaller_than(0.42 * self.thickness)
         self.has_unread_text = bool(full_size.sum() > _UNREAD * self._text.sum())
         self._text |= strays
+        touching = self._marks & self._core  # letters that have run into the outline or the drawing
+        if self._is_closed:  # they make dents in the paper, which the outline itself does not
+            dent = 0.5 * self.thickness
+            touching &= shrunk(grown(self._inside, dent), dent + 1)
+        self._text |= touching
+        self._inside = self._paper_around(self._text)
 
     def _paper_around(self, erased: np.ndarray) -> np.ndarray:
         """The stretch of paper that the text lies on, without what it reaches only through narrow gaps."""
@@ -105,7 +107,10 @@ class Bubble:
             drawing = grown(self._marks & ~self._text, 1) & ~self._text
             blank = self._near & ~grown(self._marks, 3)  # the first estimate is dulled by the letters' soft edges
             paper = np.median(self._pixels[blank], axis=0) if blank.any() else self.paper
-            self._pixels[grown(self._text, 2 + self.thickness / 20) & ~drawing] = paper
+            erased = grown(self._text, 2 + self.thickness / 20) & ~drawing
+            if self._is_closed:  # a line's box may reach past a round outline
+                erased &= pieces_of(~drawing).covering(self._lines)
+            self._pixels[erased] = paper
             return
         strokes = grown(self._strokes_over_artwork(), 2 + 0.04 * self.thickness)
         painted = cv2.inpaint(np.ascontiguousarray(self._pixels), strokes.astype(np.uint8), 3, cv2.INPAINT_TELEA)
@@ -163,3 +168,8 @@ class Bubble:
         moments = cv2.moments(weights.astype(np.float32))
         centre = round(moments["m10"] / moments["m00"]), round(moments["m01"] / moments["m00"])
         return Room(mask, self._left, self._top, centre)
+
+
+def _leaks(mask: np.ndarray, cut_off: Sequence[bool]) -> bool:
+    sides = (mask[0], mask[-1], mask[:, 0], mask[:, -1])
+    return any(is_cut and side.any() for is_cut, side in zip(cut_off, sides, strict=True))
