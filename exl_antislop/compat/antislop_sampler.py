@@ -70,17 +70,16 @@ def _generate_tokens(
     max_new: int | None,
     settings: dict[str, object],
 ) -> Iterator[int]:
-    from ..backends.transformers.cached import CachedBackend
-    from ..backends.transformers.limits import check_rewindable, trained_context
+    from ..backends.transformers.limits import trained_context
+    from ..backends.transformers.own_cache import own_cache_backend
 
-    check_rewindable(model)
     ours = _engine_tokenizer(model, tokenizer)
     ids = ours.encode(prompt, add_bos=bool(settings.get("add_bos_token", True)))
     max_tokens = max_new
     if max_length is not None:
         room = max(0, max_length - len(ids))
         max_tokens = room if max_new is None else min(max_new, room)
-    backend = CachedBackend(model, model.name_or_path, ours, CacheShape(trained_context(model.config), 512))
+    backend = own_cache_backend(model, model.name_or_path, ours, CacheShape(trained_context(model.config), 512))
     with Engine(lambda: backend) as engine:
         for event in engine.stream(ids, max_tokens=max_tokens, **settings):
             if isinstance(event, Released):

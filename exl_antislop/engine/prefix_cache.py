@@ -6,6 +6,8 @@ from ..backends.base import Backend, Slot
 
 # Up to this many cached tokens may be overwritten without a second thought.
 _CHEAP_TO_LOSE = 32
+# The next turn of a chat may render the prompt's last tokens otherwise, as when a template drops an opened thought.
+_MAY_CHANGE = 16
 
 
 class PrefixCache:
@@ -21,7 +23,8 @@ class PrefixCache:
         The prompt's last token is left out, since the logits after it must be computed.
         """
         wanted = prompt[:-1] if reuse else []
-        reusable = {slot: self._reusable_length(slot, wanted) for slot in self._backend.slots}
+        shared = {slot: _common_prefix_length(slot.tokens, wanted) for slot in self._backend.slots}
+        reusable = {slot: self._backend.rewind_point(slot, length) for slot, length in shared.items()}
         # Of equally good slots, an idle one needs no copy, and a shorter one loses less.
         source = max(reusable, key=lambda slot: (reusable[slot], slot in self._idle, -len(slot.tokens)))
         target = source if self._can_continue(source, reusable[source]) else self._idle[0]
@@ -30,10 +33,12 @@ class PrefixCache:
             self._backend.copy(source, target, reusable[source])
         else:
             self._backend.rewind(target, reusable[target])
+        self._plan_checkpoints(target, len(prompt), max(shared.values()))
         return target
 
     def release(self, slot: Slot) -> None:
         """Give a slot back. Its tokens stay cached until the room is needed."""
+        self._backend.settle(slot, len(slot.tokens))
         self._idle.append(slot)
 
     def clear(self) -> None:
@@ -41,8 +46,18 @@ class PrefixCache:
         for slot in self._idle:
             self._backend.rewind(slot, 0)
 
-    def _reusable_length(self, slot: Slot, tokens: Sequence[int]) -> int:
-        return self._backend.rewind_point(slot, _common_prefix_length(slot.tokens, tokens))
+    def _plan_checkpoints(self, slot: Slot, prompt_length: int, shared_length: int) -> None:
+        """Tell a recurrent model where later prompts are likely to go on from.
+
+        That is near this one's end, and where it parts from an earlier one, as after a system prompt.
+        """
+        cached = len(slot.tokens)
+        near_the_end = max(cached, prompt_length - _MAY_CHANGE)
+        bookmarks = [near_the_end]
+        if cached + _CHEAP_TO_LOSE < shared_length < near_the_end:
+            bookmarks.append(shared_length)
+        self._backend.bookmark(slot, bookmarks)
+        self._backend.settle(slot, prompt_length)
 
     def _can_continue(self, slot: Slot, kept: int) -> bool:
         """Whether a prompt may go on in `slot` itself, without wiping out another conversation."""

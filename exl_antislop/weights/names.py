@@ -9,7 +9,7 @@ from .shards import Shards
 # EXL2 stores these as the layers that they are made of, in this order.
 FUSED_LAYERS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 # Tables that older folders hold, and that a model now computes.
-_COMPUTED = (".inv_freq", ".attn.bias", ".attention.bias", ".masked_bias")
+COMPUTED = (".inv_freq", ".cos_cached", ".sin_cached", ".causal_mask", ".attn.bias", ".attention.bias", ".masked_bias")
 
 
 class ExpertNames(NamedTuple):
@@ -57,4 +57,4 @@ class StoredNames:
 
     def belongs_to_text_model(self, tensor: str) -> bool:
         """Whether the text model must have a place for this tensor."""
-        return tensor.startswith((self._body, f"{self.head}.")) and not tensor.endswith(_COMPUTED)
+        return tensor.startswith((self._body, f"{self.head}.")) and not tensor.endswith(COMPUTED)

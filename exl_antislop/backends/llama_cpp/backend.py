@@ -46,9 +46,13 @@ class LlamaCppBackend(Backend):
 
     def unload(self) -> None:
         self.tokenizer.close()
+        self.free_cache()
+        llama.llama_model_free(self._model)
+
+    def free_cache(self) -> None:
+        """Free all but the model, which is the caller's again."""
         llama.llama_batch_free(self._batch)
         llama.llama_free(self._context)
-        llama.llama_model_free(self._model)
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         self._batch.n_tokens = 0
@@ -82,9 +86,15 @@ class LlamaCppBackend(Backend):
         return HostLogits(row)
 
     def _truncate(self, slot: Slot) -> None:
-        if not llama.llama_memory_seq_rm(self._memory, slot.index, len(slot.tokens), _TO_THE_END):
+        self._cut(slot, len(slot.tokens))
+
+    def _cut(self, slot: Slot, length: int) -> None:
+        if not llama.llama_memory_seq_rm(self._memory, slot.index, length, _TO_THE_END):
             raise RuntimeError("llama.cpp cannot rewind this model's cache")
 
     def _copy(self, source: Slot, target: Slot, length: int) -> None:
+        self._copy_whole(source, target)
+        self._cut(target, length)
+
+    def _copy_whole(self, source: Slot, target: Slot) -> None:
         llama.llama_memory_seq_cp(self._memory, source.index, target.index, -1, -1)  # it copies whole sequences only
-        llama.llama_memory_seq_rm(self._memory, target.index, length, _TO_THE_END)

@@ -11,10 +11,12 @@ from ...progress import progress_bar
 from ..base import Backend, CacheShape
 from .backend import LlamaCppBackend
 from .library import ModelPointer, llama, metadata, recent_errors, silence
+from .recurrent import RecurrentBackend
 
 _ALL_LAYERS = 9999
 _DEFAULT_CHUNK_SIZE = 512
 _FLOAT16_BYTES = 2
+_TRIAL_SHAPE = CacheShape(max_seq_len=16, chunk_size=16)
 
 
 def load(file: Path, name: str, options: LoadOptions) -> Backend:
@@ -29,10 +31,7 @@ def load(file: Path, name: str, options: LoadOptions) -> Backend:
         )
     model = _load_weights(file, name, options)
     try:
-        if llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model):
-            raise LoadError(f"{name} keeps a recurrent state that cannot be rewound, so bans cannot work")
-        shape = _cache_shape(model, options, on_gpu=has_gpu and options.gpu_layers != 0)
-        return LlamaCppBackend(model, name, shape, options.threads or _usable_cores())
+        return _backend_for(model, name, options, on_gpu=has_gpu and options.gpu_layers != 0)
     except BaseException:
         llama.llama_model_free(model)
         raise
@@ -54,16 +53,24 @@ def _load_weights(file: Path, name: str, options: LoadOptions) -> ModelPointer:
     return ModelPointer(model)
 
 
-def _cache_shape(model: ModelPointer, options: LoadOptions, on_gpu: bool) -> CacheShape:
+def _backend_for(model: ModelPointer, name: str, options: LoadOptions, on_gpu: bool) -> Backend:
     max_seq_len = options.context(llama.llama_model_n_ctx_train(model))
+    threads = options.threads or _usable_cores()
+
+    def shape(slot_bytes: int) -> CacheShape:
+        spare_slots = options.spare_slots(slot_bytes, on_gpu)
+        return CacheShape(max_seq_len, options.chunk_size or _DEFAULT_CHUNK_SIZE, options.slots, spare_slots)
+
+    if llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model):
+        trial = RecurrentBackend(model, name, _TRIAL_SHAPE, threads)
+        try:
+            slot_bytes = trial.measure_slot(max_seq_len)
+        finally:
+            trial.free_cache()
+        return RecurrentBackend(model, name, shape(slot_bytes), threads)
     keys_a_token = llama.llama_model_n_layer(model) * llama.llama_model_n_head_kv(model) * _head_width(model)
     slot_bytes = 2 * keys_a_token * _FLOAT16_BYTES * max_seq_len  # there are as many values as keys
-    return CacheShape(
-        max_seq_len=max_seq_len,
-        chunk_size=options.chunk_size or _DEFAULT_CHUNK_SIZE,
-        active_slots=options.slots,
-        spare_slots=options.spare_slots(slot_bytes, on_gpu),
-    )
+    return LlamaCppBackend(model, name, shape(slot_bytes), threads)
 
 
 def _head_width(model: ModelPointer) -> int:

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import torch
 from transformers import DynamicCache, PreTrainedModel
 
+from ...errors import LoadError
 from ...tokenizers.base import Tokenizer
 from ..base import Backend, CacheShape, Feed, Slot
 from ..device_logits import rows_of
 from ..logits import Logits
+
+_CACHE_ARGUMENTS = ("cache", "cache_params")  # other names for past_key_values, by version and by model
 
 
 class CachedBackend(Backend):
@@ -23,7 +26,7 @@ class CachedBackend(Backend):
         self.model = model
         self._caches: dict[Slot, DynamicCache] = {}
         parameters = inspect.signature(model.forward).parameters
-        self._cache_argument = "cache" if "cache" in parameters else "past_key_values"
+        self._cache_argument = next((name for name in _CACHE_ARGUMENTS if name in parameters), "past_key_values")
         self._trims_logits = "logits_to_keep" in parameters
 
     def unload(self) -> None:
@@ -31,21 +34,48 @@ class CachedBackend(Backend):
         gc.collect()
         torch.cuda.empty_cache()
 
+    def slot_bytes(self) -> int:
+        """What a full slot takes. It is measured, since layers differ in size, and some share their keys."""
+        layers = [layer for layer in self._trial_cache().layers if getattr(layer, "keys", None) is not None]
+        return self.shape.max_seq_len * sum(layer.keys.nbytes + layer.values.nbytes for layer in layers)
+
     @torch.inference_mode()
     def _forward(self, feeds: Sequence[Feed]) -> list[Logits]:
         rows: list[Logits] = []
         for slot, tokens, scored in feeds:
             if slot not in self._caches:
-                # Made without the config, the cache keeps every position even for sliding-window layers, so
-                # it can be cut back anywhere. The model's own mask still applies the window.
-                self._caches[slot] = DynamicCache()
-            arguments = {self._cache_argument: self._caches[slot]}
-            if self._trims_logits:
-                arguments["logits_to_keep"] = max(scored, 1)
-            output = self.model(torch.tensor([tokens], device=self.model.device), use_cache=True, **arguments)
+                self._caches[slot] = self._new_cache()
+            logits = self._extend(self._caches[slot], tokens, scored)
             if scored:
-                rows += rows_of(output.logits[0, -scored:], self.tokenizer.size)
+                rows += rows_of(logits, self.tokenizer.size)
         return rows
+
+    def _new_cache(self) -> DynamicCache:
+        """Made without the config, it keeps every position even for sliding-window layers, so it can be cut back
+        anywhere. The model's own mask still applies the window."""
+        return DynamicCache()
+
+    def _extend(self, cache: DynamicCache, tokens: list[int], scored: int) -> torch.Tensor:
+        """Add tokens to a cache, and return the logits after the last `scored` of them, or after the last one."""
+        return self._run_model(cache, tokens, scored)
+
+    def _run_model(self, cache: DynamicCache, tokens: list[int], scored: int) -> torch.Tensor:
+        rows = max(scored, 1)
+        arguments: dict[str, object] = {self._cache_argument: cache}
+        if self._trims_logits:
+            arguments["logits_to_keep"] = rows
+        output = self.model(torch.tensor([tokens], device=self.model.device), use_cache=True, **arguments)
+        logits: torch.Tensor = output.logits[0, -rows:]
+        return logits
+
+    @torch.inference_mode()
+    def _trial_cache(self) -> DynamicCache:
+        """A cache that holds one token."""
+        cache = self._new_cache()
+        self._run_model(cache, [0], 0)
+        if not cache.layers:
+            raise LoadError(f"{self.model.config.model_type} models do not use a cache that can be rewound")
+        return cache
 
     def _truncate(self, slot: Slot) -> None:
         if not slot.tokens:

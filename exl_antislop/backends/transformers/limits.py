@@ -2,24 +2,11 @@
 
 from transformers import PretrainedConfig, PreTrainedModel
 
-from ...errors import LoadError
-
-_REWINDABLE_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
 def trained_context(config: PretrainedConfig) -> int:
     """The longest sequence that the model was made for."""
     return int(getattr(config.get_text_config(), "max_position_embeddings", None) or 2**24)
-
-
-def check_rewindable(model: PreTrainedModel) -> None:
-    """Refuse a model that folds its past into a state, which cannot be cut back."""
-    config = model.config.get_text_config()
-    kinds = set(getattr(config, "layer_types", None) or ())
-    if getattr(model, "_is_stateful", False) or kinds - _REWINDABLE_LAYERS:
-        raise LoadError(
-            f"{config.model_type} models keep a recurrent state that cannot be rewound, so bans cannot work"
-        )
 
 
 def has_fixed_rope(config: PretrainedConfig, max_seq_len: int) -> bool:

@@ -14,14 +14,15 @@ from ...weights.cpu.processors import usable_processors
 from ...weights.model import load_model
 from ..base import Backend, CacheShape
 from .batched import BatchedBackend, can_batch
-from .cached import CachedBackend
 from .cpu_linear import prepack_linear_layers
 from .fused import FusedBackend
 from .fused_model import can_fuse, describe
 from .graphs import replay_layers
-from .limits import check_rewindable, kv_numbers_per_token, trained_context
+from .limits import kv_numbers_per_token, trained_context
 from .needs import CHUNK_ON_A_CARD
+from .own_cache import own_cache_backend
 from .placement import Placement, choose_placement
+from .pretrained import read_pretrained
 
 logger = logging.getLogger("exl_antislop")
 
@@ -48,7 +49,6 @@ def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend
     else:
         model = _load_with_transformers(folder, options)
         dtype = model.dtype
-    check_rewindable(model)
     backend = _backend_for(model, dtype, folder, name, options, placement)
     backend.reset()  # a trial pass, so that a model that cannot run is refused now
     return backend
@@ -68,7 +68,10 @@ def _backend_for(
     on_gpu = placement is not None or model.device.type != "cpu"
 
     def shape(cache_type: torch.dtype) -> CacheShape:
-        spare = options.spare_slots(context * kv_numbers_per_token(config) * cache_type.itemsize, on_gpu)
+        return shape_for(context * kv_numbers_per_token(config) * cache_type.itemsize)
+
+    def shape_for(slot_bytes: int) -> CacheShape:
+        spare = options.spare_slots(slot_bytes, on_gpu)
         return CacheShape(context, options.chunk_size or (CHUNK_ON_A_CARD if on_gpu else 256), options.slots, spare)
 
     if can_fuse(model, context):
@@ -84,7 +87,8 @@ def _backend_for(
         logger.warning("The slots take turns: %s models are not batched", config.model_type)
     if getattr(config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # the default one leaves the cap out
-    return CachedBackend(model, name, tokenizer, shape(dtype))
+    trial = own_cache_backend(model, name, tokenizer, CacheShape(context, chunk_size=1))
+    return own_cache_backend(model, name, tokenizer, shape_for(trial.slot_bytes()))
 
 
 def _load_with_transformers(folder: Path, options: LoadOptions) -> PreTrainedModel:
@@ -98,12 +102,7 @@ def _load_with_transformers(folder: Path, options: LoadOptions) -> PreTrainedMod
         arguments["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_4bit=options.load_in_4bit, load_in_8bit=options.load_in_8bit
         )
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True, **arguments)
-    if report["missing_keys"]:  # transformers has filled them with random numbers
-        raise LoadError(
-            f"{folder} lacks the tensor {min(report['missing_keys'])}. Is one of its .safetensors files missing?"
-        )
-    return model.eval()
+    return read_pretrained(folder, arguments)
 
 
 def _check_device(device: str) -> None:
