@@ -9,7 +9,20 @@ from pathlib import Path
 import torch
 import transformers
 
-from . import chapter, exl2, own_list, pages, scaling, serving, shortcuts, step, stories, structured, translation
+from . import (
+    chapter,
+    exl2,
+    hybrid,
+    own_list,
+    pages,
+    scaling,
+    serving,
+    shortcuts,
+    step,
+    stories,
+    structured,
+    translation,
+)
 from .common import Lists
 
 BENCHMARKS = {
@@ -19,6 +32,7 @@ BENCHMARKS = {
     "gguf": serving.gguf,
     "clients": serving.clients,
     "shortcuts": shortcuts.run,
+    "hybrid": hybrid.run,
     "step": step.run,
     "translation": translation.large,
     "translation-small": translation.small,

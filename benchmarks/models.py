@@ -17,6 +17,14 @@ from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
 
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# What `make_small_model` needs for a Qwen3.5: one recurrent layer, and one with attention.
+DELTA_NET = {
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
 _CHAT_TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}"
     "{% if add_generation_prompt %}assistant:{% endif %}"
@@ -87,7 +95,7 @@ def write_gguf(folder: Path, target: Path) -> Path:
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base((getattr(config, "rope_parameters", None) or vars(config))["rope_theta"])
-    _add_tokenizer(writer, folder)
+    add_tokenizer(writer, folder)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in model.named_parameters():
         values = weight.detach()
@@ -96,14 +104,20 @@ def write_gguf(folder: Path, target: Path) -> Path:
         writer.add_tensor(
             names.get_name(name, try_suffixes=(".weight",)), (values.half() if values.ndim > 1 else values).numpy()
         )
+    finish_gguf(writer)
+    return target
+
+
+def finish_gguf(writer: Any) -> None:
+    """Write out all that a GGUFWriter was given."""
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return target
 
 
-def _add_tokenizer(writer: Any, folder: Path) -> None:
+def add_tokenizer(writer: Any, folder: Path) -> None:
+    """Give a GGUF file the folder's byte-level tokenizer."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     description = json.loads(tokenizer.backend_tokenizer.to_str())
     controls = {entry["id"] for entry in description["added_tokens"] if entry["special"]}

@@ -268,3 +268,21 @@ def golden_layers():
         name, part = key.split(".")
         layers.setdefault(name, {})[part] = tensor
     return layers
+
+
+def edit_config(folder, remove=(), part=None, **changes):
+    config = json.loads((folder / "config.json").read_text())
+    edited = config[part] if part else config
+    for key in remove:
+        edited.pop(key, None)
+    edited.update(changes)
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def edit_tensors(folder, change):
+    (file,) = folder.glob("*.safetensors")
+    tensors = load_file(file)
+    change(tensors)
+    save_file(tensors, file, {"format": "pt"})
+    return folder

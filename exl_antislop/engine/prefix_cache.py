@@ -23,7 +23,7 @@ class PrefixCache:
         The prompt's last token is left out, since the logits after it must be computed.
         """
         wanted = prompt[:-1] if reuse else []
-        shared = {slot: _common_prefix_length(slot.tokens, wanted) for slot in self._backend.slots}
+        shared = {slot: common_prefix_length(slot.tokens, wanted) for slot in self._backend.slots}
         reusable = {slot: self._backend.rewind_point(slot, length) for slot, length in shared.items()}
         # Of equally good slots, an idle one needs no copy, and a shorter one loses less.
         source = max(reusable, key=lambda slot: (reusable[slot], slot in self._idle, -len(slot.tokens)))
@@ -65,7 +65,8 @@ class PrefixCache:
         return slot in self._idle and overwritten <= max(_CHEAP_TO_LOSE, kept // 4)
 
 
-def _common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens the two start with alike."""
     for index, (one, other) in enumerate(zip(first, second, strict=False)):
         if one != other:
             return index

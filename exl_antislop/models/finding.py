@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import partial
 from pathlib import Path
 
 from ..errors import LoadError, first_line
@@ -10,6 +11,9 @@ from .options import LoadOptions
 
 _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:/(?P<file>.+\.gguf))?")
 _SMALL_FILES = ["*.json", "*.jinja", "*.txt", "*.model"]
+# Many repositories hold their weights twice: also in their maker's own format, or in other ones in subfolders.
+_SECOND_COPIES = ["consolidated*", "original/*", "*/*.safetensors"]
+_GGUF_SHARD = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
 
 
 def find_model(model: str | os.PathLike[str], options: LoadOptions) -> ModelInfo:
@@ -28,12 +32,32 @@ def find_model(model: str | os.PathLike[str], options: LoadOptions) -> ModelInfo
         raise LoadError(f"the model {given!r} does not exist; give a folder, a GGUF file or a hub id like owner/name")
     if not path.is_file() and not (path / "config.json").is_file():
         path = _only_gguf_file(path, given)
+    if path.is_file():
+        path = _first_shard(path)
     return inspect_model(path, name)
 
 
+def _shard_names(file: str) -> list[str]:
+    """Every file of a GGUF model that may be split, given any one of them."""
+    shard = _GGUF_SHARD.fullmatch(file)
+    if shard is None or not int(shard["count"]):
+        return [file]
+    count = shard["count"]
+    return [f"{shard['stem']}-{number:05}-of-{count}.gguf" for number in range(1, int(count) + 1)]
+
+
+def _first_shard(file: Path) -> Path:
+    """llama.cpp is given the first, and finds the others beside it."""
+    shards = [file.with_name(name) for name in _shard_names(file.name)]
+    for shard in shards:
+        if not shard.is_file():
+            raise LoadError(f"{file.name} is one of {len(shards)} files, and {shard} is missing")
+    return shards[0]
+
+
 def _only_gguf_file(folder: Path, given: str) -> Path:
-    files = list(folder.glob("*.gguf"))
-    if len(files) != 1:
+    files = [file for file in folder.glob("*.gguf") if "mmproj" not in file.name]  # that is a vision tower
+    if len({_shard_names(file.name)[0] for file in files}) != 1:
         raise LoadError(
             f"{given} has no config.json. For GGUF, name one file, as in {given.rstrip('/')}/FILE.gguf. "
             "An EXL2 repository keeps each bitrate on a branch: name one with --revision"
@@ -43,6 +67,7 @@ def _only_gguf_file(folder: Path, given: str) -> Path:
 
 def _download(repository: str, file: str | None, options: LoadOptions) -> Path:
     import huggingface_hub
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if not options.progress:
@@ -50,15 +75,30 @@ def _download(repository: str, file: str | None, options: LoadOptions) -> Path:
 
     def fetch(weights: str) -> Path:
         patterns = [*_SMALL_FILES, weights]
-        return Path(huggingface_hub.snapshot_download(repository, revision=options.revision, allow_patterns=patterns))
+        folder = huggingface_hub.snapshot_download(
+            repository, revision=options.revision, allow_patterns=patterns, ignore_patterns=_SECOND_COPIES
+        )
+        return Path(folder)
 
     try:
         if file:
-            return Path(huggingface_hub.hf_hub_download(repository, file, revision=options.revision))
+            download = partial(huggingface_hub.hf_hub_download, repository, revision=options.revision)
+            shards = [download(name) for name in _shard_names(file)]
+            return Path(shards[0])
         folder = fetch("*.safetensors")
         if any(folder.glob("*.safetensors")):
             return folder
         return fetch("pytorch_model*.bin")
+    except GatedRepoError as error:
+        raise LoadError(
+            f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, "
+            "and log in with `hf auth login` or HF_TOKEN"
+        ) from error
+    except RepositoryNotFoundError as error:
+        raise LoadError(
+            f"{repository} is not a folder here, and Hugging Face shows no such model. "
+            "Check the name or, if it is private, log in with `hf auth login` or HF_TOKEN"
+        ) from error
     except Exception as error:
         at = f" at revision {options.revision}" if options.revision else ""
         raise LoadError(

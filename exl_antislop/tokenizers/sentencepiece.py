@@ -9,6 +9,10 @@ from .base import EosEntry, Tokenizer
 from .chat import default_template
 from .token_bytes import sentencepiece_bytes
 
+# A model is a protobuf, in which a later field overrides an earlier one. These bytes say:
+# normalizer_spec { add_dummy_prefix: false, remove_extra_whitespaces: false }
+_LEAVE_SPACES_ALONE = bytes.fromhex("1a04 1800 2000")
+
 
 class SentencePieceTokenizer(Tokenizer):
     """A tokenizer.model, with what tokenizer_config.json (`config`) and added_tokens.json (`added`) say of it."""
@@ -25,6 +29,10 @@ class SentencePieceTokenizer(Tokenizer):
 
         inner = SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
         self._inner = inner
+        # SentencePiece puts a space before whatever it encodes. The config says where that is wanted.
+        unspaced = SentencePieceProcessor(model_proto=inner.serialized_model_proto() + _LEAVE_SPACES_ALONE)
+        self._at_the_start = unspaced if config.get("add_prefix_space") is False else inner
+        self._after_a_name = unspaced if config.get("legacy") is False else self._at_the_start
 
         # SentencePiece never finds a control token or an added one in a text, so those are cut out by name first.
         described = {int(token): entry for token, entry in config.get("added_tokens_decoder", {}).items()}
@@ -63,7 +71,8 @@ class SentencePieceTokenizer(Tokenizer):
             if part in self._token_of_name:
                 tokens.append(self._token_of_name[part])
             else:
-                tokens += self._inner.encode(part)
+                processor = self._after_a_name if tokens else self._at_the_start
+                tokens += processor.encode(part)
         return tokens
 
     def _configured_token(self, entry: object, default: int) -> int:

@@ -12,12 +12,14 @@ import pytest
 
 from benchmarks.models import english_text, write_gguf
 from exl_antislop.backends.base import Backend, Feed
+from exl_antislop.backends.checkpoints import CheckpointingBackend
 from exl_antislop.backends.exllamav2 import cuda
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.backends.transformers import batched
 from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import CACHE_MODES, LoadOptions
 from tests import oracle
+from tests.backends import hybrids
 from tests.backends.emulation import card_or_emulation, needs_exllamav2
 from tests.backends.reference import HAS_CARD, error, feed, needs_llama_cpp, stock_logits, values_of
 from tests.exl2_folders import write_exl2, write_gptq
@@ -30,7 +32,7 @@ TOLERANCE = {"fp16": 0.02, "q8": 0.05, "q6": 0.35, "q4": 0.45}
 @dataclass(frozen=True)
 class Case:
     backend: str
-    weights: str  # the name of a fixture
+    weights: str  # the name of a fixture, or of a recurrent family
     way: str
     cache_mode: str | None = None
 
@@ -43,6 +45,8 @@ CASES = [
     case("transformers", "plain", "packed"),
     case("transformers", "plain", "cached"),
     case("llama_cpp", "gguf", "batched", marks=needs_llama_cpp),
+    *(case("transformers", family, "recurrent") for family in hybrids.FAMILIES),
+    *(case("llama_cpp", family, "recurrent", marks=needs_llama_cpp) for family in hybrids.FAMILIES),
     *(
         case("exllamav2", "exl2", way, mode, marks=needs_exllamav2)
         for way in ("single", "turns", "paged")
@@ -63,6 +67,10 @@ class Subject:
     expected: list  # for each, the logits after every token
     tolerance: float
     cache: PrefixCache | None = None
+
+    def reach(self, length, checkpoint):
+        """Where a rewind to `length` lands: there, or at `checkpoint` if the model is recurrent."""
+        return checkpoint if isinstance(self.backend, CheckpointingBackend) else length
 
     def check(self, rows, text, length):
         """`rows` must be the logits at the last positions of the first `length` tokens of a text."""
@@ -121,10 +129,18 @@ def gptq(small_folder, tmp_path_factory):
     return Model(pair.folder, stock_logits(pair.twin))
 
 
+def recurrent(case, folder):
+    hybrids.make_hybrid(folder, case.weights)
+    return Model(hybrids.write_gguf(folder) if case.backend == "llama_cpp" else folder, stock_logits(folder))
+
+
 @pytest.fixture(scope="module", params=CASES)
-def loaded(request):
+def loaded(request, tmp_path_factory):
     case = request.param
-    model = request.getfixturevalue(case.weights)
+    if case.way == "recurrent":
+        model = recurrent(case, tmp_path_factory.mktemp(case.weights))
+    else:
+        model = request.getfixturevalue(case.weights)
     slots = 1 if case.way == "single" else 3
     options = LoadOptions(max_seq_len=400, slots=slots, chunk_size=64, cache_mode=case.cache_mode, progress=False)
     with ExitStack() as stack:
@@ -176,15 +192,25 @@ def test_a_prompt_of_one_token(subject):
 
 
 def test_a_rewind_evaluates_nothing_twice(subject):
-    slot, _ = subject.read(0)
+    slot, _ = subject.read(0, 268)
+    for length in range(269, 274):
+        feed(subject.backend, slot, subject.texts[0][:length])
     before = subject.backend.evaluated_tokens
     subject.backend.rewind(slot, 270)
     subject.check(feed(subject.backend, slot, subject.texts[1][:273], 3), 1, 273)
     assert subject.backend.evaluated_tokens - before == 3
 
 
+def test_a_rewind_into_a_pass_of_several_tokens(subject):
+    slot, _ = subject.read(0, 266)
+    feed(subject.backend, slot, subject.texts[0][:275], 9)
+    assert subject.backend.rewind(slot, 270) == subject.reach(270, 266)
+    subject.check(feed(subject.backend, slot, subject.texts[1][:273], 3), 1, 273)
+
+
 def test_a_prefix_is_reused(subject):
-    for text, cached in ((0, 0), (0, LENGTH - 1), (1, 270), (2, 0)):
+    again, parted = subject.reach(LENGTH - 1, LENGTH - 16), subject.reach(270, 0)
+    for text, cached in ((0, 0), (0, again), (1, parted), (2, 0)):
         slot, found = subject.read(text)
         subject.cache.release(slot)
         assert found == cached
@@ -196,7 +222,7 @@ def test_slots_share_passes_and_prefixes_and_stay_apart(subject):
         pytest.skip("one slot")
     first, (second, cached) = subject.read(0, 280)[0], subject.read(1, 275)
     third = subject.cache.acquire(texts[2])
-    assert cached == 270
+    assert cached == subject.reach(270, 280 - 16)
     for size in (1, 1, 4):
         feeds = [
             Feed(third, texts[2][len(third.tokens) :][:9], 0 if size == 1 else 1),

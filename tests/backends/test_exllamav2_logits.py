@@ -1,11 +1,9 @@
 """Real kinds of model through the real exllamav2 package, against transformers. With a card, these run on it."""
 
-import json
 import shutil
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
 
 from benchmarks.models import make_small_model
 from exl_antislop import AntislopError
@@ -17,7 +15,7 @@ from exl_antislop.models.options import LoadOptions
 from exl_antislop.tokenizers.folder import load_tokenizer
 from tests.backends.emulation import MIB, card_or_emulation, needs_exllamav2
 from tests.backends.reference import error, feed, stock_logits
-from tests.exl2_folders import FAMILIES, WINDOW, make_family, write_exl2, write_gptq
+from tests.exl2_folders import FAMILIES, WINDOW, edit_config, edit_tensors, make_family, write_exl2, write_gptq
 
 pytestmark = needs_exllamav2
 
@@ -58,24 +56,6 @@ def worst_error(backend, twin):
     return np.max(errors)  # NaN if any is
 
 
-def edit_config(folder, remove=(), part=None, **changes):
-    config = json.loads((folder / "config.json").read_text())
-    edited = config[part] if part else config
-    for key in remove:
-        edited.pop(key, None)
-    edited.update(changes)
-    (folder / "config.json").write_text(json.dumps(config))
-    return folder
-
-
-def edit_tensors(folder, change):
-    (file,) = folder.glob("*.safetensors")
-    tensors = load_file(file)
-    change(tensors)
-    save_file(tensors, file, {"format": "pt"})
-    return folder
-
-
 @pytest.fixture
 def llama(small_folder, tmp_path):
     return shutil.copytree(small_folder, tmp_path / "llama")
@@ -101,6 +81,7 @@ def test_gptq_matches_its_twin(tmp_path, family, act_order, v2):
     [
         ("gemma", {}),
         ("gpt_bigcode", {"head_dim": 32, "n_inner": 256, "num_key_value_heads": 1}),
+        ("gpt2", {"head_dim": 32, "n_inner": 256, "num_key_value_heads": 4}),  # saved under "transformer."
         ("cohere", {"head_dim": 32}),
         ("glm4", {}),
         ("granite", {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "attention_multiplier": 0.1}),

@@ -6,7 +6,7 @@ import sentencepiece
 import tokenizers
 import transformers
 
-from benchmarks.models import english_text
+from benchmarks.models import english_text, make_small_model
 from exl_antislop.tokenizers.folder import load_tokenizer
 from exl_antislop.tokenizers.huggingface import HuggingFaceTokenizer
 
@@ -65,3 +65,29 @@ def test_the_real_tokenizer_agrees_with_transformers(model_folder):
 def test_every_listed_eos_ends_the_output(tmp_path, file):
     write_sentencepiece(tmp_path).joinpath(file).write_text('{"eos_token_id": [5, 6]}')
     assert load_tokenizer(tmp_path, 1000).eos_ids == {2, 5, 6}
+
+
+@pytest.mark.parametrize(
+    ("config", "text"),
+    [
+        ({}, " Hi<|im_start|> user"),
+        ({"legacy": False}, " Hi<|im_start|>user"),
+        ({"add_prefix_space": False}, "Hi<|im_start|>user"),
+    ],
+)
+def test_sentencepiece_puts_a_space_only_where_the_config_wants_one(tmp_path, config, text):
+    config = config | {"added_tokens_decoder": {"990": {"content": "<|im_start|>"}}}
+    write_sentencepiece(tmp_path).joinpath("tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = load_tokenizer(tmp_path, 1000)
+    assert tokenizer.decode(tokenizer.encode("Hi<|im_start|>user")) == text
+    assert tokenizer.decode(tokenizer.encode("<|im_start|> user")) == "<|im_start|> user"
+
+
+@pytest.mark.parametrize("label", ["LlamaTokenizerFast", "GemmaTokenizer", "Qwen2Tokenizer"])
+def test_tokenizer_json_decides_whatever_class_the_config_names(tmp_path, label):
+    config = make_small_model(tmp_path) / "tokenizer_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"tokenizer_class": label}))
+    text = "The ferry leaves at 10:15, cafe\u0301"
+    tokens = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(text).ids
+    tokenizer = load_tokenizer(tmp_path, 1000)
+    assert (tokenizer.encode(text), tokenizer.decode(tokens)) == (tokens, text)

@@ -63,6 +63,8 @@ def _read_config(exllamav2: ModuleType, folder: Path, architecture: Architecture
         config.prepare(no_tensors=True)
     if is_text_only_gemma3:
         config.arch.lm_prefix = ""
+    if architecture.name == "GPT2LMHeadModel":  # the original has no prefix, and whatever transformers saves has
+        config.arch.keymap = [("$transformer.", ""), *(config.arch.keymap or ())]
     return config
 
 

@@ -25,9 +25,8 @@ class CachedBackend(Backend):
         super().__init__(name, tokenizer, shape)
         self.model = model
         self._caches: dict[Slot, DynamicCache] = {}
-        parameters = inspect.signature(model.forward).parameters
-        self._cache_argument = next((name for name in _CACHE_ARGUMENTS if name in parameters), "past_key_values")
-        self._trims_logits = "logits_to_keep" in parameters
+        self._parameters = inspect.signature(model.forward).parameters
+        self._cache_argument = next((name for name in _CACHE_ARGUMENTS if name in self._parameters), "past_key_values")
 
     def unload(self) -> None:
         del self.model, self._caches
@@ -59,12 +58,15 @@ class CachedBackend(Backend):
         """Add tokens to a cache, and return the logits after the last `scored` of them, or after the last one."""
         return self._run_model(cache, tokens, scored)
 
-    def _run_model(self, cache: DynamicCache, tokens: list[int], scored: int) -> torch.Tensor:
+    def _run_model(self, cache: DynamicCache, tokens: list[int], scored: int, **hints: object) -> torch.Tensor:
+        """One pass. Each of the `hints` goes to a model that takes it."""
         rows = max(scored, 1)
-        arguments: dict[str, object] = {self._cache_argument: cache}
-        if self._trims_logits:
-            arguments["logits_to_keep"] = rows
+        optional = {"logits_to_keep": rows, **hints}
+        arguments = {name: value for name, value in optional.items() if name in self._parameters}
+        arguments[self._cache_argument] = cache
         output = self.model(torch.tensor([tokens], device=self.model.device), use_cache=True, **arguments)
+        if not cache.layers:
+            raise LoadError(f"{self.model.config.model_type} models keep no cache, or one that cannot be rewound")
         logits: torch.Tensor = output.logits[0, -rows:]
         return logits
 
@@ -73,8 +75,6 @@ class CachedBackend(Backend):
         """A cache that holds one token."""
         cache = self._new_cache()
         self._run_model(cache, [0], 0)
-        if not cache.layers:
-            raise LoadError(f"{self.model.config.model_type} models do not use a cache that can be rewound")
         return cache
 
     def _truncate(self, slot: Slot) -> None:

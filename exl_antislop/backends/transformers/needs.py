@@ -83,7 +83,9 @@ def measure_needs(folder: Path, options: LoadOptions, widened: bool = False) -> 
     slots = options.slots + options.spare_slots(slot, on_gpu=True)
     inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
     activations = 4 * chunk * (4 * inner + 8 * config.hidden_size)
-    attention = 8 * context * (config.hidden_size + chunk * (1 if is_batched else config.num_attention_heads))
+    attention = (
+        8 * context * (config.hidden_size + chunk * (1 if is_batched else getattr(config, "num_attention_heads", 0)))
+    )
     return Needs(
         layers=tuple(layers),
         embedding=embedding,

@@ -7,9 +7,9 @@ from ...errors import LoadError
 from ...tokenizers.base import Tokenizer
 from ..base import CacheShape
 from .cached import CachedBackend
+from .limits import HYBRID_LAYERS, KV_CACHE_LAYERS
 
-_WITH_KV_CACHE = {"full_attention", "sliding_attention", "chunked_attention"}
-_RECURRENT = {"linear_attention", "conv", "mamba", "hybrid", "hybrid_sliding"}
+_RECURRENT = {"linear_attention", "conv", "mamba"} | HYBRID_LAYERS
 _WITHOUT_MEMORY = {"mlp", "moe"}
 
 
@@ -18,12 +18,12 @@ def own_cache_backend(model: PreTrainedModel, name: str, tokenizer: Tokenizer, s
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ())
     is_stateful = getattr(model, "_is_stateful", False)
-    if kinds <= _WITH_KV_CACHE and not is_stateful:
+    if kinds <= KV_CACHE_LAYERS and not is_stateful:
         return CachedBackend(model, name, tokenizer, shape)
     refusal = f"{config.model_type} models keep a state that cannot be rewound in transformers"
     if not hasattr(transformers.cache_utils, "LinearAttentionLayer"):
         raise LoadError(f"{refusal} {transformers.__version__}. Upgrade it, or take a GGUF copy")
-    if not kinds & _RECURRENT or kinds - _WITH_KV_CACHE - _RECURRENT - _WITHOUT_MEMORY:
+    if not kinds & _RECURRENT or kinds - KV_CACHE_LAYERS - _RECURRENT - _WITHOUT_MEMORY:
         raise LoadError(f"{refusal}, so bans cannot work. A GGUF copy may run")
     from .recurrent import RecurrentBackend
 

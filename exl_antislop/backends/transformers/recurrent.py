@@ -1,6 +1,7 @@
 """Recurrent and hybrid models on transformers' own cache. It needs a version with one cache class for them all."""
 
 import copy
+from collections import deque
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +13,6 @@ from ...tokenizers.base import Tokenizer
 from ..base import CacheShape, Slot
 from ..checkpoints import MOST_BOOKMARKS, CheckpointingBackend
 from .cached import CachedBackend
-
 
 # What a layer of the cache calls its recurrent state, and its count of tokens.
 _MEMORIES = ("conv_states", "recurrent_states")
@@ -36,8 +36,9 @@ class RecurrentBackend(CheckpointingBackend[_State], CachedBackend):
     def __init__(self, model: PreTrainedModel, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
         super().__init__(model, name, tokenizer, shape)
         self._continues_in_chunks = self._reads_its_state(tokens=2)
-        if not self._continues_in_chunks and not self._reads_its_state(tokens=1):
-            raise LoadError(f"{model.config.model_type} models do not keep their state where it can be rewound")
+        has_state = bool(_state_tensors(self._trial_cache(), _MEMORIES))  # RecurrentGemma keeps it in its layers
+        if not has_state or not self._reads_its_state(tokens=1):
+            raise LoadError(f"{model.config.model_type} models keep a state that cannot be rewound, outside the cache")
 
     def slot_bytes(self) -> int:
         state = sum(tensor.nbytes for tensor in _state_tensors(self._trial_cache()))
@@ -56,8 +57,15 @@ class RecurrentBackend(CheckpointingBackend[_State], CachedBackend):
 
     def _extend(self, cache: DynamicCache, tokens: list[int], scored: int) -> torch.Tensor:
         if self._continues_in_chunks or not _state_tensors(cache, _MEMORIES):
-            return self._run_model(cache, tokens, scored)
-        return torch.cat([self._run_model(cache, [token], 1) for token in tokens][-max(scored, 1) :])
+            return self._run_at_the_end(cache, tokens, scored)
+        rows = deque((self._run_at_the_end(cache, [token], 1) for token in tokens), maxlen=max(scored, 1))
+        return torch.cat(list(rows))
+
+    def _run_at_the_end(self, cache: DynamicCache, tokens: list[int], scored: int) -> torch.Tensor:
+        """Unless it is told the positions, Bamba counts each pass from 0."""
+        start = max((layer.get_seq_length() for layer in _kv_layers(cache)), default=0)
+        positions = torch.arange(start, start + len(tokens), device=self.model.device)
+        return self._run_model(cache, tokens, scored, position_ids=positions[None])
 
     @torch.inference_mode()
     def _reads_its_state(self, tokens: int) -> bool:
@@ -83,9 +91,8 @@ class RecurrentBackend(CheckpointingBackend[_State], CachedBackend):
         cache = self._caches[slot]
         for tensor, saved in zip(_state_tensors(cache), state.tensors, strict=True):
             tensor.copy_(saved)
-        for layer in cache.layers:
-            if isinstance(layer, DynamicLayer) and layer.get_seq_length() > length:
-                layer.keys, layer.values = layer.keys[..., :length, :], layer.values[..., :length, :]
+        for layer in _kv_layers(cache):
+            layer.keys, layer.values = layer.keys[..., :length, :], layer.values[..., :length, :]
 
     def _clear(self, slot: Slot) -> None:
         self._caches.pop(slot, None)
@@ -93,6 +100,10 @@ class RecurrentBackend(CheckpointingBackend[_State], CachedBackend):
     @torch.inference_mode()
     def _duplicate(self, source: Slot, target: Slot) -> None:
         self._caches[target] = copy.deepcopy(self._caches[source])
+
+
+def _kv_layers(cache: DynamicCache) -> list[DynamicLayer]:
+    return [layer for layer in cache.layers if isinstance(layer, DynamicLayer) and layer.get_seq_length()]
 
 
 def _state_tensors(cache: DynamicCache, kinds: tuple[str, ...] = _STATE) -> list[torch.Tensor]:
