@@ -44,7 +44,16 @@ class Worker:
             return error_result(error)
         if done.finish_reason == "cancelled":
             raise AntislopError("the engine is closed", "closed")
-        return {"text": done.text, "finish_reason": done.finish_reason, "usage": asdict(done.usage)}
+        result: dict[str, object] = {
+            "text": done.text,
+            "finish_reason": done.finish_reason,
+            "usage": asdict(done.usage),
+        }
+        if done.reasoning:
+            result["reasoning"] = done.reasoning
+        if done.tool_calls:
+            result["tool_calls"] = [asdict(call) for call in done.tool_calls]
+        return result
 
     def slots(self) -> int:
         """How many rows the engine runs at once."""

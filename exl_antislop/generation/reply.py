@@ -39,7 +39,8 @@ def calling_for(settings: Settings, tokenizer: Tokenizer) -> Calling | None:
         if settings.tool_choice.required:
             raise InvalidRequest(f"tool_choice requires a call, but {_NO_TOOLS}; give one with --chat-template")
         return None
-    return Calling(call_format, {tool.name: tool for tool in settings.offered_tools}, settings.parallel_tool_calls)
+    parallel = settings.parallel_tool_calls and not settings.tool_choice.once
+    return Calling(call_format, {tool.name: tool for tool in settings.offered_tools}, parallel)
 
 
 def template_variables(settings: Settings, calling: Calling | None) -> dict[str, object]:

@@ -48,7 +48,7 @@ class ReplyGrammar:
         rest = f"{self._text_until(thoughts.closer)} {after}"
         if place is Place.THOUGHT:
             return rest
-        return f"({self._literal(thoughts.opener)} {rest})?"
+        return f"({_GAP} {self._literal(thoughts.opener)} {rest})?"
 
     def _calls(self, calling: Calling) -> str:
         call_format = calling.format
@@ -58,12 +58,13 @@ class ReplyGrammar:
                 arguments = self._pairs(tool, call_format.pairs)
             else:
                 arguments = self._part(json_source(_closed(tool.parameters)))
-            before, after = call_format.call.split("ARGUMENTS")
-            forms.append(f"{self._literal(before.replace('NAME', tool.name))} {arguments} {self._literal(after)}")
+            before, after = call_format.around_arguments(tool.name)
+            forms.append(f"{self._literal(before)} {arguments} {self._literal(after)}")
         calls = call = self._rule(" | ".join(forms))
         if calling.parallel and call_format.separator is not None:
-            calls = f"{call} ({self._literal(call_format.separator)} {call})*"
-        before, _, after = call_format.block.rpartition("CALLS")
+            separator = _GAP if call_format.separator.isspace() else self._literal(call_format.separator)
+            calls = f"{call} ({separator} {call})*"
+        before, after = call_format.around_calls()
         return f"{self._literal(before)} {calls} {self._literal(after)}"
 
     def _pairs(self, tool: Tool, pairs: Pairs) -> str:

@@ -19,6 +19,7 @@ class ToolChoice(NamedTuple):
 
     required: bool = False
     names: tuple[str, ...] | None = None  # None for all of them
+    once: bool = False
 
 
 def _is_object(item: object) -> TypeGuard[Mapping[str, object]]:
@@ -67,7 +68,7 @@ def tool_choice(value: object) -> ToolChoice:
             return ToolChoice(names=())
         case {"type": "allowed_tools", "allowed_tools": {"mode": "auto" | "required" as mode, "tools": list(allowed)}}:
             return ToolChoice(mode == "required", tuple(_chosen_name(item) for item in allowed))
-    return ToolChoice(required=True, names=(_chosen_name(value),))
+    return ToolChoice(required=True, names=(_chosen_name(value),), once=True)
 
 
 def _chosen_name(value: object) -> str:

@@ -85,7 +85,7 @@ class Transcript:
         before, last = self._marks[-2:]
         if last.parts.place is not Place.ANSWER or last.parts.part != "answer":
             return ""
-        return self._slice(max(before.length, last.checks.start), last.length)
+        return self._slice(max(before.length - len(before.parts.pending), last.checks.start), last.length)
 
     @property
     def ended(self) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from .. import limits
 from ..errors import InvalidRequest, first_line
 from ..text.thoughts import HARMONY, ThoughtFormat, thought_format
-from ..text.tools.calls import ID_LENGTH
+from ..text.tools.calls import ID_LENGTH, ToolCall
 from ..text.tools.formats import ToolFormat, tool_format
 
 Message = Mapping[str, Any]  # a string "role" and "content", and whatever else a template reads
@@ -37,6 +37,8 @@ def render(template: str | None, messages: Sequence[Message], variables: Mapping
     limits.check("characters in the messages", characters, limits.PROMPT_CHARACTERS)
     calls = tool_format(template)
     conversation = [_as_templates_read_it(message, calls) for message in messages]
+    if calls and "tool_calls" not in template:
+        conversation = [_with_calls_as_text(message, calls) for message in conversation]
     begun = reply_so_far(messages)
     if begun is None:
         return _run(template, conversation, variables, continues=False)
@@ -112,6 +114,16 @@ def _call_for(calls: ToolFormat | None, call: Message) -> Message:
     if calls and calls.short_ids:
         adapted["id"] = _short_id(call.get("id"))
     return adapted
+
+
+def _with_calls_as_text(message: Message, calls: ToolFormat) -> Message:
+    """Some templates, such as LFM2's, expect a past call in the message's content, and would drop it otherwise."""
+    made = []
+    for call in message.get("tool_calls", ()):
+        match call:
+            case {"function": {"name": str(name), "arguments": dict(arguments)}}:
+                made.append(ToolCall(name, arguments))
+    return {**message, "content": message["content"] + calls.written(made)} if made else message
 
 
 def _short_id(call_id: object) -> str:

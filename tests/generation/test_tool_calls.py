@@ -1,5 +1,8 @@
 """Tool calls in each family's format: free, required, and malformed."""
 
+import json
+
+import jsonschema
 import pytest
 
 from exl_antislop import AntislopError, ToolCall
@@ -40,7 +43,7 @@ def test_a_required_call_is_made_by_a_model_that_would_rather_talk(name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_named_call_is_to_that_tool_alone(name):
-    run = ask(name, [FAMILIES[name].calls], tool_choice=CLOCK, parallel_tool_calls=False)
+    run = ask(name, [FAMILIES[name].calls], tool_choice=CLOCK)
     assert calls(run) == [("get-time", {})] and run.text == ""
 
 
@@ -116,7 +119,7 @@ def test_the_ways_in_which_models_vary_a_call(name, text, arguments):
     assert calls(ask(name, [text])) == [("get_weather", arguments)]
 
 
-@pytest.mark.parametrize("value", ["NaN", '"\\ud800"', "[" * 1200])
+@pytest.mark.parametrize("value", ["NaN", '"\\ud800"', "[" * 1200, "[" * 70 + "]" * 70], ids=len)
 def test_arguments_that_json_cannot_carry_make_a_call_malformed(value):
     text = PARIS.replace('"Paris"', value)
     assert ask("Hermes", [text], max_tokens=1500).text == text
@@ -134,6 +137,32 @@ def test_tool_choice_decides_what_the_model_is_shown():
     assert prompt_of(template, tools=TOOLS, tool_choice=only_clock)[0].startswith("Tools: get-time\n")
     assert prompt_of(template, tools=TOOLS, tool_choice="none")[0] == "user: Hi\nassistant:"
     assert ask("Hermes", [PARIS], tool_choice="none").text == PARIS
+
+
+@pytest.mark.parametrize("name", ["Hermes", "Qwen3.5", "LFM2"])
+def test_past_calls_are_written_out_for_a_template_that_reads_only_content(name):
+    family = FAMILIES[name]
+    template = f"{{# tools {family.tools_heading} {family.call} #}}{TURNS}"
+    made = [{"function": {"name": name, "arguments": json.dumps(arguments)}} for name, arguments in CALLS]
+    messages = [{"role": "assistant", "content": None, "tool_calls": made}, {"role": "tool", "content": "Sun."}]
+    assert prompt_of(template, messages=messages)[0] == f"assistant: {family.calls}\ntool: Sun.\n"
+
+
+def test_a_required_call_may_follow_a_line_break_and_a_thought():
+    run = ask("GLM", ["\n<think>Hm.</think>\n" + FAMILIES["GLM"].calls.replace("\n", "")], tool_choice="required")
+    assert (run.done.reasoning, calls(run)) == ("Hm.", CALLS)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_required_call_fits_its_schema_whatever_the_model_wants(name):
+    properties = {"skip": {"const": "x"}, "unit": {"enum": ["C", "F"]}, "at": {"$ref": "#/$defs/at"}}
+    at = {"type": "array", "items": {"type": "boolean"}, "minItems": 1, "maxItems": 2}
+    schema = {"type": "object", "properties": properties, "required": ["unit", "at"], "$defs": {"at": at}}
+    tool = {"type": "function", "function": {"name": "set.unit", "parameters": schema}}
+    for seed in range(2):
+        run = ask(name, [], tools=[tool], tool_choice=tool, seed=seed, reasoning_budget=0, temperature=50)
+        (call,) = run.done.tool_calls
+        jsonschema.validate(call.arguments, schema | {"additionalProperties": False})
 
 
 def test_a_model_without_tools_answers_plainly_with_a_warning():

@@ -1,8 +1,9 @@
 """How each family of models writes a tool call: a table, read from their chat templates."""
 
+import json
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from . import readers
@@ -18,6 +19,13 @@ class Pairs:
     after_value: str = ""
     separator: str = ""
     quote: str | None = ""  # what stands around a string, with nothing escaped; None for JSON's strings
+
+    def written(self, key: str, value: object) -> str:
+        """One argument."""
+        before = self.before_value.replace("KEY", key)
+        if isinstance(value, str) and self.quote is not None:
+            return before + self.quote + value + self.quote + self.after_value
+        return before + _json(value) + self.after_value
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,30 @@ class ToolFormat:
             raise ValueError("the block must call tools that were offered")
         return calls
 
+    def around_arguments(self, name: str) -> tuple[str, str]:
+        """The text of a call to `name`, before and after its arguments."""
+        before, after = self.call.split("ARGUMENTS")
+        return before.replace("NAME", name), after
+
+    def around_calls(self) -> tuple[str, str]:
+        """The text of a block, before and after its calls."""
+        before, _, after = self.block.rpartition("CALLS")
+        return before, after
+
+    def written(self, calls: Sequence[ToolCall]) -> str:
+        """Calls as the model would have written them."""
+        texts = []
+        for call in calls:
+            arguments = _json(call.arguments)
+            if self.pairs:
+                arguments = self.pairs.separator.join(self.pairs.written(*pair) for pair in call.arguments.items())
+            texts.append(arguments.join(self.around_arguments(call.name)))
+        return (self.separator or "").join(texts).join(self.around_calls())
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
 
 def _deepseek(tag: str) -> str:
     return f"<\uff5c{tag.replace(' ', '▁')}\uff5c>"  # with full-width bars
@@ -64,6 +96,16 @@ def _llama(text: str, tools: Tools) -> Iterator[ToolCall]:
 _CALLS_BEGIN, _CALLS_END = _deepseek("tool calls begin"), _deepseek("tool calls end")
 _CALL_BEGIN, _CALL_END, _SEP = _deepseek("tool call begin"), _deepseek("tool call end"), _deepseek("tool sep")
 
+_GLM = ToolFormat(
+    "GLM",
+    signs=("<tool_call>", "<arg_key>"),
+    openers=("<tool_call>",),
+    closer="</tool_call>",
+    read=partial(readers.tagged_pairs, r"([^\s<]+)(.*)", r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>"),
+    call="<tool_call>NAMEARGUMENTS</tool_call>",
+    pairs=Pairs("<arg_key>KEY</arg_key><arg_value>", "</arg_value>"),
+)
+
 # The first whose signs a template holds is taken, so the more particular come first.
 FORMATS = (
     ToolFormat(
@@ -75,7 +117,6 @@ FORMATS = (
         call="<|channel|>commentary to=functions.NAME <|constrain|>json<|message|>ARGUMENTS",
         separator=None,
         opener_is_content=True,
-        only_at_start=True,
     ),
     ToolFormat(
         "Gemma 4",
@@ -117,17 +158,14 @@ FORMATS = (
         call="<tool_call>\n<function=NAME>\nARGUMENTS</function>\n</tool_call>",
         pairs=Pairs("<parameter=KEY>\n", "\n</parameter>\n"),
     ),
-    ToolFormat(
-        "GLM",
-        signs=("<tool_call>", "<arg_key>"),
-        openers=("<tool_call>",),
-        closer="</tool_call>",
-        read=partial(
-            readers.tagged_pairs, r"([^\s<]+)(.*)", r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>"
-        ),
-        call="<tool_call>NAMEARGUMENTS</tool_call>",
-        pairs=Pairs("<arg_key>KEY</arg_key><arg_value>", "</arg_value>"),
+    replace(
+        _GLM,
+        name="GLM 4.5",
+        signs=("<tool_call>", "</arg_key>\n"),
+        call="<tool_call>NAME\nARGUMENTS</tool_call>",
+        pairs=Pairs("<arg_key>KEY</arg_key>\n<arg_value>", "</arg_value>\n"),
     ),
+    _GLM,
     ToolFormat(
         "Hermes",
         signs=("<tool_call>",),

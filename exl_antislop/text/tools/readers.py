@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
+from ...files import parse_json
 from .calls import Tool, ToolCall
 
 Tools = Mapping[str, Tool]
@@ -142,7 +143,7 @@ def _expect(pattern: str, text: str) -> re.Match[str]:
 
 
 def _call(name: object, arguments: object) -> ToolCall:
-    """A call whose arguments are sure to survive being sent as JSON."""
+    """A call whose arguments are sure to survive being sent as JSON, and to be accepted when they come back."""
     if isinstance(arguments, str):  # some models copy OpenAI's form, in which they are JSON text
         arguments = _JSON.decode(arguments)
     if not isinstance(name, str) or not isinstance(arguments, dict):
@@ -151,4 +152,4 @@ def _call(name: object, arguments: object) -> ToolCall:
         encoded = json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
     except TypeError as error:
         raise ValueError("an argument has no form in JSON") from error
-    return ToolCall(name, json.loads(encoded))
+    return ToolCall(name, parse_json(encoded))

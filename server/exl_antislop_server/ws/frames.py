@@ -22,7 +22,12 @@ def event_frame(event: Event) -> JsonObject:
             return {"event": "held", "text": event.text}
         case Rewound():
             return {"event": "rewound", "text": event.text, "match": event.match}
-    ending = {"event": "done", "text": event.text, "finish_reason": event.finish_reason, "usage": asdict(event.usage)}
+    ending: JsonObject = {
+        "event": "done",
+        "text": event.text,
+        "finish_reason": event.finish_reason,
+        "usage": asdict(event.usage),
+    }
     if event.reasoning:
         ending["reasoning"] = event.reasoning
     if event.tool_calls:
