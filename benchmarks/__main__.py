@@ -22,6 +22,7 @@ from . import (
     stories,
     structured,
     translation,
+    verdicts,
 )
 from .common import Lists
 
@@ -36,6 +37,7 @@ BENCHMARKS = {
     "step": step.run,
     "translation": translation.large,
     "translation-small": translation.small,
+    "verdicts": verdicts.run,
     "chapter": chapter.run,
     "structured": structured.run,
     "scaling": scaling.run,

@@ -22,7 +22,7 @@ logger = logging.getLogger("exl_antislop")
 
 _PREFIX = "EXL_ANTISLOP_"
 _OTHER_VARIABLES = ("config", "debug")
-_PATHS = ("models_dir", "slop", "regex_file", "chat_template")
+_PATHS = ("models_dir", "slop", "regex_file", "chat_template", "game_glossary")
 _OWN_TO_A_REQUEST = ("prompt", "messages", "logprobs", "prompt_logprobs")
 
 

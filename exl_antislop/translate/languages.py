@@ -34,7 +34,7 @@ class Language(NamedTuple):
 def language(code_or_name: str) -> Language:
     """Look up a tag such as `ja` or `pt-BR`, or an English name. Any other text is taken as the language's name."""
     text = code_or_name.strip()
-    for known in _with_samples().values():
+    for known in common_languages().values():
         if known.name.lower() == text.lower():
             return known
     code = code_of_tag(text)
@@ -61,7 +61,7 @@ def _named(name: str) -> Language:
 
 
 def _with_code(code: str) -> Language:
-    return _with_samples().get(code) or Language(_english_name(code), code=code)
+    return common_languages().get(code) or Language(_english_name(code), code=code)
 
 
 def _subtags(tag: str) -> langcodes.Language:
@@ -107,7 +107,8 @@ def _english_name(code: str) -> str:
 
 
 @cache
-def _with_samples() -> dict[str, Language]:
+def common_languages() -> dict[str, Language]:
+    """The languages that have a worked example, by their codes."""
     languages = {}
     for line in (Path(__file__).parent / "prompts" / "examples.tsv").read_text("utf-8").splitlines():
         code, name, *sample = line.split("\t")

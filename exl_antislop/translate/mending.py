@@ -52,12 +52,6 @@ def opens_a_thought(text: str) -> bool:
     return _THOUGHT_START.search(_THOUGHT_END.split(text)[-1]) is not None
 
 
-def thought_opened_by(prompt: str) -> str:
-    """The tag with which a chat template starts the model's reasoning for it, or ""."""
-    found = regex.search(rf"(?:{_THOUGHT_START.pattern})\s*$", prompt[-50:])
-    return found[0] if found else ""
-
-
 def _lines_of_the_answer(reply: str, source: str) -> list[str]:
     *before, answer = _THOUGHT_END.split(reply)
     if before and not answer.strip():  # a stray closing tag

@@ -58,7 +58,9 @@ class _Subtitles(TextFile):
         except pysubs2.FormatAutodetectionError:
             raise InvalidFile("it holds no SRT or ASS subtitles") from None
         except (pysubs2.Pysubs2Error, RuntimeWarning, ValueError) as error:
-            raise InvalidFile(f"these subtitles are damaged: {first_line(error)}") from None
+            raise InvalidFile(
+                f"these subtitles are damaged: {first_line(error).removesuffix(', using default')}"
+            ) from None
         self._format = self._file.format or ""
         if f".{self._format}" not in SUBTITLE_SUFFIXES:
             raise InvalidFile(f"these are {self._format} subtitles; convert them to SRT or ASS")

@@ -12,9 +12,8 @@ from ..generation.events import Done
 from ..ocr.blocks import group_into_blocks, join_lines, join_text
 from ..ocr.pages import Region, Translation, bounds, rectangle
 from .glossary import Glossary, Pair
-from .layouts import Question
 from .measures import letters, needs_translation
-from .mending import opens_a_thought, thought_opened_by, translation_in
+from .mending import opens_a_thought, translation_in
 from .model_profile import ModelProfile
 from .page_prompt import PagePrompt
 from .presets import layout_for
@@ -31,6 +30,7 @@ _TRIES: tuple[dict[str, float], ...] = (
 _TOKENS_PER_LETTER = 1.5  # for a language with no sample to measure
 _TOKENS_FOR_A_PREFACE = 40
 _TOKENS_FOR_A_THOUGHT = 2048  # or a third of the context
+_TOKENS_TO_CLOSE_A_THOUGHT = 16
 _SENTENCE_ENDS = ".!?。！？"
 _BREAK = re.compile(rf"[{_SENTENCE_ENDS}]\s*|[,;、，]\s*|\s+")
 
@@ -45,15 +45,12 @@ class Attempt:
     settings: dict[str, Any]
     answer: str = ""
     was_cut: bool = False
-
-    @property
-    def reply(self) -> str:
-        """The answer, with any start that the chat template wrote for it."""
-        return thought_opened_by(self.settings["prompt"]) + self.answer
+    reasoning: str = ""
 
     def answered(self, done: Done) -> None:
         """Take the model's answer."""
         self.answer = done.text
+        self.reasoning = done.reasoning
         self.was_cut = done.finish_reason == "length"
 
     def failed(self, error: AntislopError) -> None:
@@ -92,7 +89,7 @@ class Translator:
             self._built_in_examples = list(map(Pair, source.sample, target.sample))
         self._prompt = PagePrompt(self._layout, glossary, task.examples or self._built_in_examples)
         self._lines: list[str] = []  # the page as the model sees it, with long sources split
-        self._thinks = task.think or bool(thought_opened_by(self._layout.prompt(Question("x"))))
+        self._thinks = task.think  # or, later, it has been seen to think though it was told not to
         sample = " ".join(target.sample)
         self._tokens_per_letter = model.count_tokens(sample) / letters(sample) if sample else _TOKENS_PER_LETTER
 
@@ -192,29 +189,32 @@ class Translator:
         self, index: int, line: str, write_prompt: _PromptWriter, settings: Keywords
     ) -> Generator[Attempt, None, _Answer]:
         """One try. A reply that ends before its translation begins is asked for again, with room to go on."""
-
-        def attempt_with(stops: list[str], spare_tokens: int) -> Attempt:
-            max_tokens = self._max_tokens(line) + spare_tokens
-            if self._thinks:
-                max_tokens += min(_TOKENS_FOR_A_THOUGHT, self._model.max_seq_len // 3)
-            return Attempt(
-                index, {**settings, "prompt": write_prompt(max_tokens), "stop": stops, "max_tokens": max_tokens}
-            )
-
-        later_stops = self._layout.stops_past_a_line_break()
-        attempt = attempt_with(later_stops if self._thinks and later_stops is not None else self._layout.stops(), 0)
+        attempt = Attempt(index, settings | self._request(line, write_prompt, self._layout.stops()))
         yield attempt
-        text = translation_in(attempt.reply, line)
-        starts_to_think = not self._thinks and opens_a_thought(attempt.reply)
-        was_stopped_short = not text and later_stops != attempt.settings["stop"]
-        if later_stops is not None and (starts_to_think or was_stopped_short):
-            self._thinks |= starts_to_think
-            attempt = attempt_with(later_stops, min(_TOKENS_FOR_A_PREFACE, self._model.max_seq_len // 16))
+        text = translation_in(attempt.answer, line)
+        starts_to_think = not self._thinks and (bool(attempt.reasoning) or opens_a_thought(attempt.answer))
+        self._thinks |= starts_to_think
+        later_stops = self._layout.stops_past_a_line_break()
+        was_stopped_short = not text and later_stops not in (None, self._layout.stops())
+        if starts_to_think or was_stopped_short:
+            stops = self._layout.stops() if later_stops is None else later_stops
+            spare = min(_TOKENS_FOR_A_PREFACE, self._model.max_seq_len // 16)
+            attempt = Attempt(index, settings | self._request(line, write_prompt, stops, spare))
             yield attempt
-            text = translation_in(attempt.reply, line)
+            text = translation_in(attempt.answer, line)
         # A reply that ran on into a note was cut, but its translation was not.
         was_cut = attempt.was_cut and " ".join(attempt.answer.split()).endswith(text)
         return _Answer(text, self._judge.fault(line, text, was_cut))
+
+    def _request(self, line: str, write_prompt: _PromptWriter, stops: list[str], spare_tokens: int = 0) -> Keywords:
+        """The prompt and its limits. The engine keeps a thought from the stops, and closes one that runs too long."""
+        request: Keywords = {"stop": stops, "max_tokens": self._max_tokens(line) + spare_tokens}
+        if self._thinks:
+            request["reasoning_budget"] = min(_TOKENS_FOR_A_THOUGHT, self._model.max_seq_len // 3)
+            request["max_tokens"] += request["reasoning_budget"] + _TOKENS_TO_CLOSE_A_THOUGHT
+        elif self._model.can_think:
+            request["split_reasoning"] = True
+        return request | {"prompt": write_prompt(request["max_tokens"])}
 
     def _max_tokens(self, line: str) -> int:
         """Three times the expected length, so that a real repetition passes and an endless one is cut."""

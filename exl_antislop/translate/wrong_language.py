@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from functools import cache, lru_cache
 from statistics import fmean
+from typing import NamedTuple
 
 import lingua
 import regex
 import wordfreq
 from anyascii import anyascii
 
-from .languages import Language
+from .languages import Language, common_languages
 from .measures import comparable
 
 _HAN_AND_KANA = r"\p{Han}\p{Hiragana}\p{Katakana}"
@@ -33,6 +34,20 @@ _WELL_KNOWN = 3.5
 _COMMON = 4.0
 _EVERYDAY = 5.3
 _AMONG_THE_COMMONEST = 6.0
+
+
+class Identified(NamedTuple):
+    """A language's code, and a confidence from 0 to 1."""
+
+    code: str
+    confidence: float
+
+
+def identify(text: str) -> Identified | None:
+    """The likeliest of the common languages, judged by the start of the text. None if it has no letters of theirs."""
+    identifier = _identifier(frozenset(known.primary for known in common_languages().values()), thorough=True)
+    best = identifier.compute_language_confidence_values(text[:2000].encode(errors="replace").decode())[0]
+    return Identified(best.language.iso_code_639_1.name.lower(), best.value) if best.value else None
 
 
 def is_in_another_language(source: str, answer: str, source_language: Language, target: Language) -> bool:
@@ -176,10 +191,11 @@ def _identifiable(code: str) -> bool:
 
 
 @lru_cache(maxsize=16)
-def _identifier(codes: frozenset[str]) -> lingua.LanguageDetector:
-    """Its low-accuracy mode needs a small part of the memory."""
+def _identifier(codes: frozenset[str], thorough: bool = False) -> lingua.LanguageDetector:
+    """A thorough one takes ten times the memory, and is needed only where word frequencies do not check it."""
     languages = [lingua.IsoCode639_1.from_str(code) for code in codes]
-    return lingua.LanguageDetectorBuilder.from_iso_codes_639_1(*languages).with_low_accuracy_mode().build()
+    builder = lingua.LanguageDetectorBuilder.from_iso_codes_639_1(*languages)
+    return builder.build() if thorough else builder.with_low_accuracy_mode().build()
 
 
 @cache

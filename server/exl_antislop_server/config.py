@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr
 
 from exl_antislop.fields import MAX_WHOLE, Metavar, Number, Whole, strings
+from exl_antislop.translate.task import Preset
 
 
 def _sendable_key(key: str) -> str:
@@ -47,6 +48,16 @@ class Config(BaseModel):
     idle_unload: Annotated[Number, Metavar("SECONDS")] = Field(
         default=0, ge=0, le=MAX_WHOLE, description="free an unused model until the next request (default: 0, never)"
     )
+
+    games: StrictBool = Field(default=False, description="answer Sugoi, XUnity, LibreTranslate and DeepLX clients")
+    game_from: Annotated[StrictStr, Metavar("LANGUAGE")] = Field(
+        default="ja", description="their source language, where a request names none (default: ja)"
+    )
+    game_to: Annotated[StrictStr, Metavar("LANGUAGE")] = Field(
+        default="en", description="their target language, where a request names none (default: en)"
+    )
+    game_glossary: Annotated[StrictStr | None, Metavar("FILE")] = Field(default=None, description="terms for them")
+    game_preset: Preset = Field(default="auto", description="their kind of prompt (default: by the model's name)")
 
     max_queue: Whole = Field(default=256, ge=0, le=MAX_WHOLE, description="requests that may wait (default: 256)")
     grace: Annotated[Number, Metavar("SECONDS")] = Field(

@@ -13,6 +13,7 @@ from .ban_lists import BanLists
 from .catalog import Catalog, ModelSpec
 from .client_threads import ClientThreads
 from .config import Config
+from .game_options import read_game_options
 from .json_messages import text_field
 from .metrics import Metrics
 from .model_host import ModelHost
@@ -32,6 +33,7 @@ class Service:
         self.models = models
         self.catalog = catalog
         self.lists = lists
+        self.game_options = read_game_options(config)
         self.metrics = Metrics(models)
         self.threads = ClientThreads()
         self.started = int(time.time())

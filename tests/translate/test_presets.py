@@ -103,9 +103,11 @@ def test_a_thinking_model_is_told_whether_to_think(prompts_of, think, ending):
     assert [result.translation for result in prompts_of.results] == ["A cat.", "A cat."]
 
 
-def test_a_thought_that_never_ends_is_no_translation(prompts_of):
-    prompts_of("model", ["猫"], template=TURNS + "<think>{# </think> #}", reply="A cat, I think.\n" * 99)
-    assert [(result.translation, result.status) for result in prompts_of.results] == [("猫", "empty")]
+def test_a_model_that_thinks_unasked_and_without_end_is_made_to_answer(make_engine):
+    engine = make_engine(Answers(lambda prompt: "A cat." if "</think>" in prompt else "Hm, a cat?\n" * 99))
+    backend_of(engine).tokenizer.chat_template = TURNS + "<think>{# </think> #}"
+    (result,) = translate_page(engine, [Region("猫", BOX)], "ja", "en")
+    assert (result.translation, result.status) == ("A cat.", "ok")
 
 
 def test_a_glossarys_notes_reach_the_model_through_a_server(make_engine, tmp_path):

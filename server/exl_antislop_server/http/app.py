@@ -9,6 +9,7 @@ from exl_antislop import AntislopError
 from ..service import Service
 from . import admin_routes, completions, model_routes, monitoring_routes, page_routes, websocket_route
 from .errors import handle_exception
+from .games import routes as game_routes
 from .guard import Guard
 
 
@@ -18,6 +19,8 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     for module in (completions, admin_routes, model_routes, monitoring_routes, page_routes, websocket_route):
         app.include_router(module.router)
+    if service.game_options:
+        app.include_router(game_routes.router)
     for kind in (AntislopError, HTTPException, Exception):
         app.add_exception_handler(kind, handle_exception)
     app.add_middleware(Guard, config=service.config)

@@ -7,10 +7,11 @@ from exl_antislop import AntislopError
 from .. import access
 from ..config import Config
 from .errors import error_response
+from .games.routes import GAME_PATHS
 
 
 class Guard:
-    """ASGI middleware. The health check and the page's own files need no key."""
+    """ASGI middleware. The health check and the page's own files need no key, and the game routes check their own."""
 
     def __init__(self, app: ASGIApp, config: Config) -> None:
         self._app = app
@@ -32,7 +33,7 @@ class Guard:
         access.check_origin(self._config, headers)
         if scope["type"] == "websocket":
             access.check_key(self._config, headers, scope["query_string"].decode("latin-1"))
-        elif not _is_public(scope["path"]):
+        elif not _is_public(scope["path"]) and not (self._config.games and scope["path"] in GAME_PATHS):
             access.check_key(self._config, headers)
 
 

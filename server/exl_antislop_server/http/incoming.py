@@ -24,7 +24,12 @@ def client_of(request: Request) -> str | None:
 
 
 async def read_body(request: Request) -> JsonObject:
-    """The body as a JSON object, if it is small enough and arrives in time."""
+    """The body as a JSON object."""
+    return await parse_message(await read_bytes(request))
+
+
+async def read_bytes(request: Request) -> bytes:
+    """The body, if it is small enough and arrives in time."""
     too_large = AntislopError(f"the body is too large: the limit is {MESSAGE_BYTES:,} bytes", "too_large")
     if int(request.headers.get("content-length", 0)) > MESSAGE_BYTES:
         raise too_large
@@ -37,4 +42,4 @@ async def read_body(request: Request) -> JsonObject:
                     raise too_large
     except (TimeoutError, ClientDisconnect):
         raise AntislopError("the body did not arrive in time", "timeout") from None
-    return await parse_message(bytes(data))
+    return bytes(data)

@@ -39,6 +39,11 @@ class Reply:
         """Send the whole response."""
         await self._deliver(Response(json.dumps(body), headers=_headers("application/json", warnings)))
 
+    async def send(self, response: Response, warnings: Sequence[str] = ()) -> None:
+        """Send a whole response that is not a JSON object."""
+        response.headers.update(_headers(response.headers["content-type"], warnings))
+        await self._deliver(response)
+
     @asynccontextmanager
     async def event_stream(self, warnings: Sequence[str]) -> AsyncIterator[SendEvent]:
         """Start a stream of server-sent events. Sending one waits for the client to take the one before."""
