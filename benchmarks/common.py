@@ -89,13 +89,31 @@ class Lists:
         return dict.fromkeys(words, 0.03125)
 
 
+class ServerProcess(NamedTuple):
+    """Where a running server is."""
+
+    ws: str
+    http: str
+    pid: int
+
+
 @contextmanager
-def served(model: Path, *flags: str) -> Iterator[str]:
-    """Run `exl-antislop serve`, and yield its websocket address."""
-    command = [sys.executable, "-m", "exl_antislop", "serve", "--model", str(model), "--ws-port", "0", "--port", "0"]
-    with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+def server_process(*flags: str, environment: Mapping[str, str] | None = None) -> Iterator[ServerProcess]:
+    """Run `exl-antislop serve` on free ports."""
+    command = [sys.executable, "-m", "exl_antislop", "serve", "--ws-port", "0", "--port", "0", *flags]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, env=environment
+    ) as server:
         try:
             assert server.stdout
-            yield server.stdout.readline().split()[-2]
+            *_, ws, http = server.stdout.readline().split()
+            yield ServerProcess(ws, http, server.pid)
         finally:
             server.terminate()
+
+
+@contextmanager
+def served(model: Path, *flags: str) -> Iterator[str]:
+    """Serve a model, and yield the websocket's address."""
+    with server_process("--model", str(model), *flags) as server:
+        yield server.ws

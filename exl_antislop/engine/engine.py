@@ -17,6 +17,7 @@ from ..generation.settings import parse_settings
 from ..models.options import parse_load_options
 from ..tokenizers.base import Tokenizer
 from .job import Job, Outcome
+from .openmp import limit_spinning
 from .scheduler import Scheduler, Status
 
 Prompt = str | Sequence[int] | None
@@ -40,6 +41,7 @@ class Engine:
     def load(cls, /, model: str | os.PathLike[str] | None = None, **options: object) -> "Engine":
         """Load a model folder, a GGUF file or a Hugging Face id. docs/models.md lists the options."""
         checked = parse_load_options({"model": model, **options})
+        limit_spinning()
         return cls(lambda: load_backend(checked.model, checked.backend, checked), checked.draft)
 
     @property

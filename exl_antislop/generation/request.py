@@ -1,10 +1,11 @@
 """Checks settings against a model, and tokenises the prompt. This happens off the model thread."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..errors import InvalidRequest
 from ..tokenizers.base import Tokenizer
+from .prompt import tokenise_prompt
 from .reply import Reply, calling_for, reply_for, template_variables, warnings_for
 from .settings import Settings
 
@@ -25,17 +26,18 @@ class Request:
 def prepare_request(settings: Settings, tokenizer: Tokenizer, max_seq_len: int) -> Request:
     """Tokenise the prompt, and check the request against the model."""
     calling = calling_for(settings, tokenizer)
-    prompt = _prompt_tokens(settings, tokenizer, template_variables(settings, calling))
+    variables = template_variables(settings, calling)
+    tokenised = tokenise_prompt(settings, tokenizer, max_seq_len, lambda chat: tokenizer.render_chat(chat, variables))
+    prompt = tokenised.tokens
+    warnings = warnings_for(settings, tokenizer, calling)
+    if tokenised.trimming:
+        warnings += (tokenised.trimming,)
+        if settings.prompt is not None:  # whoever echoes it must see what the model saw
+            settings = settings.model_copy(update={"prompt": tuple(prompt)})
     _check_token_ids("prompt", prompt, tokenizer)
     _check_token_ids("stop", settings.stop_tokens, tokenizer)
     _check_token_ids("logit_bias", settings.logit_bias, tokenizer)
     _check_token_ids("banned_tokens", settings.banned_tokens, tokenizer)
-    if len(prompt) >= max_seq_len:
-        raise InvalidRequest(
-            f"the prompt has {len(prompt)} tokens, and the context holds {max_seq_len} with the reply; "
-            "shorten the prompt or raise --max-seq-len",
-            "context_length_exceeded",
-        )
     reply = reply_for(settings, tokenizer, prompt, calling)
     healed = b""
     if settings.token_healing and len(prompt) > 1 and prompt[-1] not in tokenizer.control_ids:
@@ -43,21 +45,7 @@ def prepare_request(settings: Settings, tokenizer: Tokenizer, max_seq_len: int) 
     max_tokens = max_seq_len - len(prompt)
     if settings.max_tokens is not None:
         max_tokens = min(max_tokens, settings.max_tokens)
-    return Request(settings, prompt, max_tokens, healed, reply, warnings_for(settings, tokenizer, calling))
-
-
-def _prompt_tokens(settings: Settings, tokenizer: Tokenizer, variables: Mapping[str, object]) -> list[int]:
-    if settings.messages is not None:
-        tokens = tokenizer.encode(tokenizer.render_chat(settings.messages, variables))  # a template writes its own BOS
-    elif isinstance(settings.prompt, str):
-        tokens = tokenizer.encode(settings.prompt, add_bos=settings.add_bos_token)
-    else:
-        tokens = list(settings.prompt or ())
-    if tokens:
-        return tokens
-    if tokenizer.bos_id is None:
-        raise InvalidRequest("the prompt is empty, and this model has no BOS token to start from")
-    return [tokenizer.bos_id]
+    return Request(settings, prompt, max_tokens, healed, reply, warnings)
 
 
 def _check_token_ids(name: str, tokens: Collection[int], tokenizer: Tokenizer) -> None:

@@ -100,6 +100,7 @@ class Settings(SamplerSettings):
     prompt: Annotated[str | tuple[int, ...] | None, PlainValidator(_prompt)] = None
     messages: Annotated[tuple[Message, ...] | None, PlainValidator(tool_settings.messages)] = None
     add_bos_token: StrictBool = True
+    truncation_length: Whole = Field(default=0, ge=0, le=2**63)
     token_healing: StrictBool = False
     chat_template_kwargs: Annotated[dict[str, object], PlainValidator(tool_settings.template_variables)] = {}
 

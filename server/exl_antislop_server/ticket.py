@@ -8,7 +8,6 @@ from contextlib import aclosing
 from dataclasses import astuple
 
 from exl_antislop import Done, Engine, Reasoning, Released, Usage
-from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.generation.events import Event
 from exl_antislop.generation.loop import Generation
 
@@ -18,7 +17,6 @@ from .client_threads import ClientThreads
 from .config import Config
 from .json_messages import JsonObject
 from .model_host import LoadedModel
-from .trimming import left_trimmed, room_for_prompt
 
 logger = logging.getLogger("exl_antislop")
 
@@ -73,27 +71,9 @@ class Ticket:
         """Validate and compile a generation, off the event loop."""
         if self._config.log_prompts:
             logger.info("prompt: %r", settings.get("prompt", settings.get("messages")))
-        trimmed = await self._trimmed(dict(settings))
-        generation = await self._threads.run(self.client, lambda: self.engine.prepare(trimmed))
+        generation = await self._threads.run(self.client, lambda: self.engine.prepare(settings))
         self.warn(generation.request.warnings)
         return generation
-
-    async def _trimmed(self, settings: dict[str, object]) -> dict[str, object]:
-        length = settings.pop("truncation_length", None)
-        prompt = settings.get("prompt")
-        if not length:
-            return settings
-        if not isinstance(length, (int, float)) or not 0 < length < 2**31:
-            raise InvalidRequest(f"truncation_length must be a whole number from 0 up, got {shown(length)}")
-        if not isinstance(prompt, str):
-            self.warn(["truncation_length is ignored, since only a text prompt can be trimmed"])
-            return settings
-        add_bos = settings.get("add_bos_token") is not False
-        tokens = await self._threads.run(self.client, lambda: self.engine.tokenizer.encode(prompt, add_bos))
-        length = min(int(length), room_for_prompt(self.engine, settings.get("max_tokens")))
-        if len(tokens) > length:
-            settings["prompt"] = left_trimmed(self.engine, tokens, length)
-        return settings
 
     async def stream(self, generation: Generation) -> AsyncGenerator[Event, None]:
         """Run a generation. Use it inside `aclosing`."""

@@ -57,6 +57,7 @@ def test_a_long_prompt_is_trimmed_from_the_left_and_keeps_its_bos(serve):
     with server.connect() as socket:
         reply = one(socket, V1 | {"action": "oneShotInfer", "text": "x" * 99 + "0123456789>", "stopToken": " "})
     assert reply["utilContext"] == "0123456789>One" and server.backend.caches[0][0] == BOS
+    assert "its start is cut off" in reply["warnings"][0]
 
 
 def test_exllamav2s_infer(socket):

@@ -196,16 +196,13 @@ def test_models_answers_during_a_generation_and_a_disconnect_cancels_it(serve, s
     wait_until(lambda: not server.engine.status().running and not server.engine.status().waiting)
 
 
-def test_truncation_leaves_room_for_the_reply_or_says_that_it_does_not_apply(server):
-    body = {"truncation_length": 2048, "max_tokens": 48}
-    assert (
-        httpx.post(f"{server.http}/v1/completions", json=body | {"prompt": "x" * 3000}).json()["usage"]["prompt_tokens"]
-        == 2000
-    )
-    assert (
-        "truncation_length"
-        in httpx.post(f"{server.http}/v1/chat/completions", json=body | {"messages": MESSAGES}).json()["warnings"][0]
-    )
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_trimmed_prompt_is_reported(server, stream):
+    body = {"truncation_length": 8192, "max_tokens": 48, "stream": stream}
+    chat = [{"role": "user", "content": "x" * 3000}, {"role": "assistant", "content": "y"}, MESSAGES[1]]
+    for route, given in (("completions", {"prompt": "x" * 3000}), ("chat/completions", {"messages": chat})):
+        response = httpx.post(f"{server.http}/v1/{route}", json=body | given)
+        assert "longer than 2000 tokens" in response.headers["x-antislop-warnings"]
 
 
 SILLY_TAVERN = {

@@ -82,6 +82,12 @@ def test_a_requests_hard_bans_add_to_the_servers(serve):
         assert [client.generate("> ", banned_strings=own).text for own in ([], "b")] == ["b", "c"]
 
 
+def test_a_trimmed_prompt_is_reported(serve):
+    with Client(serve(STORY).ws) as client:
+        (warning,) = client.generate("x" * 50, truncation_length=10).warnings
+    assert "longer than 10 tokens" in warning
+
+
 def test_a_request_cannot_name_a_file(serve, tmp_path):
     (tmp_path / "list.txt").write_text("a testament")
     with Client(serve(STORY).ws) as client:

@@ -11,7 +11,6 @@ from exl_antislop.errors import InvalidRequest, shown
 from ..aliases import resolve_aliases, without_reply_parts
 from ..json_messages import JsonObject, text_field
 from ..ticket import Ticket
-from ..trimming import left_trimmed, room_for_prompt
 from .actions import ACTIONS
 from .exchange import Exchange, Handler
 from .frames import warnings_field
@@ -58,9 +57,12 @@ async def _trim_text(exchange: Exchange, length_field: str, reply_field: str) ->
         raise InvalidRequest(f"{length_field} must be a whole number from 0 up, got {shown(length)}")
     text = text_field(request.get("text"))
     async with exchange.service.models.in_use() as model:
-        engine = model.engine
-        tokens = await exchange.off_loop(lambda: engine.tokenize(text))
-        return {reply_field: _text_kept(engine, text, tokens, left_trimmed(engine, tokens, length))}
+        tokens = await exchange.off_loop(lambda: model.engine.tokenize(text))
+        if len(tokens) <= length:
+            return {reply_field: text}
+        bos = tokens[:1] if length and tokens[0] == model.engine.tokenizer.bos_id else []
+        kept = bos + tokens[len(tokens) - length + len(bos) :]
+        return {reply_field: _text_kept(model.engine, text, kept)}
 
 
 async def _infer_v1(exchange: Exchange, streaming: bool) -> JsonObject:
@@ -112,13 +114,11 @@ async def _generate(
     """Trim the prompt from the left to leave room for the reply, and run it."""
     text = text_field(request.pop("text", None))
     async with exchange.admit("legacy") as ticket, exchange.in_order:
-        engine = ticket.engine
         settings = dialect_defaults | ticket.with_defaults(_settings(request, ticket))
-        add_bos = settings.get("add_bos_token") is not False
-        tokens = await exchange.off_loop(lambda: engine.tokenizer.encode(text, add_bos))
-        kept = left_trimmed(engine, tokens, room_for_prompt(engine, settings.get("max_tokens")))
-        prompt = _text_kept(engine, text, tokens, kept)
-        generation = await ticket.prepare(settings | {"prompt": kept})
+        settings["truncation_length"] = settings.get("truncation_length") or ticket.engine.max_seq_len
+        generation = await ticket.prepare(settings | {"prompt": text})
+        used = generation.request.settings.prompt
+        prompt = _text_kept(ticket.engine, text, list(used)) if isinstance(used, tuple) else text
         so_far = ""
         async with aclosing(ticket.stream(generation)) as events:
             while not isinstance(event := await anext(events), Done):
@@ -140,9 +140,8 @@ def _settings(request: JsonObject, ticket: Ticket) -> JsonObject:
     return settings
 
 
-def _text_kept(engine: Engine, text: str, tokens: list[int], kept: list[int]) -> str:
-    if kept == tokens:
-        return text
+def _text_kept(engine: Engine, text: str, kept: list[int]) -> str:
+    """What is left of a text that has been trimmed to these tokens."""
     if engine.tokenizer.has_added_bos(kept, text):
         kept = kept[1:]
     return engine.tokenizer.decode(kept).lstrip("\ufffd")  # the cut may fall inside a character

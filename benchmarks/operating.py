@@ -1,0 +1,116 @@
+"""A server that is left running: beside busy programs, and through many switches of model."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import urllib.request
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from exl_antislop.client import Client
+from exl_antislop.models.default import quantised_copy
+
+from .common import Lists, Row, interleaved, ratio_row, server_process, story, timed
+from .models import TEST_MODEL, fetch
+
+_TOKENS = 30
+_SWITCHES = 20
+_ADMIN_KEY = "benchmark"
+_OPENMP_VARIABLES = ("OMP_NUM_THREADS", "OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
+
+
+def busy(lists: Lists) -> Iterator[Row]:
+    """The same server, with and without a busy process for each core."""
+    environment = {name: value for name, value in os.environ.items() if name not in _OPENMP_VARIABLES}
+    for label, model in _two_models().items():
+        with server_process("--model", str(model), environment=environment) as server, Client(server.ws) as client:
+            _seconds_a_token(client, 0, 0)
+            sides = {"idle": partial(_seconds_a_token, client, 0), "busy": partial(_seconds_a_token, client, _cores())}
+            runs = interleaved(sides, 5)
+        idle, loaded = (1000 * statistics.median(runs[side]) for side in sides)
+        measure = f"Time a token beside {_cores()} busy processes ÷ idle, {label}"
+        yield ratio_row(measure, runs["busy"], runs["idle"], f"{loaded:.0f} against {idle:.0f} ms")
+
+
+def _cores() -> int:
+    return os.cpu_count() or 1
+
+
+def _two_models() -> dict[str, Path]:
+    return {"float32": fetch(), "EXL2": quantised_copy(TEST_MODEL, 6, progress=False)}
+
+
+def _seconds_a_token(client: Client, busy_processes: int, number: int) -> float:
+    settings = story(number) | {"min_tokens": _TOKENS, "max_tokens": _TOKENS}
+    client.generate(**settings | {"max_tokens": 1})  # so that both sides find the prompt cached
+    with ExitStack() as stack:
+        for _ in range(busy_processes):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            stack.callback(process.kill)
+        seconds, _ = timed(lambda: client.generate(**settings))
+    return seconds / _TOKENS
+
+
+def switching(lists: Lists) -> Iterator[Row]:
+    """Two clients send requests without a pause, while the server goes back and forth between two models."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, model in _two_models().items():
+            Path(folder, name).symlink_to(model)
+        flags = ("--models-dir", folder, "--model", "float32", "--admin-key", _ADMIN_KEY, "--device", "cpu")
+        with server_process(*flags) as server, _traffic(server.ws) as answers:
+
+            def megabytes_after(*names: str) -> float:
+                for name in names:
+                    _load(server.http, name)
+                    _ask(server.ws)
+                return psutil.Process(server.pid).memory_info().rss / 1e6
+
+            start = megabytes_after("float32")
+            warm = megabytes_after("EXL2", "float32")
+            end = megabytes_after(*["EXL2", "float32"] * (_SWITCHES // 2 - 1))
+    detail = f"{start:.0f} MB at the start, {warm:.0f} after two switches, {end:.0f} at the end"
+    yield Row(f"Memory after {_SWITCHES} switches ÷ before", f"**{end / start:.2f}×**", detail)
+    yield Row("Requests answered meanwhile", f"**{sum(answers)} of {len(answers)}**")
+
+
+def _ask(url: str) -> bool:
+    with Client(url) as client:
+        return client.generate("The capital of France is", temperature=0, max_tokens=4).finish_reason == "length"
+
+
+@contextmanager
+def _traffic(url: str) -> Iterator[list[bool]]:
+    """Yields whether each request got its whole answer. An error ends the benchmark."""
+    answers: list[bool] = []
+    finished = threading.Event()
+
+    def keep_asking() -> None:
+        while not finished.is_set():
+            answers.append(_ask(url))
+
+    with ThreadPoolExecutor() as pool:
+        clients = [pool.submit(keep_asking) for _ in range(2)]
+        try:
+            yield answers
+        finally:
+            finished.set()
+        for client in clients:
+            client.result()
+
+
+def _load(url: str, name: str) -> None:
+    body = json.dumps({"model_name": name}).encode()
+    request = urllib.request.Request(f"{url}/v1/model/load", body, {"x-admin-key": _ADMIN_KEY})
+    with urllib.request.urlopen(request) as response:
+        last_event = response.read().decode().split("data: ")[-1]
+    if "finished" not in last_event:
+        raise RuntimeError(last_event)
