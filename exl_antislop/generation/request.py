@@ -21,6 +21,7 @@ class Request:
     healed: bytes
     reply: Reply
     warnings: tuple[str, ...]
+    trimming: str | None = None  # the one of those that says that the prompt was cut
 
 
 def prepare_request(settings: Settings, tokenizer: Tokenizer, max_seq_len: int) -> Request:
@@ -45,7 +46,7 @@ def prepare_request(settings: Settings, tokenizer: Tokenizer, max_seq_len: int) 
     max_tokens = max_seq_len - len(prompt)
     if settings.max_tokens is not None:
         max_tokens = min(max_tokens, settings.max_tokens)
-    return Request(settings, prompt, max_tokens, healed, reply, warnings)
+    return Request(settings, prompt, max_tokens, healed, reply, warnings, tokenised.trimming)
 
 
 def _check_token_ids(name: str, tokens: Collection[int], tokenizer: Tokenizer) -> None:

@@ -90,8 +90,10 @@ class _Completion:
             "choices": [choice.body for choice in finished],
             "usage": usage_body(self._request, [choice.done.usage for choice in finished]),
         }
-        if self._ticket.warnings:
-            body["warnings"] = self._ticket.warnings
+        # Clients take `warnings` in a body to mean that a field was ignored, so a cut is told in the header alone.
+        cuts = [choice.generation.request.trimming for choice in self._choices]
+        if ignored := [warning for warning in self._ticket.warnings if warning not in cuts]:
+            body["warnings"] = ignored
         await reply.send_json(body, self._ticket.warnings)
 
     async def send_stream(self, reply: Reply) -> None:
