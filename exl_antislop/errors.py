@@ -9,11 +9,19 @@ class AntislopError(Exception):
     """A failure with a message fit to show to a user, and a stable `code` for programs."""
 
     code = "error"
+    text: str | None = None  # what a generation had released before it failed
 
     def __init__(self, message: str, code: str | None = None) -> None:
         super().__init__(message)
         if code is not None:
             self.code = code
+
+    def details(self) -> dict[str, str]:
+        """The error as the fields of a JSON object."""
+        details = {"code": self.code, "message": str(self)}
+        if self.text is not None:
+            details["text"] = self.text
+        return details
 
 
 class InvalidRequest(AntislopError, ValueError):

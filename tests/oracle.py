@@ -8,7 +8,7 @@ import regex
 
 SPACES = re.compile(r"\s+")
 INVISIBLE = "\u00ad\u200b"
-LOOK_ALIKES = str.maketrans("–—‑‘’“”", "---''\"\"", "*_" + INVISIBLE)
+LOOK_ALIKES = str.maketrans("–—‑‘’`“”", "---'''\"\"", "*_" + INVISIBLE)
 
 
 def first_stop(text, stops, case_sensitive=True):

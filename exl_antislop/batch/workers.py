@@ -24,7 +24,7 @@ class Workers(NamedTuple):
 
 def error_result(error: AntislopError) -> Result:
     """What the output says of a row that failed."""
-    return {"error": {"code": error.code, "message": str(error)}}
+    return {"error": error.details()}
 
 
 class Worker:

@@ -13,7 +13,7 @@ from ..engine.engine import Engine
 from ..errors import InvalidRequest, shown
 from ..fields import MAX_WHOLE, Keywords
 from ..files import codec_name, naming_the_file, read_text
-from ..generation.settings import parse_settings
+from ..generation.settings import Exemption, parse_settings
 from ..slop.lists import load_slop_list
 from ..slop.regex_lists import load_regex_list
 from ..slop.stems import stems_in
@@ -111,6 +111,11 @@ def add_ban_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--adjustment-strength", type=float, metavar="X", help="how hard weights bite (default: 20)")
     group.add_argument("--match", choices=get_args(Boundaries), help="how the list matches (default: word)")
     group.add_argument("--allow", action="append", metavar="TEXT", help="a phrase that the list spares; repeatable")
+    group.add_argument(
+        "--slop-exempt",
+        metavar="KINDS",
+        help=f'what the list spares, with commas between, or "none" (default: {",".join(get_args(Exemption))})',
+    )
     group.add_argument("--ban", action="append", metavar="TEXT", help="a string that must never appear; repeatable")
     group.add_argument("--regex", action="append", metavar="PATTERN", help="a regex that must never match; repeatable")
     group.add_argument("--regex-file", metavar="FILE", help='a list of such regexes, or "builtin" for "not X, but Y"')
@@ -130,6 +135,7 @@ def ban_settings(args: argparse.Namespace) -> Keywords:
         "adjustment_strength": args.adjustment_strength,
         "match": args.match,
         "allowed_phrases": args.allow,
+        "slop_exempt": _exemptions(args),
         "banned_strings": args.ban,
         "regex_bans": regexes or None,
     }
@@ -142,6 +148,15 @@ def _slop_list(args: argparse.Namespace) -> Mapping[str, float]:
         advice = "They match only as whole words, unless you give --match prefix"
         logger.warning("%s seems to hold stems, such as %s. %s", args.slop, shown(stems[0]), advice)
     return phrases
+
+
+def _exemptions(args: argparse.Namespace) -> list[str] | None:
+    """A list that a flag gives is a house style, so it spares all that is the user's own."""
+    if args.slop_exempt is None:
+        return None if args.slop is None else list(get_args(Exemption))
+    if args.slop_exempt == "none":
+        return []
+    return [kind.strip() for kind in args.slop_exempt.split(",")]
 
 
 def add_generation_flags(parser: argparse.ArgumentParser) -> None:

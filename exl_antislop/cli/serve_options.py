@@ -84,6 +84,7 @@ class BanOptions(BaseModel):
     regex: Strings = ()
     regex_file: StrictStr | None = None
     regex_flags: StrictStr | None = None
+    slop_exempt: StrictStr | None = None
     encoding: StrictStr | None = None
 
 

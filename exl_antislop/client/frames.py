@@ -55,7 +55,9 @@ def addressees(frame: Frame, in_flight: Collection[str]) -> list[str]:
 def unless_error(frame: Frame) -> Frame:
     """The frame itself. An error is raised."""
     if frame["event"] == "error":
-        raise AntislopError(frame["message"], frame["code"])
+        error = AntislopError(frame["message"], frame["code"])
+        error.text = frame.get("text")
+        raise error
     return frame
 
 

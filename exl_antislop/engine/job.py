@@ -93,6 +93,8 @@ class Job:
             events = generation.advance(row)
             if events:
                 self.deliver(events)
+            if generation.failure:
+                raise generation.failure
             if generation.finish_reason or generation.rewinds > rewinds:
                 break
             if accepted == len(draft) or draft[accepted] != generation.tokens[-1]:

@@ -11,6 +11,7 @@ from ..text.parts import Part, Place
 from ..text.stops import StopMatcher
 from ..text.transcript import Transcript
 from ..tokenizers.base import Tokenizer
+from .banned_characters import CharacterMask, character_mask
 from .banning import bans_for
 from .reply_grammar import ReplyGrammar
 from .request import Request
@@ -53,7 +54,11 @@ def _answer_source(settings: Settings) -> Source:
 def sampler_for(request: Request, tokenizer: Tokenizer, grammar: Grammar | None) -> Sampler:
     """A sampler that stands at the end of the prompt."""
     settings = request.settings
-    first_tokens = tokenizer.starting_with(request.healed) if request.healed else None
+    first_tokens = None
+    if request.healed:
+        first_tokens = tokenizer.starting_with(request.healed)
+        if settings.min_tokens:
+            first_tokens[_ending_tokens(settings, tokenizer, request.healed)] = False
     ending_tokens = _ending_tokens(settings, tokenizer) if settings.min_tokens else []
     return Sampler(settings, tokenizer, request.prompt, grammar, first_tokens, ending_tokens)
 
@@ -62,7 +67,7 @@ def transcript_for(request: Request, tokenizer: Tokenizer) -> Transcript:
     """An empty transcript under the request's stops and bans."""
     settings = request.settings
     stops = StopMatcher(settings.stop_strings, settings.stop_case_sensitive)
-    bans = bans_for(request)
+    bans = bans_for(request, tokenizer)
     checks: dict[Part, Checks] = {
         "answer": Checks(stops, bans),
         "reasoning": _UNCHECKED if "reasoning" in settings.exemptions else Checks(_NO_STOPS, bans),
@@ -73,19 +78,28 @@ def transcript_for(request: Request, tokenizer: Tokenizer) -> Transcript:
     return Transcript(checks, _last_character(request, tokenizer), splitter, request.reply.so_far)
 
 
+def character_mask_for(request: Request, tokenizer: Tokenizer) -> CharacterMask | None:
+    """What keeps the characters that the request bans from being drawn at all."""
+    splitter = request.reply.splitter(request.settings.is_structured)
+    return character_mask(request.settings, tokenizer, markup="".join(splitter.tags) if splitter else "")
+
+
 def tokens_that_end_any_part(settings: Settings, tokenizer: Tokenizer) -> frozenset[int]:
     """EOS, and the stops that are control tokens. Other stops apply to the answer alone."""
     stops = [*settings.stop_tokens, *(tokenizer.control_tokens.get(stop) for stop in settings.stop_strings)]
     return tokenizer.eos_ids | tokenizer.control_ids.intersection(stops)
 
 
-def _ending_tokens(settings: Settings, tokenizer: Tokenizer) -> list[int]:
-    """The tokens that end the output all by themselves."""
+def _ending_tokens(settings: Settings, tokenizer: Tokenizer, healed: bytes = b"") -> list[int]:
+    """The tokens that end the output all by themselves. Their start is no output if it is what was `healed`."""
     tokens = [*tokenizer.eos_ids, *settings.stop_tokens]
-    alternatives = [re.escape(stop.encode(errors="replace")) for stop in settings.stop_strings if stop]
+    fold = str if settings.stop_case_sensitive else str.casefold
+    alternatives = [re.escape(fold(stop)) for stop in settings.stop_strings if stop]
     if alternatives:
-        any_stop = re.compile(b"|".join(alternatives), re.NOFLAG if settings.stop_case_sensitive else re.IGNORECASE)
-        tokens += [token for token, piece in enumerate(tokenizer.pieces) if any_stop.search(piece)]
+        any_stop = re.compile("|".join(alternatives))
+        for token, piece in enumerate(tokenizer.pieces):
+            if any_stop.search(fold(piece.removeprefix(healed).decode(errors="surrogateescape"))):
+                tokens.append(token)
     return tokens
 
 

@@ -1,28 +1,40 @@
 """The one generation loop: logits in, events out. No I/O and no model."""
 
-from collections import Counter, deque
+from collections import deque
+from typing import NamedTuple, NoReturn
 
 from .. import limits
-from ..backends.logits import Logits
-from ..errors import AntislopError, shown
-from ..sampling.sampler import Position
+from ..backends.logits import Logits, Mask
+from ..errors import AntislopError
+from ..sampling.position import Position
 from ..text.matches import Match
 from ..text.parts import Place
 from ..tokenizers.base import Tokenizer
-from .assembly import grammar_for, sampler_for, tokens_that_end_any_part, transcript_for
+from .assembly import character_mask_for, grammar_for, sampler_for, tokens_that_end_any_part, transcript_for
 from .events import Done, Event, FinishReason, Held, Logprob, Rewound, Usage
+from .held import HeldPositions
+from .judge import Judge
 from .quotes import UNESCAPED_QUOTE, Quotes
 from .report import Report
 from .request import Request
+from .search import Search
+
+
+class _Draw(NamedTuple):
+    """A token that is about to be added."""
+
+    position: Position
+    token: int
 
 
 class Generation:
-    """One request. Call `advance` with the logits that follow `tokens` until it has a `finish_reason`."""
+    """One request. Call `advance` with the logits that follow `tokens`, until a `finish_reason` or a `failure`."""
 
     def __init__(self, request: Request, tokenizer: Tokenizer) -> None:
         settings = request.settings
         self.request = request
         self.finish_reason: FinishReason | None = None if request.max_tokens else "length"
+        self.failure: AntislopError | None = None
         self.rewinds = 0
 
         self._tokenizer = tokenizer
@@ -30,16 +42,18 @@ class Generation:
         self._quotes = Quotes(tokenizer) if settings.json_schema is not None else None
         self._sampler = sampler_for(request, tokenizer, self._grammar)
         self._transcript = transcript_for(request, tokenizer)
-        self._report = Report(settings.logprobs)
+        self._report = Report()
         self._end_any_part = tokens_that_end_any_part(settings, tokenizer)
         self._end_the_answer = frozenset(settings.stop_tokens)
         self._ended_by_token = False
 
-        self._positions: deque[Position] = deque()  # those that can still be rewound, with their logits
+        self._held = HeldPositions(tokenizer.size, settings.logprobs)
+        self._judge = Judge(self._sampler, self._transcript, self._held)
+        self._character_mask = character_mask_for(request, tokenizer)
+        self._search = Search(self._character_mask.rule if self._character_mask else None)
+        self._grammar_may_dead_end = bool(self._grammar and (self._transcript.has_bans or settings.banned_tokens))
+        self._awaiting_logits: Position | None = None  # one that was rewound to after its scores had been dropped
         self._forced_tokens: deque[int] = deque()  # the rest of an escaped quote, or of a thought's closing tag
-        self._allowed_matches: set[tuple[int, str]] = set()  # the start and the rule of each that survived its ban
-        self._rewinds_at: Counter[int] = Counter()
-        self._matches_judged = 0
         self._discarded_tokens = 0
         self._events: list[Event] = []
         self._reported_held = ""
@@ -52,7 +66,11 @@ class Generation:
     @property
     def settled(self) -> int:
         """How many of `tokens` no rewind can take back."""
-        return len(self.request.prompt) + self._transcript.settled
+        settled = len(self.request.prompt) + self._transcript.settled
+        first_held = self._held[0] if self._held else self._awaiting_logits
+        if first_held and first_held.scores is None:  # a redraw there has the token before it evaluated again
+            return settled - 1
+        return settled
 
     @property
     def remaining(self) -> int:
@@ -60,17 +78,24 @@ class Generation:
         return self.request.max_tokens - self._sampler.generated
 
     def advance(self, logits: Logits) -> list[Event]:
-        """Add one token, which may replace several, and return what happened."""
-        position, token = self._repair_quote(logits) or self._sample(logits)
-        while True:
-            matches = self._push(position, token)
-            match = self._first_enforced(matches)
-            if match is None:
-                break
-            position = self._position_at(match.start)
-            self._rewind(position, match.rule)
-            token = self._redraw(position, match.rule)
-        self._release()
+        """Add one token, which may replace several, and return what happened.
+
+        After a rewind to a position whose logits were not kept, it adds none, and the next call brings those logits.
+        """
+        try:
+            draw = self._first_draw(logits)
+            while draw:
+                verdict = self._judge.first_verdict(self._push(*draw))
+                if verdict is None:
+                    self._release()
+                    break
+                position, rule = verdict
+                self._search.matched_rule = rule
+                self._rewind(position, rule)
+                draw = self._draw(position, without=position.token)
+        except AntislopError as error:
+            error.text = self._report.answer
+            self.failure = error
         events, self._events = self._events, []
         return events
 
@@ -90,16 +115,61 @@ class Generation:
         calls = tuple(report.calls)
         return Done(report.answer, reason, usage, prompt_logprobs, report.reasoning, calls, self.request.warnings)
 
-    def _sample(self, logits: Logits) -> tuple[Position, int]:
-        position = self._sampler.open(logits)
+    def _first_draw(self, logits: Logits) -> _Draw | None:
+        if position := self._awaiting_logits:
+            self._awaiting_logits = None
+            self._sampler.score(position, logits)
+            return self._draw(position)
+        if repair := self._repair_quote(logits):
+            return repair
+        position = self._sampler.open(logits, self._unbanned_tokens())
         if self._thought_must_end():
             self._forced_tokens.extend(self._closing_tokens())
         if self._forced_tokens:
-            return position, self._forced_tokens.popleft()
-        token = self._sampler.draw(position, attempt=self.rewinds)
-        if token is None:
-            raise AntislopError("no token is allowed here: banned_tokens leave no candidate", "ban_exhausted")
-        return position, token
+            return _Draw(position, self._forced_tokens.popleft())
+        return self._draw(position)
+
+    def _draw(self, position: Position, without: int | None = None) -> _Draw | None:
+        """Draw at the next position or, at a dead end, at an earlier one. None if that one's logits are needed."""
+        while position.scores is not None:
+            if self._search.is_exhausted:
+                self._give_up()
+            token = self._sampler.draw(position, attempt=self.rewinds, without=without)
+            looks_hopeless = position.redraws >= limits.REDRAWS_AT_ONE_POSITION and len(self._held) > 0
+            if token is not None and not looks_hopeless:
+                return _Draw(position, token)
+            without = None
+            if not self._sampler.fall_back(position):
+                position = self._back_up()
+        self._awaiting_logits = position
+        return None
+
+    def _back_up(self) -> Position:
+        """No token can follow the last one, so that one must go too. Returns its position."""
+        self._search.note_dead_end(self._transcript)
+        if not self._held:
+            self._give_up()
+        position = self._held[-1]
+        self._sampler.rule_out(position, is_sure=True)
+        self._rewind(position, self._search.rule)
+        return position
+
+    def _give_up(self) -> NoReturn:
+        """Release what was held only in case of a dead end, and fail."""
+        self._events = []
+        if self._search.before_dead_end:
+            pieces, _ = self._search.before_dead_end.release()
+            for piece in pieces:
+                self._events += self._report.events_for(piece)
+        raise self._search.error()
+
+    def _unbanned_tokens(self) -> Mask | None:
+        """The tokens that hold no banned character, where the next token's text is sure to meet the bans."""
+        if self._character_mask is None or self._transcript.parts.place in (Place.THOUGHT, Place.CALL):
+            return None
+        if self.request.healed and not self._sampler.generated:
+            return None
+        return self._character_mask.allowed
 
     def _thought_must_end(self) -> bool:
         budget = self.request.settings.reasoning_budget
@@ -115,7 +185,7 @@ class Generation:
 
     def _push(self, position: Position, token: int) -> list[Match]:
         """Pass a token through decoding, the parts of the reply, stops and bans. Returns the bans that it completes."""
-        self._positions.append(position)
+        self._held.append(position)
         self._sampler.push(position, token)
         self._ended_by_token = self._ends_output(token)
         piece = self._tokenizer.piece(token)
@@ -140,54 +210,26 @@ class Generation:
             return False
         return not self._transcript.is_markup(self._tokenizer.decode([token]))
 
-    def _first_enforced(self, matches: list[Match]) -> Match | None:
-        """The first match that does not survive its ban. One that did survive is not judged again."""
-        for match in matches:
-            is_soft = match.weight > 0
-            if is_soft and (match.start, match.rule) in self._allowed_matches:
-                continue
-            self._matches_judged += 1
-            if not self._sampler.survives(self._position_at(match.start), match.weight, attempt=self._matches_judged):
-                return match
-            self._allowed_matches.add((match.start, match.rule))
-        return None
-
-    def _position_at(self, offset: int) -> Position:
-        return self._positions[self._transcript.token_at(offset) - self._transcript.settled]
-
     def _rewind(self, position: Position, rule: str) -> None:
         """Take back the token at `position`, and all that follow it."""
         self.rewinds += 1
-        self._rewinds_at[position.index] += 1
-        discarded = self._sampler.generated - position.index
-        self._discarded_tokens += discarded
-        for _ in range(discarded):
-            self._positions.pop()
+        self._search.rewinds += 1
+        position.redraws += 1
+        self._discarded_tokens += self._sampler.generated - position.index
+        self._held.truncate(position.index)
         self._sampler.truncate(position.index)
         if self._quotes:
             self._quotes.truncate(position.index)
         self._forced_tokens.clear()
         dropped_text = self._transcript.truncate(position.index)
         self._emit(Rewound(dropped_text, rule))
-        self._forget_stale_matches()
+        self._judge.forget_stale_matches()
 
-    def _forget_stale_matches(self) -> None:
-        """Drop the allowed matches whose text is gone, and those too old to be found again."""
-        oldest = self._transcript.released - limits.PHRASE_LENGTH
-        end = self._transcript.reach
-        self._allowed_matches = {(start, rule) for start, rule in self._allowed_matches if oldest <= start < end}
-
-    def _redraw(self, position: Position, rule: str) -> int:
-        token = self._sampler.draw(position, attempt=self.rewinds, without=position.token)
-        if token is None or self._rewinds_at[position.index] >= limits.REWINDS_AT_ONE_POSITION:
-            raise AntislopError(f"the model finds no way around the ban {shown(rule)}", "ban_exhausted")
-        return token
-
-    def _repair_quote(self, logits: Logits) -> tuple[Position, int] | None:
+    def _repair_quote(self, logits: Logits) -> _Draw | None:
         """Rewind and escape a closing quote if `logits` show that the model meant it as part of the string."""
         if not (self._grammar and self._quotes and self._quotes.meant_inside(logits)):
             return None
-        position = self._positions[-1]
+        position = self._held[-1]
         escaped = self._quotes.escaped(position.token)
         is_banned = not set(escaped).isdisjoint(self.request.settings.banned_tokens)
         if position.quote_repaired or is_banned or not self._grammar.accepts_instead_of(position.token, escaped):
@@ -195,14 +237,14 @@ class Generation:
         position.quote_repaired = True
         self._rewind(position, UNESCAPED_QUOTE)
         self._forced_tokens.extend(escaped[1:])
-        return position, escaped[0]
+        return _Draw(position, escaped[0])
 
     def _release(self) -> None:
         """Report the text that has become final, and any change in what is held."""
         transcript = self._transcript
-        pieces, text_ends = transcript.release(hold_last=self._quotes is not None and self._quotes.undecided)
+        pieces, text_ends = transcript.release(hold=self._tokens_to_hold())
         for text_end in text_ends:
-            self._settle(self._positions.popleft(), text_end)
+            self._settle_first(text_end)
         for piece in pieces:
             for event in self._report.events_for(piece):
                 self._emit(event)
@@ -211,12 +253,19 @@ class Generation:
         elif transcript.held != self._reported_held:
             self._emit(Held(transcript.held))
 
-    def _settle(self, position: Position, text_end: int) -> None:
-        """Let go of a position's logits."""
-        self._rewinds_at.pop(position.index, None)
-        is_the_ending_token = self._ended_by_token and not self._positions
+    def _tokens_to_hold(self) -> int:
+        """How many of the last tokens stay rewindable whatever the matchers say."""
+        if self._grammar_may_dead_end:
+            return self._held.since_last_free_choice()
+        return 1 if self._quotes and self._quotes.undecided else 0
+
+    def _settle_first(self, text_end: int) -> None:
+        """Let go of the oldest held position, and its logits."""
+        token, logprob = self._held.settle_first()
+        self._search.note_progress()
+        is_the_ending_token = self._ended_by_token and not self._held
         if not is_the_ending_token:
-            self._report.add_token(position.token, position.raw_logits, text_end)
+            self._report.add_token(token, logprob, text_end)
 
     def _why_it_ended(self) -> FinishReason:
         if not (self._ended_by_token or self._transcript.stopped):

@@ -4,11 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..backends.logits import Logits
 from ..text.tools.calls import ToolCall
 from ..text.transcript import Piece
 from .events import Event, Logprob, Reasoning, Released
-from .logprobs import logprob_of
 
 
 @dataclass(slots=True)
@@ -23,10 +21,8 @@ class _SettledToken:
 class Report:
     """The released parts of one reply. Only the answer comes with its tokens."""
 
-    def __init__(self, alternatives: int | None) -> None:
-        """`alternatives` is how many other tokens each logprob lists, or None for no logprobs."""
+    def __init__(self) -> None:
         self.calls: list[ToolCall] = []
-        self._alternatives = alternatives
         self._unreported: deque[_SettledToken] = deque()
         self._answer: list[str] = []
         self._reasoning: list[str] = []
@@ -41,11 +37,8 @@ class Report:
         """All the released text of the thought."""
         return "".join(self._reasoning)
 
-    def add_token(self, token: int, raw_logits: Logits, text_end: int) -> None:
+    def add_token(self, token: int, logprob: Logprob | None, text_end: int) -> None:
         """Keep of a settled token only what its event will need."""
-        logprob = None
-        if self._alternatives is not None:
-            logprob = logprob_of(raw_logits, token, self._alternatives)
         self._unreported.append(_SettledToken(token, text_end, logprob))
 
     def events_for(self, piece: Piece) -> Sequence[Event]:

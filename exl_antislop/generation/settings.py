@@ -19,7 +19,7 @@ from .tool_settings import ToolChoice
 
 JsonSchema = dict[str, object]
 
-Exemption = Literal["reasoning", "tool_calls"]
+Exemption = Literal["names", "code", "reasoning", "tool_calls"]
 
 _NO_PHRASES = PhraseList(())
 _LIST_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
@@ -202,10 +202,13 @@ class Settings(SamplerSettings):
 def over_defaults(values: Mapping[str, object], defaults: Mapping[str, object]) -> Keywords:
     """A request's settings replace the defaults, but its hard bans add to them.
 
-    Front ends send an empty `banned_strings` with every request.
+    Front ends send an empty `banned_strings` with every request. What a list spares goes with that list.
     """
     settings = _with_flags_inline(values) if defaults.get("regex_bans") else dict(values)
+    replaces_list = values.get("slop_phrases") is not None and "slop_phrases" in defaults
     for name, default in defaults.items():
+        if replaces_list and name in ("slop_exempt", "allowed_phrases"):
+            continue
         own = settings.get(name)
         if own is None:
             settings[name] = default

@@ -10,7 +10,7 @@ from ..errors import AntislopError
 from .distribution import Distribution, Indices, Probabilities, normalised
 from .filters import Filter, top_p
 from .settings import SamplerSettings
-from .temperature import GREEDY_BELOW, tempered
+from .temperature import tempered
 
 # A token's depth is how far it lies below the best, in nats. Those deeper than this hold under a
 # millionth of the probability between them.
@@ -28,7 +28,7 @@ def candidates_of(logits: Logits, settings: SamplerSettings, filters: Sequence[F
         return Distribution(np.empty(0, np.intp), np.empty(0))
     if not math.isfinite(peak):
         raise AntislopError("the model returned logits that are not numbers", "backend_error")
-    if settings.temperature + settings.dynatemp_range < GREEDY_BELOW:
+    if settings.is_greedy:
         return Distribution(np.array([best]), np.ones(1))
     reshapes_first = (settings.dynatemp_range or settings.smoothing_factor) and not settings.temperature_last
     if settings.top_n_sigma or reshapes_first:

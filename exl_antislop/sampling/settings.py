@@ -10,6 +10,8 @@ from .. import limits
 from ..errors import shown
 from ..fields import MAX_WHOLE, Number, Whole, strings, token_ids
 
+GREEDY_BELOW = 1e-5  # the lowest temperature that is applied
+
 Count = Annotated[Whole, Field(ge=0, le=MAX_WHOLE)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 
@@ -78,3 +80,8 @@ class SamplerSettings(BaseModel):
     mirostat_eta: Number = Field(default=0.1, ge=0, le=10)
     adaptive_target: Fraction = 0.0
     adaptive_decay: Number = Field(default=0.9, ge=0, le=0.99)
+
+    @property
+    def is_greedy(self) -> bool:
+        """Whether the best token is always taken."""
+        return self.temperature + self.dynatemp_range < GREEDY_BELOW

@@ -5,9 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from .settings import SamplerSettings
-
-GREEDY_BELOW = 1e-5
+from .settings import GREEDY_BELOW, SamplerSettings
 
 Row = NDArray[np.float64]  # finite logits
 

@@ -74,6 +74,11 @@ class Splitter:
             if not structured:
                 self._tags[Place.ANSWER][thoughts.closer] = Place.BEFORE_ANSWER
 
+    @property
+    def tags(self) -> set[str]:
+        """Every tag that counts somewhere."""
+        return {tag for tags in self._tags.values() for tag in tags}
+
     def begin(self, reply_so_far: str) -> PartCursor:
         """The cursor at the start of the output. The prompt may have begun the reply, or opened its thought."""
         cursor, _ = self.advance(PartCursor(Place.START, "answer"), reply_so_far)

@@ -24,7 +24,7 @@ _TOKEN = regex.compile(
     | (?<=\(\?\() (?: \w+\) | \?<?[=!] )                    # a conditional's condition
     | \[ \^? \]? (?: \[:\^?\w+:\] | \\. | [^\]] )*+ \]      # a set of characters
     | \(\?\# [^)]* \)                                       # a comment
-    | \(\?[A-Za-z01-]+[:)]                                  # flags
+    | \(\?[A-Za-z01-]*[:)]                                  # flags, or a plain group
     | \(\?[=!>(]                                            # a look-ahead, an atomic group or a conditional
     | \(\?[&+-]?\d+\) | \(\?(?:&|P>)                        # recursion
     | \(\*                                                  # a backtracking verb
@@ -58,6 +58,8 @@ _CHARACTER = regex.compile(r"\\.+|\[.+|[^()|*+?]", regex.DOTALL)
 # The regex package prepares a literal in a time that is cubic in its length, and that no timeout cuts short.
 _LONGEST_LITERAL = 64
 _LITERAL_BREAK = "(?!(?!))"  # always true, and not optimised away
+_GROUPING = regex.compile(r"[()+]|\(\?[A-Za-z-]*[:)]")
+_NO_CHARACTER = regex.compile(r"[$^]|\\[bBmMAZzR1-9g].*")
 _COUNTED_REPEAT = regex.compile(r"\{(\d+),?\d*\}[+?]?")
 
 
@@ -69,6 +71,7 @@ class Pattern:
     full: regex.Pattern[str]  # finds matches
     probe: regex.Pattern[str]  # with `partial=True`, finds the first start that more text could still change
     looks_ahead: bool  # whether text after a match can still undo it
+    bans_characters: bool  # whether it only lists characters, each of which is a match wherever it stands
 
 
 @lru_cache(maxsize=512)
@@ -94,7 +97,7 @@ def compile_pattern(source: str) -> Pattern:
     if matches_empty_text:
         raise InvalidRequest(f"the regex {shown(source)} matches empty text, so it would ban everything")
     looks_ahead = any(_LOOKS_PAST_MATCH.fullmatch(token) for token in tokens)
-    return Pattern(source, full, probe, looks_ahead)
+    return Pattern(source, full, probe, looks_ahead, _bans_characters(tokens))
 
 
 def with_flags(source: str, flags: str) -> str:
@@ -117,6 +120,13 @@ def _with_short_literals(tokens: list[str]) -> list[str]:
             length = 0
         broken.append(token)
     return broken
+
+
+def _bans_characters(tokens: list[str]) -> bool:
+    """True of `[a-z]` and `(\\p{Han}|x)+`."""
+    items = [token for token in tokens if not _GROUPING.fullmatch(token)]
+    are_characters = all(_CHARACTER.fullmatch(item) and not _NO_CHARACTER.fullmatch(item) for item in items[::2])
+    return are_characters and all(item == "|" for item in items[1::2])
 
 
 def _asking(token: str) -> str:

@@ -1,9 +1,11 @@
 """A generation's output: tokens with their text offsets, what is released, and what is still held."""
 
+import copy
 from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from .. import limits
 from .checks import CheckCursor, Checks
 from .decoder import decode
 from .matches import Match
@@ -51,7 +53,7 @@ class Transcript:
         self.released = 0  # the length of the released text, markup included
         self._held = ""  # the text after that
         self._checks = checks
-        self._has_bans = any(part.bans for part in checks.values())
+        self.has_bans = any(part.bans for part in checks.values())
         self._splitter = splitter
         parts = splitter.begin(reply_so_far) if splitter else _ALL_ANSWER
         self._stretches = deque([Stretch(0, parts.part)])  # those of settled tokens, until they are wholly released
@@ -136,15 +138,13 @@ class Transcript:
         self._held = self._held[:kept]
         return dropped
 
-    def release(self, hold_last: bool = False) -> tuple[list[Piece], list[int]]:
-        """Settle the tokens that no ban can replace any more. Returns the text now final, and each one's reach."""
+    def release(self, hold: int = 0) -> tuple[list[Piece], list[int]]:
+        """Settle the tokens that no ban can replace any more. Returns the text now final, and each one's reach.
+
+        The last `hold` tokens stay rewindable in any case, unless the output has ended.
+        """
         last = self._marks[-1]
-        count = len(self._marks) - 1
-        if hold_last and not last.ended:
-            count -= 1
-        if self._has_bans and not last.ended:
-            earliest = self._checks[last.parts.part].earliest_possible_ban(last.checks)
-            count = min(count, self._unsettled_before(earliest))
+        count = len(self._marks) - 1 if last.ended else self._settleable(hold)
         reaches = []
         for mark in self._marks[1 : count + 1]:
             reaches.append(mark.reach)
@@ -156,6 +156,27 @@ class Transcript:
         if last.ended:
             self._held = ""
         return pieces, reaches
+
+    def copy(self) -> "Transcript":
+        """One that goes its own way from here."""
+        other = copy.copy(self)
+        other._stretches = self._stretches.copy()
+        other._marks = self._marks.copy()
+        return other
+
+    def _settleable(self, hold: int) -> int:
+        """How many of the unsettled tokens no rewind can need."""
+        marks = self._marks
+        count = len(marks) - 1 - hold
+        if not self.has_bans:
+            return count
+        last = marks[-1]
+        count = min(count, self._unsettled_before(self._checks[last.parts.part].earliest_possible_ban(last.checks)))
+        # A dead end may back up through any token that releases nothing, such as the possible start of a stop.
+        fewest = max(0, count - limits.HELD_FOR_DEAD_ENDS)
+        while count > fewest and marks[count - 1].checks.cleared == marks[count].checks.cleared:
+            count -= 1
+        return count
 
     def _close_stretches(
         self, before: _Mark, stretches: Sequence[Stretch]

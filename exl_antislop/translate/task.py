@@ -15,7 +15,7 @@ from .templates import Template
 
 # The generation settings that a translation takes. The translator decides the rest.
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
-_SLOP = ("slop_phrases", "adjustment_strength", "match", "allowed_phrases", "antislop_enabled")
+_SLOP = ("slop_phrases", "adjustment_strength", "match", "allowed_phrases", "slop_exempt", "antislop_enabled")
 _BANS = ("banned_strings", "regex_bans", "regex_flags")
 PASSED_ON = _SAMPLING + _SLOP + _BANS
 

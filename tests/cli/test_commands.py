@@ -42,6 +42,16 @@ def test_the_flags_for_stems_allowed_phrases_and_regex_flags(command):
     assert command("generate", "> ", "--regex", "TAP", "--regex-flags", "i", policy=POLICY).out == "It was a rug. END"
 
 
+def test_a_list_from_a_flag_spares_the_prompts_names(command):
+    policy = Wants("I am· Seraphina", "I am· Lyraea")
+    arguments = ("generate", "You are Seraphina.", "--slop", "builtin")
+    assert command(*arguments, policy=policy).out == "I am Seraphina"
+    assert command(*arguments, "--slop-exempt", "code, reasoning", policy=policy).out == "I am Lyraea"
+    assert command(*arguments, "--slop-exempt", "none", policy=policy).out == "I am Lyraea"
+    assert command(*arguments, "--ban", "seraphina", policy=policy).out == "I am Lyraea"
+    assert "slop_exempt must hold" in command(*arguments, "--slop-exempt", "nouns").err
+
+
 def test_a_terminal_shows_held_text_dim_and_rewound_text_struck():
     console = Console(
         file=io.StringIO(), force_terminal=True, color_system="standard", width=60, _environ={"TERM": "xterm"}

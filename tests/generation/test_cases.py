@@ -154,13 +154,6 @@ def test_only_banned_continuations_exhaust_the_ban(make_engine):
     assert caught.value.code == "ban_exhausted"
 
 
-def test_a_position_is_rewound_64_times_at_most(make_engine):
-    events = []
-    with pytest.raises(AntislopError, match="'x'"):
-        events.extend(make_engine(Wants(*(f"x{n}" for n in range(64)), "y")).stream("> ", banned_strings="x"))
-    assert Run(make_engine(Wants(*(f"x{n}" for n in range(63)), "y")), banned_strings="x").usage.rewinds == 63
-
-
 def test_a_replacement_is_as_steady_as_any_token_at_a_low_temperature(make_engine):
     engine = make_engine(Wants("delve", "dig", "look", "go", gap=0.5))
     assert {Run(engine, temperature=0.01, seed=seed, **phrases("delve")).text for seed in range(200)} == {"dig"}

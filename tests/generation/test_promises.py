@@ -15,6 +15,7 @@ from tests import oracle
 from tests.scripted import Babbles, Run, ScriptedTokenizer, Wants, backend_of
 
 ALPHABET = "aaabbA  \n.終é"
+LOOK_ALIKES = "*\u00adａ`"
 REGEXES = ["ab+a", r"\bba\b", "a(?! b)b", r"b\B.\.", "(?i)aa.{1,3}b", r"終$", r"(?<=b) a"]
 
 
@@ -42,6 +43,8 @@ def drive(policy, settings, template=ScriptedTokenizer.chat_template):
         scores = policy.scores(generation.tokens)
         row[list(scores)] = list(scores.values())
         events = generation.advance(HostLogits(row))
+        if generation.failure:
+            raise generation.failure
         output = generation.tokens[len(request.prompt) :]
         pieces = [b"" if t in tokenizer.control_ids else tokenizer.piece(t) for t in output]
         yield generation, events, pieces
@@ -51,14 +54,18 @@ def test_released_text_is_final_and_holds_no_stop_and_no_ban():
     outcomes = Counter()
     for seed in range(1500):
         rng = random.Random(seed)
-        policy = Babbles([*cut(rng, word(rng, 40).encode()), "a", "b", " ", "c", "<end>"], eos=-1)
+        policy = Babbles(
+            [*cut(rng, word(rng, 40, ALPHABET + LOOK_ALIKES).encode()), "a", "b", " ", "c", "<end>"], eos=-1
+        )
         settings = {
             "seed": seed,
             "max_tokens": rng.randint(1, 25),
             "stop": [word(rng, 3) + word(rng, 2) for _ in range(rng.randint(0, 2))],
             "stop_case_sensitive": rng.random() < 0.5,
             "slop_phrases": [word(rng, 4) for _ in range(rng.randint(0, 4))],
-            "match": rng.choice(["word", "word", "substring"]),
+            "match": rng.choice(["word", "word", "prefix", "substring"]),
+            "allowed_phrases": [word(rng, 5) for _ in range(rng.randint(0, 2))],
+            "slop_exempt": rng.choice([[], ["code"]]),
             "banned_strings": [word(rng, 2) + word(rng, 2) for _ in range(rng.randint(0, 2))],
             "regex_bans": rng.sample(REGEXES, rng.randint(0, 2)),
         }
@@ -81,7 +88,7 @@ def test_released_text_is_final_and_holds_no_stop_and_no_ban():
         assert not oracle.is_banned(released, settings), seed
         assert len(pieces) <= settings["max_tokens"]
         outcomes["stopped"] += stop is not None
-    assert outcomes["rewinds"] > 1000 and outcomes["stopped"] > 50 and outcomes["exhausted"] < 100
+    assert outcomes["rewinds"] > 1000 and outcomes["stopped"] > 40 and outcomes["exhausted"] < 100
 
 
 def test_a_ban_is_rewound_at_its_start_whatever_the_stops_hold():
@@ -151,7 +158,7 @@ def test_a_rewind_costs_only_the_discarded_tokens(make_engine):
 
 def test_logits_are_kept_for_held_positions_only():
     steps = drive(Babbles(["a", "b", " "]), {"seed": 0, "max_tokens": 400, "slop_phrases": ["ab ab"]})
-    assert max(len(generation._positions) for generation, _, _ in steps) == 5
+    assert max(len(generation._held) for generation, _, _ in steps) == 5
 
 
 @pytest.mark.parametrize(

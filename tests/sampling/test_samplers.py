@@ -76,7 +76,7 @@ def test_samplers_agree_with_transformers(wrap, settings, processors):
     for seed in range(5):
         row, prompt = random_row(seed), np.random.default_rng(seed).integers(0, TOKENIZER.size, 900).tolist()
         expected = hf.LogitsProcessorList(processors)(torch.tensor([prompt]), torch.tensor(row[None]).double())
-        ours = sampler_after(prompt, **settings).open(wrap(row)).candidates
+        ours = sampler_after(prompt, **settings).open(wrap(row)).scores.candidates
         np.testing.assert_allclose(dense(ours), expected.softmax(-1)[0], atol=1e-6)
 
 
@@ -111,13 +111,14 @@ def test_mirostat_1_on_an_exact_zipf_curve():
 @pytest.mark.parametrize(("settings", "count"), [({"top_a": 0.5}, 3), ({"tfs": 0.68}, 2), ({"mirostat_mode": 2}, 2)])
 def test_settings_reach_their_filters(settings, count):
     sampler = sampler_after([0], mirostat_tau=1.25, **settings)  # mu starts at 2.5
-    assert len(sampler.open(HostLogits(np.log(WORKED, dtype=np.float32))).candidates.tokens) == count
+    assert len(sampler.open(HostLogits(np.log(WORKED, dtype=np.float32))).scores.candidates.tokens) == count
 
 
 def test_xtc_applies_with_its_probability():
     logits = HostLogits(np.log(WORKED, dtype=np.float32))
     sizes = [
-        len(sampler_after([0], seed=seed, xtc_probability=0.3).open(logits).candidates.tokens) for seed in range(999)
+        len(sampler_after([0], seed=seed, xtc_probability=0.3).open(logits).scores.candidates.tokens)
+        for seed in range(999)
     ]
     assert set(sizes) == {3, 5} and sizes.count(3) / 999 == pytest.approx(0.3, abs=0.05)
 
@@ -130,7 +131,7 @@ def test_mirostat_moves_mu_by_the_error_in_surprise():
 
 
 def shifts(sampler):
-    logits = sampler.open(HostLogits(np.zeros(TOKENIZER.size, np.float32))).logits
+    logits = sampler.open(HostLogits(np.zeros(TOKENIZER.size, np.float32))).scores.logits
     return {token: round(float(value), 4) for token, value in enumerate(logits.take(np.arange(len(logits)))) if value}
 
 
@@ -168,7 +169,7 @@ def test_every_stateful_sampler_follows_a_rewind():
 
 def test_with_nothing_on_the_logits_are_not_even_copied():
     logits = HostLogits(random_row(0))
-    assert sampler_after([1, 2, 3]).open(logits).logits is logits
+    assert sampler_after([1, 2, 3]).open(logits).scores.logits is logits
 
 
 def test_logprobs_are_the_models_own(wrap):
@@ -200,7 +201,7 @@ def test_only_allowed_tokens_stay(wrap):
 
 
 def test_draws_follow_the_probabilities():
-    candidates = sampler_after([0]).open(HostLogits(np.log(WORKED, dtype=np.float32))).candidates
+    candidates = sampler_after([0]).open(HostLogits(np.log(WORKED, dtype=np.float32))).scores.candidates
     draws = [candidates.draw(step / 1000) for step in range(1000)]
     assert np.bincount(draws) / 1000 == pytest.approx(WORKED, abs=0.002)
     assert 0 not in [candidates.draw(step / 100, without=0) for step in range(100)]
@@ -233,7 +234,7 @@ def softmax(logits):
 def first_three(wrap, logits, **settings):
     row = np.full(TOKENIZER.size, -np.inf, np.float32)
     row[10:13] = logits
-    return dense(sampler_after([0], **settings).open(wrap(row)).candidates)[10:13]
+    return dense(sampler_after([0], **settings).open(wrap(row)).scores.candidates)[10:13]
 
 
 HALF_AND_QUARTERS = np.log([0.5, 0.25, 0.25])
@@ -270,7 +271,9 @@ def test_adaptive_p_makes_up_for_what_it_drew():
     logits = HostLogits(np.log(WORKED, dtype=np.float32))
     sampler.push(sampler.open(logits), 1)  # the mean becomes 0.75 × 0.3 + 0.25 × 0.5 = 0.35, so the aim is 0.25
     x = np.abs(WORKED - 0.25) / 0.3
-    assert sampler.open(logits).candidates.probabilities == pytest.approx(softmax(5 - 10 * x**2 / (1 + x)), abs=1e-5)
+    assert sampler.open(logits).scores.candidates.probabilities == pytest.approx(
+        softmax(5 - 10 * x**2 / (1 + x)), abs=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -283,12 +286,12 @@ def test_after_a_rewind_a_sampler_goes_on_as_if_the_token_had_never_been_there(s
     position = rewound.open(HostLogits(row))
     rewound.push(position, best)
     rewound.push(rewound.open(HostLogits(random_row(2))), 7)
-    assert not rewound.survives(position, 0, attempt=1)
+    rewound.rule_out(position, is_sure=False)
     rewound.truncate(1)
     rewound.push(position, second)
 
     expected = straight.open(HostLogits(np.where(row == row.max(), -np.inf, row)))
     straight.push(expected, second)
-    assert dense(position.candidates) == pytest.approx(dense(expected.candidates))
-    ours, theirs = (dense(each.open(HostLogits(random_row(3))).candidates) for each in (rewound, straight))
+    assert dense(position.scores.candidates) == pytest.approx(dense(expected.scores.candidates))
+    ours, theirs = (dense(each.open(HostLogits(random_row(3))).scores.candidates) for each in (rewound, straight))
     assert ours == pytest.approx(theirs)

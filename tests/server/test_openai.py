@@ -270,3 +270,26 @@ def test_a_stream_that_its_client_leaves_is_still_counted(serve):
         next(response.iter_lines())
     wait_until(lambda: 'outcome="cancelled"' in httpx.get(f"{server.http}/metrics").text)
     assert 'antislop_tokens_total{kind="prompt"} 2.0' in httpx.get(f"{server.http}/metrics").text
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_choice_that_finds_no_way_round_leaves_the_others_whole(serve, stream):
+    server = serve(Wants("so· x", "fine·.", gap=0), {"slots": 2})
+    body = {"prompt": "> ", "n": 8, "seed": 0, "banned_strings": "x", "stream": stream}
+    response = httpx.post(f"{server.http}/v1/completions", json=body)
+    if stream:
+        lines = [line.removeprefix("data: ") for line in response.text.splitlines() if line.startswith("data: {")]
+        choices = [json.loads(line)["choices"][0] for line in lines]
+    else:
+        choices = response.json()["choices"]
+    outcomes = set()
+    for index in range(8):
+        own = [choice for choice in choices if choice["index"] == index]
+        error = own[-1].get("error", {})
+        text = "".join(choice["text"] for choice in own)
+        outcomes.add((text, own[-1]["finish_reason"], error.get("code"), error.get("text")))
+    assert outcomes == {("fine.", "stop", None, None), ("so", "error", "ban_exhausted", "so")}
+
+    all_stuck = httpx.post(f"{server.http}/v1/completions", json=body | {"banned_strings": ["x", "."]})
+    assert '"text"' in all_stuck.text and "ban_exhausted" in all_stuck.text
+    assert all_stuck.status_code == (200 if stream else 422)

@@ -129,7 +129,10 @@ def test_streaming_never_reports_a_false_match_nor_lets_go_of_a_true_one():
         ("s" * 2000, "s" * 2000),
         ("s{10000}", "s" * 10000),
         (r"\x73" * 500, "s" * 500),
-        *((f"{'s' * count}(?P<n>a)(?<!b)(?(1)c|d)(?P=n)+\\u0065", f"{'s' * count}acaae") for count in range(55, 66)),
+        *(
+            (f"{'s' * count}(?:(?P<n>a))(?<!b)(?(1)c|d)(?P=n)+\\u0065", f"{'s' * count}acaae")
+            for count in range(55, 66)
+        ),
     ],
     ids=lambda value: str(len(value)),
 )

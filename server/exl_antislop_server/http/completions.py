@@ -55,6 +55,12 @@ class _Choice:
     generation: Generation
     formatter: ChatChoice | TextChoice
 
+    def with_its_failure(self, ending: JsonObject) -> JsonObject:
+        """The choice's last body. If it failed while others may go on, that says so."""
+        if self.generation.failure is None:
+            return ending
+        return ending | {"finish_reason": "error"} | error_body(self.generation.failure)
+
 
 @dataclass(frozen=True)
 class _FinishedChoice:
@@ -86,6 +92,7 @@ class _Completion:
 
     async def send_whole(self, reply: Reply) -> None:
         finished = await _all_or_first_error(self._collect(choice) for choice in self._choices)
+        self._check_that_some_choice_finished()
         body = self._heading | {
             "choices": [choice.body for choice in finished],
             "usage": usage_body(self._request, [choice.done.usage for choice in finished]),
@@ -100,6 +107,7 @@ class _Completion:
         async with reply.event_stream(self._ticket.warnings) as send:
             try:
                 endings = await _all_or_first_error(self._stream(choice, send) for choice in self._choices)
+                self._check_that_some_choice_finished()
                 if self._request.include_usage:
                     usage = usage_body(self._request, [done.usage for done in endings])
                     await send(self._heading | {"choices": [], "usage": usage})
@@ -109,6 +117,11 @@ class _Completion:
                 raise
             await send("[DONE]")
 
+    def _check_that_some_choice_finished(self) -> None:
+        failures = [choice.generation.failure for choice in self._choices if choice.generation.failure]
+        if len(failures) == len(self._choices):
+            raise failures[0]
+
     async def _collect(self, choice: _Choice) -> _FinishedChoice:
         scores: list[Logprob] = []
 
@@ -117,7 +130,7 @@ class _Completion:
                 scores.extend(event.logprobs)
 
         done = await self._run(choice, keep_scores)
-        return _FinishedChoice(choice.formatter.whole(done, scores), done)
+        return _FinishedChoice(choice.with_its_failure(choice.formatter.whole(done, scores)), done)
 
     async def _stream(self, choice: _Choice, send: SendEvent) -> Done:
         async def send_chunks(chunks: Sequence[JsonObject]) -> None:
@@ -129,13 +142,19 @@ class _Completion:
 
         await send_chunks(choice.formatter.opening_chunks())
         done = await self._run(choice, lambda event: send_chunks(choice.formatter.chunks(event)))
-        await send_chunks(choice.formatter.closing_chunks(done))
+        *rest, last = choice.formatter.closing_chunks(done)
+        await send_chunks([*rest, choice.with_its_failure(last)])
         return done
 
     async def _run(self, choice: _Choice, on_event: Callable[[Event], Awaitable[None]]) -> Done:
-        async with aclosing(self._ticket.stream(choice.generation)) as events:
-            while not isinstance(event := await anext(events), Done):
-                await on_event(event)
+        try:
+            async with aclosing(self._ticket.stream(choice.generation)) as events:
+                while not isinstance(event := await anext(events), Done):
+                    await on_event(event)
+        except AntislopError as error:
+            if error is not choice.generation.failure or len(self._choices) == 1:
+                raise
+            return choice.generation.done(cached_tokens=0)
         if event.finish_reason != "cancelled":
             return event
         if self._service.draining:

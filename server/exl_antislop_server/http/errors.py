@@ -42,7 +42,7 @@ def error_body(error: AntislopError) -> JsonObject:
     status = _status(error)
     kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
     message = str(error).encode(errors="backslashreplace").decode()  # it may quote half of a surrogate pair
-    return {"error": {"message": message, "type": kind, "param": None, "code": error.code}}
+    return {"error": {**error.details(), "message": message, "type": kind, "param": None}}
 
 
 def error_response(error: AntislopError) -> JSONResponse:

@@ -37,7 +37,7 @@ def event_frame(event: Event) -> JsonObject:
 
 def error_frame(error: AntislopError) -> JsonObject:
     """A request's failure."""
-    return {"event": "error", "code": error.code, "message": str(error)}
+    return {"event": "error", **error.details()}
 
 
 def warnings_field(warnings: Sequence[str]) -> JsonObject:

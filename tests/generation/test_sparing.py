@@ -1,0 +1,78 @@
+"""What a slop list lets through, and what it must not."""
+
+import pytest
+
+from exl_antislop import load_slop_list
+from exl_antislop.generation.settings import over_defaults
+from tests.families import FAMILIES, TOOLS
+from tests.generation.test_parts import chat
+from tests.scripted import Run, Wants
+
+HOUSE = {"slop_phrases": load_slop_list("builtin"), "slop_exempt": ["names", "code", "reasoning", "tool_calls"]}
+
+
+def written(make_engine, path, prompt="> ", **settings):
+    """The text of a model that wants `path`, and otherwise ends with an X."""
+    tokens = path.split("·")
+    escapes = ["·".join([*tokens[:count], "X"]) for count in range(len(tokens))]
+    return Run(make_engine(Wants(path, *escapes)), prompt, **settings).text
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("```·py\n·import· tapestry·\n``·`·\nA· tapestry", "```py\nimport tapestry\n```\nAX"),
+        ("Use· `·tapestry·`·,· a· tapestry", "Use `tapestry`, aX"),
+        ("See· https·:/·/a.org/·tapestry· or· tapestry", "See https://a.org/tapestry orX"),
+        ("[a](·www.·tapestry·.org)·tapestry", "[a](www.tapestry.org)X"),
+        ("A· `stray·\n·tapestry", "A `stray\nX"),
+        ("I· can`t· delve", "I can`tX"),
+        ("~~~\n·A· tapestry", "~~~\nAX"),
+        ("A· *·testament·*· to· it", "A *X"),
+    ],
+)
+def test_a_house_list_spares_code_and_urls_and_no_more(make_engine, path, text):
+    assert written(make_engine, path, **HOUSE) == text
+
+
+def test_a_fence_that_the_prompt_opens_counts_unless_it_is_another_messages(make_engine):
+    assert written(make_engine, "import· tapestry", "```py\n", **HOUSE) == "import tapestry"
+    messages = [{"role": "user", "content": "```"}]
+    assert written(make_engine, "A· tapestry", None, messages=messages, **HOUSE) == "AX"
+    messages.append({"role": "assistant", "content": "```py"})
+    assert written(make_engine, " tapestry", None, messages=messages, **HOUSE) == " tapestry"
+
+
+def test_a_house_list_spares_the_prompts_names_alone(make_engine):
+    path, prompt = "I am· Ser·aphina·,· not· Elara", "Seraphina weaves a tapestry."
+    assert written(make_engine, path, prompt, **HOUSE) == "I am Seraphina, notX"
+    assert written(make_engine, "A· tapestry", prompt, **HOUSE) == "AX"
+
+
+@pytest.mark.parametrize("own", [{"slop_phrases": ["elara"]}, {"banned_strings": "elara"}, {"regex_bans": "Elara"}])
+def test_a_requests_own_bans_are_absolute_beside_a_house_list(make_engine, own):
+    house = HOUSE | {"allowed_phrases": ["Elara"]}
+    assert written(make_engine, "`·Elara·`", "Hi, Elara.", **over_defaults({}, house)) == "`Elara`"
+    assert written(make_engine, "`·Elara·`", "Hi, Elara.", **over_defaults(own, house)) == "`X"
+
+
+def test_a_house_list_spares_a_thought_and_a_tools_arguments():
+    family = FAMILIES["Hermes"]
+    call = '<tool_call>{"name": "get_weather", "arguments": {"city": "notes/elara.md"}}</tool_call>'
+    done = chat([f"<think>I delve.</think>{call}"], family.template, family.controls, tools=TOOLS, **HOUSE).done
+    assert (done.reasoning, done.tool_calls[0].arguments) == ("I delve.", {"city": "notes/elara.md"})
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("The· Bayeux· Tapestry·.· A· tapestry", "The Bayeux Tapestry. AX"),
+        ("The· tapestry· room·.", "The tapestry room."),
+        ("The· tapestry· rooms", "TheX"),
+        ("The· tapestry", "TheX"),
+        ("The· tapestry·" + "\n·" * 20 + "room", "TheX"),
+    ],
+)
+def test_an_allowed_phrase_overrides_the_ban_inside_it(make_engine, path, text):
+    bans = {"slop_phrases": ["tapestry"], "allowed_phrases": ["Bayeux Tapestry", "tapestry room"]}
+    assert written(make_engine, path, **bans) == text
