@@ -27,6 +27,8 @@ def _tensors_in(value):
 
 
 def _device_of(tensor):
+    if not torch._C._has_storage(tensor):  # transformers 4 makes its masks under vmap
+        return tensor.device
     return getattr(tensor.untyped_storage(), "emulated_device", tensor.device)
 
 

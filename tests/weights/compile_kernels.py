@@ -1,32 +1,50 @@
-"""Compiles the Triton kernels for cards that need not be here. A process that interprets them cannot."""
+"""Compiles the Triton kernels for cards that need not be here. A process that interprets them cannot.
 
+The product's own calls are made, so their arguments are typed and specialised as on a card. Nothing is launched.
+"""
+
+import itertools
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
 
-from exl_antislop.weights.gpu import compiled, kernels
+from exl_antislop.weights.gpu.blocks import BlockMatrix
+from exl_antislop.weights.gpu.compiled import TritonProducts
 
-POINTERS = dict.fromkeys(("words", "nibbles", "table", "input_of_place"), "*i32")
-POINTERS |= {"gathered": "*fp32", "results": "*fp32", "weights": "*fp16", "scales": "*fp16"}
-# Each target gets both kernels, with a zero point shift and a number of rows.
+# Each target gets both kernels, for some zero point shift and number of rows.
 TARGETS = [
     (GPUTarget("cuda", 75, 32), None, 1),  # GTX 16 and RTX 20
-    (GPUTarget("cuda", 86, 32), 1, compiled.ROWS_AT_ONCE),  # RTX 30
+    (GPUTarget("cuda", 86, 32), 1, 3),  # RTX 30
     (GPUTarget("cuda", 120, 32), 0, 1),  # RTX 50
     (GPUTarget("hip", "gfx1100", 32), None, 1),  # Radeon RX 7900
 ]
+_DEVICES = itertools.count()  # Triton keeps a target for each device
 
 
-def compile_for(target, kernel, tile, **constants):
-    constants |= {"BLOCKS": tile.blocks, "COLUMNS": tile.columns}
-    signature = {name: "constexpr" if name in constants else POINTERS.get(name, "i32") for name in kernel.arg_names}
-    aligned = {(n,): [["tt.divisibility", 16]] for n, name in enumerate(signature) if name in (*POINTERS, "width")}
-    source = ASTSource(kernel, signature, constants, aligned)
-    binary = triton.compile(source, target=target, options={"num_warps": tile.warps}).kernel
-    print(target.arch, binary[1:4].decode())
+def compile_in_place_of_launch(kernel, grid):
+    def compile_only(*arguments, **keywords):
+        compiled = kernel.warmup(*arguments, grid=grid, **keywords)
+        print(compiled.metadata.target.arch, compiled.kernel[1:4].decode())
+
+    return compile_only
+
+
+def compile_for(target, zero_point_shift, rows):
+    device = next(_DEVICES)
+    driver = SimpleNamespace(
+        get_current_target=lambda: target, get_current_device=lambda: device, get_current_stream=lambda _: 0
+    )
+    triton.runtime.driver.set_active(driver)
+    words = torch.zeros((4, 32), dtype=torch.int32)
+    matrix = BlockMatrix(128, zero_point_shift, words, words, words.half(), words, words)
+    TritonProducts().multiply(matrix, torch.zeros(rows, 128))
+    TritonProducts().decode(matrix, range(32))
 
 
 if __name__ == "__main__":
-    for target, shift, rows in TARGETS:
-        compile_for(target, kernels.multiply, compiled.PRODUCT_TILE, ZERO_POINT_SHIFT=shift, ROWS=rows)
-        compile_for(target, kernels.decode, compiled.DECODING_TILE, ZERO_POINT_SHIFT=shift)
+    with mock.patch.object(triton.JITFunction, "__getitem__", compile_in_place_of_launch):
+        for case in TARGETS:
+            compile_for(*case)

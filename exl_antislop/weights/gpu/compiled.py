@@ -20,6 +20,7 @@ class Tile(NamedTuple):
 
 PRODUCT_TILE = Tile(blocks=32, columns=32, warps=8)
 DECODING_TILE = Tile(blocks=4, columns=128, warps=4)
+_COMPILER_OPTIONS = {"num_stages": 1, "enable_fp_fusion": True}  # no staging in shared memory; multiply and add as one
 ROWS_AT_ONCE = 4
 FEW_ROWS = 16  # for more, it is quicker to decode the weights and use the card's matrix units
 
@@ -54,7 +55,7 @@ class TritonProducts(PlainProducts):
                 BLOCKS=tile.blocks,
                 COLUMNS=tile.columns,
                 num_warps=tile.warps,
-                num_stages=1,
+                **_COMPILER_OPTIONS,
             )
         return results
 
@@ -78,6 +79,7 @@ class TritonProducts(PlainProducts):
                 BLOCKS=tile.blocks,
                 COLUMNS=tile.columns,
                 num_warps=tile.warps,
+                **_COMPILER_OPTIONS,
             )
         return weights
 
