@@ -113,8 +113,12 @@ def _inflected(word: str) -> str:
         return regex.escape(word)
     if len(word) <= 3:
         return regex.escape(word) + f"(s|es|[аеуыи]|ом|ой)?(?!{_LETTER.pattern})"
-    stem = word[:-1] if word[-1] in _CHANGING_ENDS else word
-    return regex.escape(stem) + f"{_LETTER.pattern}{{0,4}}(?!{_LETTER.pattern})"
+    stem = regex.escape(word)
+    if word[-1] in _CHANGING_ENDS:
+        stem += "?"
+    elif word[-2] in "eoео":  # Marek, Marka
+        stem = f"{regex.escape(word[:-1])}?{word[-1]}"
+    return stem + f"{_LETTER.pattern}{{0,4}}(?!{_LETTER.pattern})"
 
 
 @lru_cache(maxsize=4)

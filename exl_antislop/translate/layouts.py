@@ -34,6 +34,10 @@ class Layout:
         """The text that the answer continues."""
         raise NotImplementedError
 
+    def entry(self, pair: Pair) -> str:
+        """What an earlier line adds to a prompt, or near enough to count its tokens."""
+        return f"{self.source.name}: {pair.source}\n{self.target.name}: {pair.target}\n"
+
     def stops(self) -> list[str]:
         """The strings that end an answer, besides the end of the model's turn."""
         return []
@@ -57,10 +61,13 @@ class Frame(Layout):
         if question.page:
             values = {"page": "\n".join(question.page), "glossary": glossary_paragraph(question.terms)}
             parts.append(self.model.instruct(fill(self._template.instructions, self.names | values)))
-        for pair in question.earlier:
-            parts.append(f"{self._before(pair.source)}{pair.target}{self._after}\n")
+        parts += map(self.entry, question.earlier)
         parts.append(self._before(question.line).rstrip(" "))  # a model puts the space on its own first token
         return "".join(parts)
+
+    def entry(self, pair: Pair) -> str:
+        """The template's last paragraph, filled in."""
+        return f"{self._before(pair.source)}{pair.target}{self._after}\n"
 
     def stops(self) -> list[str]:
         """An answer ends with its line, or at whatever the template writes after it."""

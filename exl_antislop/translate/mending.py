@@ -25,8 +25,13 @@ _NOTE_IN_BRACKETS = regex.compile(rf"\s*[*_]*[(\[（【]\s*(?:{_NOTE}|T/?[LN])(?
 _BRACKETS_AFTER_THE_END = regex.compile(r"""(?<=[.!?。！？…]["”»」*]*)\s*[*_]*[(\[（【].*""")
 _NOTE_AFTER_THE_END = regex.compile(rf"""(?<=^|[.!?。！？…]["”»」*]*)\s*[-–—*※]*\s*{_NOTE}\**\s*[:：].*""")
 _QUOTED = r"""["“「](?P<words>[^"“”「」]+)["”」]"""
-_EXPLAINED = regex.compile(rf"(?P<lead>.*?\b(?:translate[sd]? (?:to|as)|means|would be)\b[^\"“「]{{0,20}}){_QUOTED}.*")
+_EXPLAINED = regex.compile(rf".*?\b(?:translate[sd]? (?:to|as)|means|would be)\b[^\"“「]{{0,20}}{_QUOTED}.*")
 _ALTERNATIVES = regex.compile(rf"""{_QUOTED},?\s*(?:or|/)\s*["“「].*""")
+_BULLET = regex.compile(r"^(?:[-•>・●]|[1１][.)．])\s*(?=[^\d.>-])|^\* ")
+_SIGN_OFF = regex.compile(
+    r"""(?<=[.!?。！？…]["”」]?)\s*"""
+    r"(?:(?:I )?[Hh]ope th(?:is|at) helps|(?:Please )?[Ll]et me know if you(?:'d)? (?:need|like|have))\b.*"
+)
 _ARROW = regex.compile(r"\s*(?:→|->|=>|=| - )\s*")
 _IN_QUOTES = regex.compile(
     r"""(?|"([^"]+)"|[“„]([^“”„]+)[”“]|«([^«»]+)»|「([^「」]+)」|『([^『』]+)』|['‘](.+[.!?…])['’])(?P<stop>[.。]?)"""
@@ -73,6 +78,10 @@ def _lines_of_the_answer(reply: str, source: str) -> list[str]:
 
 def _bare(line: str, source: str) -> str:
     line = _without_explanation(line, source)
+    if not _BULLET.match(source):
+        line = _BULLET.sub("", line)
+    if len(_SENTENCE_END.findall(line)) > len(_SENTENCE_END.findall(source)):
+        line = _SIGN_OFF.sub("", line)
     if not _BRACKET.search(source):
         line = _BRACKETS_AFTER_THE_END.sub("", line)
     if not _COLON.search(source):
@@ -90,9 +99,7 @@ def _without_explanation(line: str, source: str) -> str:
     """`X means "Y"`, `X → Y` and `"Y" or "Z"` all come to Y."""
     if not _QUOTE.search(source):
         explained = _EXPLAINED.fullmatch(line)
-        if explained and (
-            comparable(source) in comparable(explained["lead"]) or introduces_a_translation(source, explained["lead"])
-        ):
+        if explained and (comparable(source) in comparable(line) or introduces_a_translation(source, line)):
             return str(explained["words"])
         if alternatives := _ALTERNATIVES.fullmatch(line):
             return str(alternatives["words"])

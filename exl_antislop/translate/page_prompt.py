@@ -8,7 +8,6 @@ from .layouts import Layout, Question
 
 CONTEXT_LINES = 6
 _MOST_LINES_AHEAD = 200
-_TOKENS_AROUND_A_PAIR = 8
 
 
 class PagePrompt:
@@ -60,9 +59,9 @@ class PagePrompt:
         budget = self._model.max_seq_len // 5
         line = lines[position]
         ahead = lines[position : position + (_MOST_LINES_AHEAD if self._layout.sees_the_page else 1)]
-        ahead = ahead[: self._how_many_fit(ahead, budget, 1)] or [line]
+        ahead = ahead[: self._how_many_fit(ahead, budget)] or [line]
         newest_first = self._history[-CONTEXT_LINES:][::-1]
-        count = self._how_many_fit([" ".join(pair) for pair in newest_first], budget // 2, _TOKENS_AROUND_A_PAIR)
+        count = self._how_many_fit(list(map(self._layout.entry, newest_first)), budget // 2)
         recent = newest_first[:count][::-1]
         for page, earlier in ((ahead, self._examples + recent), ([line], self._examples), ([line], []), ([], [])):
             self._window = Question(line, page, self._terms(page), earlier)
@@ -81,10 +80,10 @@ class PagePrompt:
     def _fits(self, prompt: str, max_tokens: int) -> bool:
         return self._model.count_tokens(prompt) + max_tokens < self._model.max_seq_len
 
-    def _how_many_fit(self, texts: Sequence[str], budget: int, overhead: int) -> int:
-        """How many of the first texts fit in `budget` tokens, if each takes `overhead` more than its own."""
+    def _how_many_fit(self, texts: Sequence[str], budget: int) -> int:
+        """How many of the first texts fit in `budget` tokens."""
         for index, text in enumerate(texts):
-            budget -= self._model.count_tokens(text) + overhead
+            budget -= self._model.count_tokens(text) + 1
             if budget < 0:
                 return index
         return len(texts)

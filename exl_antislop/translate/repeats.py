@@ -11,7 +11,7 @@ REMEMBERED_LINES = 50  # of the pages before
 
 # In `letters`. Many short lines rightly come to "Yes." or "I'm sorry.", but few to the same whole sentence.
 _INTERJECTION = 12
-_SHORT_ANSWER = 16
+_SHORT_ANSWER = 12
 _LINES_FOR_A_SHORT_ANSWER = 3
 _MOST_COMPARED = 20
 
@@ -31,7 +31,7 @@ class Repeats:
         key = comparable(answer)
         if not key or (letters(key) <= _SHORT_ANSWER and letters(comparable(line)) <= _INTERJECTION):
             return []
-        return [pair for pair in self._given.get(key, [])[-_MOST_COMPARED:] if _likeness(line, pair.source) < 0.5]
+        return [pair for pair in self._given.get(key, [])[-_MOST_COMPARED:] if not _are_related(line, pair.source)]
 
     def is_stuck(self, line: str, answer: str) -> bool:
         """Whether this answer has been given for too many unrelated lines to be right."""
@@ -46,6 +46,13 @@ def copies_example(line: str, answer: str, examples: Sequence[Pair]) -> bool:
         if is_copied and comparable(example.source) not in comparable(line):
             return True
     return False
+
+
+def _are_related(line: str, other: str) -> bool:
+    """Whether two lines are much alike, or share a phrase that is half of the shorter one."""
+    first, second = comparable(line)[:100], comparable(other)[:100]
+    shared = SequenceMatcher(None, first, second).find_longest_match().size
+    return _likeness(line, other) >= 0.5 or (shared > 2 and 2 * shared >= min(len(first), len(second)))
 
 
 def _likeness(text: str, other: str) -> float:

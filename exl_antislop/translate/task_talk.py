@@ -21,16 +21,16 @@ class _Topic(NamedTuple):
         return _has(self.said, answer) and not _has(f"{self.said}|{self.grounds}", source)
 
 
+_NAMES = "(?:english|japanese|chinese|korean|french|german|spanish|russian|italian|portuguese)"
 _TRANSLATION = _Topic(
     r"\btranslat|\btradu[cçitz]|übersetz|\bперев[оеё]д|перевести|переклад|翻[译譯訳]|[译譯訳]文|[語英和]訳|번역|tłumaczeni|vertal[ei]"
     r"|terjemah|çeviri|bản dịch",
     r"[訳译譯]|interpr|dolmetsch|перев|перекл|解読|통역|해석|tłumacz|vertaa|çevir|dịch|översätt|kään|แปล|ترجم|अनुवाद",
 )
 _LANGUAGE = _Topic(
-    r"^\W*(?:in )?(?:english|japanese|chinese|korean|french|german|spanish)\W*$"
-    r"|\b(?:be|is|the|this)(?: an?| in)? (?:english|japanese|chinese|korean|french|german|spanish|russian) "
+    rf"^\W*{_NAMES}\W*$|\b(?:in|into) {_NAMES}\b|\b(?:be|is|the|this)(?: an?)? {_NAMES} "
     r"(?:text|phrase|sentence|line|word|term|expression|sound effect|onomatopoeia|version|equivalent)",
-    r"[語语]|日本|[中英日]文|[국본영]어|язык|\w+ск|[ae]ngl|ingl|jap|giapp|chin|fran|deutsch|alle?ma|espa|[ck]or[eé]",
+    r"[語语]|日本|[中英日]文|[국본영]어|язык|\w+ск|[ae]ngl|ingl|jap|giapp|chin|fran|deutsch|alle?ma|espa|[ck]or[eé]|rus|ital|portug|spa[ng]",
 )
 _TOPICS = (
     _TRANSLATION,
@@ -68,8 +68,10 @@ _TOPICS = (
         needs_a_no=True,
     ),
     _Topic(
-        r"^i(?:'m sorry| am sorry| apologi[sz]e),? but i(?:'m| am)? (?:can't|cannot|won't|unable|not able)",
-        r"な[いく]|ません|無理|ねえ|[不没沒无無]|[못안없]|\b(?:n[oeãai]|kein|не|нет)|n'",
+        r"^(?:(?:i'm |i am )?sorry|i apologi[sz]e|unfortunately),? (?:but )?"
+        r"i(?:'m| am)? (?:can't|cannot|unable|not able)",
+        r"な[いく]|ません|無理|ねえ|[不没沒无無]|[못안없]|\b(?:n[oeãai]|kein|не|ні|tidak|tak|ei|inte|ikke|δεν)|n'|không|ไม่|لا|לא|नहीं"
+        r"|ごめ|すま|すみ|悪い|申し訳|残念|駄目|だめ|ダメ|抱歉|可惜|미안|죄송|désol|pardon|siento|leid|scus|spiac|desculp|прост|извин",
     ),
 )
 _A_NO = (
@@ -87,7 +89,9 @@ def talks_about_the_task(source: str, answer: str) -> bool:
 def introduces_a_translation(source: str, lead: str) -> bool:
     """Whether `lead` is a label or a preface, such as "English" or "Here is the translation"."""
     is_stock = _has(
-        r"^\W*(?:output|assistant)\W*$|\b(?:line|text|sentence|it) in \w+\W*$|^\W*(?:sure|certainly)\b.*\bhere", lead
+        r"^\W*(?:output|assistant)\W*$|\b(?:line|text|sentence|it) in \w+\W*$|^\W*(?:sure|certainly)\b.*\bhere"
+        r"|^\W*here (?:you go|you are|it is)\W*$|^\W*(?:this|that|it) (?:would be|becomes|reads)\W*$",
+        lead,
     )
     return is_stock or _TRANSLATION.is_brought_up(source, lead) or _LANGUAGE.is_brought_up(source, lead)
 

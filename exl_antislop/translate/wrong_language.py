@@ -28,6 +28,7 @@ _HAN = regex.compile(r"\p{Han}")
 _QUOTED = regex.compile(r"""(?<=["“«「『'‘(（])[^"“”«»「」『』'‘’()（）]{1,20}(?=["”»」』'’)）])""")
 _ROMAJI = regex.compile(r"(?:(?:[kgsztdnhbpmr]y?|sh|ch|ts|[fjwy])?[aiueo]|n|([kstp])(?=\1)|t(?=ch))+")
 _USUAL_SUSPECTS = ("en", "es", "fr", "de", "it", "pt", "ru", "uk")
+_SUSPECTS_TRIED = 4
 
 # Frequencies are on wordfreq's Zipf scale, where 3 is once in a million words and 6 is once in a thousand.
 _WELL_KNOWN = 3.5
@@ -144,7 +145,8 @@ def _is_romanised(source: str, answer: str, source_language: Language, target: L
     words = regex.findall(r"\p{L}[\p{L}\p{M}'-]*", answer)  # an honorific is a part of its name
     rare = [word for word in words if _zipf(word, target.primary) < _COMMON]
     is_mostly_rare = len("".join(rare)) > 0.7 * len("".join(words))
-    if not is_mostly_rare or len({word.lower() for word in rare}) < 2 or not any(map(str.islower, rare)):
+    is_a_name = sum(map(str.islower, rare)) <= sum(word[0].isupper() for word in words[1:])
+    if not is_mostly_rare or is_a_name or len({word.lower() for word in rare}) < 2:
         return False
     if source_language.primary == "ja":  # a kanji's reading is not in any table of letters
         is_known = target.primary in _with_frequencies()
@@ -158,21 +160,25 @@ def _reads_as_another_language(source: str, answer: str, source_language: Langua
     words = words[:1] + [
         word for word in words[1:] if not (word.istitle() and (word in source or target.primary != "de"))
     ]
-    if len(words) < 3 or target.primary not in _with_frequencies() or not _identifiable(target.primary):
+    words = list({word.lower(): word for word in words}.values())  # laughter is no more foreign for being long
+    if len(words) < 3:  # a short word, or the source's own, may well be a name
+        words = [word for word in words if len(word) > 4 and word not in source]
+    if not words or target.primary not in _with_frequencies() or not _identifiable(target.primary):
         return False
     suspects = (target.primary, source_language.primary, *_USUAL_SUSPECTS)
     identifier = _identifier(frozenset(filter(_identifiable, suspects)))
-    for guess in identifier.compute_language_confidence_values(" ".join(words)):  # the likeliest first
-        code = guess.language.iso_code_639_1.name.lower()
-        if code == target.primary or guess.value == 0:
-            break
-        if _familiarity(words, code) - _familiarity(words, target.primary) > 1:
-            return True
-    return False
+    likeliest = identifier.compute_language_confidence_values(" ".join(words))[:_SUSPECTS_TRIED]
+    codes = [guess.language.iso_code_639_1.name.lower() for guess in likeliest if guess.value]
+    return any(_fit_better(words, code, target.primary) for code in codes)
 
 
-def _familiarity(words: Sequence[str], code: str) -> float:
-    return fmean(max(_zipf(word, code), 2) for word in words)
+def _fit_better(words: Sequence[str], code: str, target_code: str) -> bool:
+    """Whether the words are far commoner in that language, or, for close languages, some are and none the reverse."""
+    leads = [max(_zipf(word, code), 2) - max(_zipf(word, target_code), 2) for word in words]
+    if len(words) < 3:
+        return min(leads) > 2.2
+    telling = sum(lead > 1.2 for lead in leads)
+    return fmean(leads) > 1 or (telling >= max(2, len(words) / 3) and min(leads) > -0.5)
 
 
 def _zipf(word: str, code: str) -> float:
