@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from .. import limits
 from ..errors import InvalidRequest
 from ..tokenizers.base import Tokenizer
-from ..tokenizers.chat import Message
+from ..tokenizers.conversation import Message
 from .settings import Settings
 from .trimming import last_tokens, newest_turns
 
@@ -59,10 +59,7 @@ def _chat_prompt(
     messages: Sequence[Message], tokenizer: Tokenizer, render: RenderChat, length: int | None, max_seq_len: int
 ) -> Prompt:
     def fits(chat: Sequence[Message]) -> bool:
-        if length is None:
-            return True
-        text = render(chat)
-        return not _is_surely_longer(text, length, tokenizer) and len(tokenizer.encode(text)) <= length
+        return length is None or not is_longer(render(chat), length, tokenizer)
 
     kept = messages if fits(messages) else newest_turns(messages, fits)
     tokens = _encode_or_refuse(render(kept), False, tokenizer, max_seq_len)  # a template writes its own BOS
@@ -100,6 +97,11 @@ def _encode_or_refuse(text: str, add_bos: bool, tokenizer: Tokenizer, max_seq_le
     if _is_surely_longer(text, max_seq_len, tokenizer):
         raise _too_long(f"more than {max_seq_len}", max_seq_len)
     return tokenizer.encode(text, add_bos)
+
+
+def is_longer(text: str, length: int, tokenizer: Tokenizer) -> bool:
+    """Whether `text` has more than `length` tokens."""
+    return _is_surely_longer(text, length, tokenizer) or len(tokenizer.encode(text)) > length
 
 
 def _is_surely_longer(text: str, length: int, tokenizer: Tokenizer) -> bool:

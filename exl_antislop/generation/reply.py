@@ -9,6 +9,7 @@ from ..text.thoughts import ThoughtFormat, thought_format
 from ..text.tools.formats import lists_tools, tool_format
 from ..tokenizers import chat
 from ..tokenizers.base import Tokenizer
+from .prompt import is_longer
 from .settings import Settings
 
 _NO_TOOLS = "this model's chat template has no tools in a format that is known here"
@@ -52,6 +53,14 @@ def template_variables(settings: Settings, calling: Calling | None) -> dict[str,
     if calling:
         variables["tools"] = [tool.definition for tool in calling.tools.values()]
     return variables | settings.chat_template_kwargs
+
+
+def tools_overflow(settings: Settings, tokenizer: Tokenizer, calling: Calling, max_seq_len: int) -> bool:
+    """Whether no chat at all would fit beside the tools. Some front ends attach thousands of tokens of them."""
+    if settings.messages is None:
+        return False
+    shortest = tokenizer.render_chat([{"role": "user", "content": "Hi"}], template_variables(settings, calling))
+    return is_longer(shortest, max_seq_len - 1, tokenizer)
 
 
 def warnings_for(settings: Settings, tokenizer: Tokenizer, calling: Calling | None) -> tuple[str, ...]:

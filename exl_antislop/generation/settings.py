@@ -13,7 +13,7 @@ from ..text.patterns import Pattern, compile_pattern, with_flags
 from ..text.phrase_list import PhraseList, phrase_list
 from ..text.phrases import Boundaries
 from ..text.tools.calls import Tool
-from ..tokenizers.chat import Message
+from ..tokenizers.conversation import Message
 from . import tool_settings
 from .tool_settings import ToolChoice
 

@@ -8,7 +8,8 @@ from .. import limits
 from ..errors import shown
 from ..fields import items
 from ..text.tools.calls import Tool
-from ..tokenizers.chat import RESERVED_VARIABLES, Message
+from ..tokenizers.chat import RESERVED_VARIABLES
+from ..tokenizers.conversation import Message
 
 _NAME_LENGTH = 128
 _NAME_PUNCTUATION = "_-.:/"

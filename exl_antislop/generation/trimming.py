@@ -10,7 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
-from ..tokenizers.chat import Message
+from ..tokenizers.conversation import Message
 
 _SHORTEST_STEPPED = 64  # in tokens. A shorter prompt is cheap to prefill, and keeps all that fits
 _TOKENS_RANKED = 32  # enough that a speaker's name or a stock phrase does not make two places alike

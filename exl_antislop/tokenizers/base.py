@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .. import limits
 from ..errors import InvalidRequest
 from . import chat
+from .conversation import Message
 
 # As a model's config writes it: one token id, several, or none.
 EosEntry = int | list[int] | None
@@ -58,7 +59,7 @@ class Tokenizer(ABC):
         """Whether `tokens` start with a BOS that `text` does not spell out."""
         return tokens[:1] == [self.bos_id] and not text.startswith(self.decode(tokens[:1]))
 
-    def render_chat(self, messages: Sequence[chat.Message], variables: Mapping[str, object] | None = None) -> str:
+    def render_chat(self, messages: Sequence[Message], variables: Mapping[str, object] | None = None) -> str:
         """The prompt for a conversation, through the model's template, which can read `variables`."""
         return chat.render(self.chat_template, messages, {**self.template_variables, **(variables or {})})
 

@@ -1,18 +1,12 @@
 """Chat templates: from a conversation to a prompt."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
 
 from .. import limits
 from ..errors import InvalidRequest, first_line
 from ..text.thoughts import HARMONY, ThoughtFormat, thought_format
-from ..text.tools.calls import ID_LENGTH, ToolCall
-from ..text.tools.formats import ToolFormat, tool_format
-
-Message = Mapping[str, Any]  # a string "role" and "content", and whatever else a template reads
+from .conversation import Message, in_form_for, in_strict_turns, loses_system_messages
 
 # What a request cannot set as a template's variable: the renderer's own arguments.
 RESERVED_VARIABLES = frozenset(
@@ -26,7 +20,6 @@ _TURN_ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>", "<|end|>", "<|end_of_text|>"),
     *("<|return|>", "<|call|>", "<|observation|>", "<|tool_response>"),
 )
-_THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")  # each template reads one of these
 
 
 def render(template: str | None, messages: Sequence[Message], variables: Mapping[str, object]) -> str:
@@ -35,10 +28,7 @@ def render(template: str | None, messages: Sequence[Message], variables: Mapping
         raise InvalidRequest("this model has no chat template; send a prompt, or load it with --chat-template")
     characters = sum(len(message["content"]) for message in messages)
     limits.check("characters in the messages", characters, limits.PROMPT_CHARACTERS)
-    calls = tool_format(template)
-    conversation = [_as_templates_read_it(message, calls) for message in messages]
-    if calls and "tool_calls" not in template:
-        conversation = [_with_calls_as_text(message, calls) for message in conversation]
+    conversation = in_form_for(template, messages)
     begun = reply_so_far(messages)
     if begun is None:
         return _run(template, conversation, variables, continues=False)
@@ -72,6 +62,24 @@ def thought_tags_at_end(prompt: str, thoughts: ThoughtFormat) -> str:
 
 
 def _run(template: str, conversation: Sequence[Message], variables: Mapping[str, object], continues: bool) -> str:
+    """Run the template on the conversation as it is or, if it cannot take that, on one in stricter turns.
+
+    Role-play front ends send several system messages, and then let the assistant speak first.
+    """
+    refusal = InvalidRequest("the model's chat template drops some of the system messages")
+    try:
+        prompt = _run_once(template, conversation, variables, continues)
+        if not loses_system_messages(prompt, conversation):
+            return prompt
+    except InvalidRequest as error:
+        refusal = error
+    for with_system in (True, False):
+        with suppress(InvalidRequest):
+            return _run_once(template, in_strict_turns(conversation, with_system), variables, continues)
+    raise refusal
+
+
+def _run_once(template: str, conversation: Sequence[Message], variables: Mapping[str, object], continues: bool) -> str:
     from transformers.utils.chat_template_utils import render_jinja_template  # in Jinja's immutable sandbox
 
     try:
@@ -85,51 +93,6 @@ def _run(template: str, conversation: Sequence[Message], variables: Mapping[str,
     except Exception as error:  # a template is a program, and may raise anything
         raise InvalidRequest(f"the model's chat template refuses these messages: {first_line(error)}") from None
     return str(prompts[0])
-
-
-def _as_templates_read_it(message: Message, calls: ToolFormat | None) -> Message:
-    """Clients write OpenAI's form, with null for what is absent. Templates ask whether a key is there."""
-    fields = {name: value for name, value in message.items() if value is not None}
-    for name in _THOUGHT_FIELDS:
-        if message.get(name):
-            fields = dict.fromkeys(_THOUGHT_FIELDS, message[name]) | fields
-    if fields.pop("tool_calls", None):
-        fields["tool_calls"] = [_call_for(calls, call) for call in message["tool_calls"]]
-    if calls and calls.short_ids and "tool_call_id" in fields:
-        fields["tool_call_id"] = _short_id(fields["tool_call_id"])
-    return fields
-
-
-def _call_for(calls: ToolFormat | None, call: Message) -> Message:
-    if not isinstance(call.get("function"), Mapping):  # transformers' own form, in which templates take it as it is
-        return call
-    arguments = call["function"].get("arguments") or {}
-    if calls and calls.arguments_as_text:
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False, default=str)
-    elif isinstance(arguments, str):
-        with suppress(ValueError, RecursionError):  # another model's broken call is shown as it was
-            arguments = json.loads(arguments)
-    adapted = {"type": "function", **call, "function": {**call["function"], "arguments": arguments}}
-    if calls and calls.short_ids:
-        adapted["id"] = _short_id(call.get("id"))
-    return adapted
-
-
-def _with_calls_as_text(message: Message, calls: ToolFormat) -> Message:
-    """Some templates, such as LFM2's, expect a past call in the message's content, and would drop it otherwise."""
-    made = []
-    for call in message.get("tool_calls", ()):
-        match call:
-            case {"function": {"name": str(name), "arguments": dict(arguments)}}:
-                made.append(ToolCall(name, arguments))
-    return {**message, "content": message["content"] + calls.written(made)} if made else message
-
-
-def _short_id(call_id: object) -> str:
-    if isinstance(call_id, str) and len(call_id) == ID_LENGTH:
-        return call_id
-    return hashlib.sha256(ascii(call_id).encode()).hexdigest()[:ID_LENGTH]
 
 
 def default_template(stored: str | Mapping[str, str] | list[Mapping[str, str]] | None) -> str | None:

@@ -165,6 +165,16 @@ def test_a_required_call_fits_its_schema_whatever_the_model_wants(name):
         jsonschema.validate(call.arguments, schema | {"additionalProperties": False})
 
 
+def test_tools_that_alone_overflow_the_context_are_left_out_unless_a_call_is_required():
+    many = [{"function": {"name": f"tool_{number:025}"}} for number in range(100)]
+    prompt, done = prompt_of(FAMILIES["Hermes"].template, tools=many)
+    assert prompt == "user: Hi\nassistant:" and "they alone take more than the 2048" in done.warnings[0]
+    long_chat = [{"role": "user", "content": "a" * 1000}]
+    for settings in ({"tools": many, "tool_choice": "required"}, {"tools": many[:50], "messages": long_chat}):
+        with pytest.raises(AntislopError, match="the context holds 2048"):
+            ask("Hermes", ["ok"], **settings)
+
+
 def test_a_model_without_tools_answers_plainly_with_a_warning():
     _, done = prompt_of(TURNS, tools=TOOLS)
     assert done.text == "ok" and "tools were left out" in done.warnings[0]

@@ -120,3 +120,75 @@ def test_the_websocket_gives_the_same_events_as_the_engine(serve_saying):
     made = [event for event in events if isinstance(event, ToolCall)]
     assert made == [ToolCall(*call) for call in CALLS] and (done.text, done.finish_reason) == ("Wait.", "tool_calls")
     assert [call.id for call in made] == [call.id for call in done.tool_calls]
+
+
+# What Open WebUI 0.12.4 and SillyTavern 1.19 sent in tests/live/front_ends.py: the fields and roles, with our texts.
+NO_ARGUMENTS = {"properties": {}, "type": "object"}
+WITH_DEFAULTS = {"properties": {"days": {"default": 0, "description": "Days.", "type": "integer"}}, "type": "object"}
+OPEN_WEBUI = {
+    "stream": True,
+    "model": "scripted-model",
+    "messages": [{"role": "user", "content": "Tell me about the town."}],
+    "tools": [
+        {"type": "function", "function": {"name": "get_time", "description": "Now.", "parameters": NO_ARGUMENTS}},
+        {"type": "function", "function": {"name": "add_days", "description": "Later.", "parameters": WITH_DEFAULTS}},
+    ],
+}
+ITS_CALL = {"id": "9b05cf7ab", "type": "function", "function": {"name": "get_time", "arguments": "{}"}}
+OPEN_WEBUI_AFTER_A_CALL = OPEN_WEBUI | {
+    "messages": [
+        *OPEN_WEBUI["messages"],
+        {"role": "assistant", "content": "", "tool_calls": [ITS_CALL]},
+        {"role": "tool", "tool_call_id": "9b05cf7ab", "content": '{"time":1798233985}'},
+    ]
+}
+OPEN_WEBUI_TITLE = {"model": "scripted-model", "messages": QUESTION, "stream": False, "max_tokens": 1000}
+SILLYTAVERN = {
+    "messages": [
+        {"role": "system", "content": "Rules."},
+        {"role": "system", "content": "Examples."},
+        {"role": "system", "content": "Card."},
+        {"role": "system", "content": "Start."},
+        {"role": "assistant", "content": "Greeting."},
+        {"role": "user", "content": "Question."},
+    ],
+    "model": "scripted-model",
+    "temperature": 1,
+    "max_tokens": 300,
+    "stream": True,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "top_p": 1,
+}
+
+
+@pytest.mark.parametrize("has_tools", [True, False])
+def test_the_requests_of_real_front_ends(serve_saying, has_tools):
+    server = serve_saying(THINKS, HERMES.template if has_tools else "{{ messages }}")
+    for request in (OPEN_WEBUI, OPEN_WEBUI_AFTER_A_CALL, SILLYTAVERN):
+        response = post(server, **request)
+        assert (streamed(response, "reasoning_content"), streamed(response, "content")) == ("I delve.", "I look.")
+        assert ("x-antislop-warnings" in response.headers) == ("tools" in request and not has_tools)
+    assert post(server, **OPEN_WEBUI_TITLE).json()["choices"][0]["message"]["content"] == "I look."
+
+
+REFUSE = "{{ raise_exception('no') }}"
+MERGED = "Rules.\n\nExamples.\n\nCard.\n\nStart."
+IN_TURNS = f"s:{MERGED} u: a:Greeting. u:Question.\n\nNote. "
+
+
+@pytest.mark.parametrize(
+    ("condition", "otherwise", "prompt"),
+    [
+        ("true", "", "s:Rules. s:Examples. s:Card. s:Start. a:Greeting. u:Question. s:Note. "),
+        ("loop.first or m.role != 'system'", REFUSE, IN_TURNS),
+        ("loop.first or m.role != 'system'", "", IN_TURNS),
+        ("(m.role == 'user') == (loop.index % 2 == 1)", REFUSE, f"u:{MERGED} a:Greeting. u:Question.\n\nNote. "),
+    ],
+    ids=["takes anything", "refuses later system messages", "drops them", "has no system role"],
+)
+def test_a_role_play_chat_reaches_a_strict_template_whole(serve_saying, condition, otherwise, prompt):
+    turn = f"{{% if {condition} %}}{{{{ m.role[0] }}}}:{{{{ m.content }}}} {{% else %}}{otherwise}{{% endif %}}"
+    server = serve_saying(lambda prompt: [prompt], f"{{% for m in messages %}}{turn}{{% endfor %}}")
+    messages = [*SILLYTAVERN["messages"], {"role": "system", "content": "Note."}]
+    assert streamed(post(server, **SILLYTAVERN | {"messages": messages}), "content") == prompt
