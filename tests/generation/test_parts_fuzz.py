@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import pytest
+
 from exl_antislop import AntislopError
 from exl_antislop.generation import tool_settings
 from exl_antislop.generation.loop import Generation
@@ -28,12 +30,15 @@ def test_requests():
     accepted = 0
     for rng in rounds(1000):
         tokenizer = rng.choice(tokenizers)
+        name = rng.choice(list(request))
+        mutated = request | {name: mutated_value(rng, request[name])}
         with suppress(AntislopError):
-            Generation(prepare_request(parse_settings(mutated_value(rng, request)), tokenizer, 2048), tokenizer)
+            Generation(prepare_request(parse_settings(mutated), tokenizer, 2048), tokenizer)
             accepted += 1
     assert 100 < accepted < 900
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_calls():
     tools = {tool.name: tool for tool in tool_settings.tools(TOOLS)}
     parts = set()
