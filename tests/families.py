@@ -89,7 +89,7 @@ FAMILIES = {
         controls=("[TOOL_CALLS]",),
     ),
     "DeepSeek R1": Family(
-        deepseek("<tool call begin>function<tool sep>{{ f.name + '```json' + f.arguments }}"),
+        deepseek("{% if m.content is none %}<tool call begin>function<tool sep>{{ f.name }}```json{% endif %}"),
         deepseek(
             '<tool calls begin><tool call begin>function<tool sep>get_weather\n```json\n{"city": "São Paulo", '
             '"days": 2}\n```<tool call end>\n<tool call begin>function<tool sep>get-time\n```json\n{}\n```'

@@ -18,7 +18,7 @@ def in_form_for(template: str, messages: Sequence[Message]) -> list[Message]:
     """The messages, with their thoughts and calls where and how `template` looks for them."""
     calls = tool_format(template)
     conversation = [_as_templates_read_it(message, calls) for message in messages]
-    if calls and "tool_calls" not in template:
+    if calls and (calls.in_content or "tool_calls" not in template):
         return [_with_calls_as_text(message, calls) for message in conversation]
     return conversation
 
@@ -70,10 +70,7 @@ def _call_for(calls: ToolFormat | None, call: Message) -> Message:
     if not isinstance(call.get("function"), Mapping):  # transformers' own form, in which templates take it as it is
         return call
     arguments = call["function"].get("arguments") or {}
-    if calls and calls.arguments_as_text:
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False, default=str)
-    elif isinstance(arguments, str):
+    if isinstance(arguments, str):
         with suppress(ValueError, RecursionError):  # another model's broken call is shown as it was
             arguments = json.loads(arguments)
     adapted = {"type": "function", **call, "function": {**call["function"], "arguments": arguments}}
@@ -84,12 +81,13 @@ def _call_for(calls: ToolFormat | None, call: Message) -> Message:
 
 def _with_calls_as_text(message: Message, calls: ToolFormat) -> Message:
     """Some templates, such as LFM2's, expect a past call in the message's content, and would drop it otherwise."""
+    fields = dict(message)
     made = []
-    for call in message.get("tool_calls", ()):
+    for call in fields.pop("tool_calls", ()):
         match call:
             case {"function": {"name": str(name), "arguments": dict(arguments)}}:
                 made.append(ToolCall(name, arguments))
-    return {**message, "content": message["content"] + calls.written(made)} if made else message
+    return fields | {"content": message["content"] + calls.written(made)} if made else message
 
 
 def _short_id(call_id: object) -> str:

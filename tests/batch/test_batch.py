@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from exl_antislop.batch.journal import open_journal
-from tests.scripted import Answers, Babbles, wait_until
+from tests.scripted import Answers, Babbles, Wants, wait_until
 
 POLICY = Babbles(list("abc "))
 ROWS = ['{"id": 1, "prompt": "a", "topic": "x"}', "{broken", '{"prompt": "b", "top_p": 7}', "", '"c"', "7"]
@@ -37,6 +37,13 @@ def test_a_rows_hard_bans_add_to_the_flags(command):
     Path("in.jsonl").write_text('{"prompt": "x", "banned_strings": "a", "max_tokens": 60}')
     command(*BATCH, "--ban", "b", policy=POLICY)
     assert set(rows_of("out.jsonl")[0]["text"]) == {"c", " "}
+
+
+def test_a_row_keeps_its_thought(command):
+    Path("in.jsonl").write_text('{"prompt": "a", "split_reasoning": true}')
+    command("batch", "in.jsonl", "-o", "out.jsonl", policy=Wants("<think>·Hm.·</think>·Four."))
+    row = json.loads(Path("out.jsonl").read_text())
+    assert (row["reasoning"], row["text"]) == ("Hm.", "Four.")
 
 
 def test_a_run_cut_at_any_byte_resumes_to_the_same_rows(command):

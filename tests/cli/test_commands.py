@@ -32,6 +32,11 @@ def test_a_pipe_gets_released_text_only(command):
     assert command(*arguments, "--show-rewinds", policy=POLICY).out == "It was a[- tapestry.-] rug."
 
 
+def test_a_split_thought_stays_out_of_the_pipe(command):
+    result = command("generate", "> ", "--set", "split_reasoning=true", policy=Wants("<think>·Hm.·</think>·Four."))
+    assert result.out == "Four." and "Hm." in result.err
+
+
 def test_the_flags_for_stems_allowed_phrases_and_regex_flags(command):
     Path("stems.txt").write_text("tapestr\nmischie\n")
     hinted = command("generate", "> ", "--slop", "stems.txt", policy=POLICY)

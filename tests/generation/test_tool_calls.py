@@ -89,6 +89,7 @@ def test_text_around_calls_is_the_answer():
         ("Hermes", '<tool_call>[{"name": "get_weather", "arguments": "{\\"days\\": 1}"}]</tool_call>', {"days": 1}),
         ("Llama 3", '<|python_tag|>{"type": "function", "name": "get_weather", "parameters": {}}', {}),
         ("gpt-oss", " to=functions.get_weather<|channel|>commentary json<|message|>{}", {}),
+        ("Mistral Nemo", '[TOOL_CALLS][{"name": "get_weather", "arguments": {}, "id": "a1b2c3d4e"}]', {}),
         ("Mistral", "[TOOL_CALLS]get_weather[CALL_ID]a1b2c3d4e[ARGS]{}", {}),
         (
             "GLM",

@@ -45,7 +45,7 @@ class ToolFormat:
     opener_is_content: bool = False  # `read` needs the opener too
     only_at_start: bool = False  # the opener is ordinary text once an answer has begun
     # What the template wants of the calls in a conversation's history.
-    arguments_as_text: bool = False
+    in_content: bool = False
     short_ids: bool = False
 
     def calls_in(self, block: str, tools: Tools) -> tuple[ToolCall, ...]:
@@ -204,7 +204,7 @@ FORMATS = (
         read=partial(readers.headed_json, rf"{_CALL_BEGIN}function{_SEP}(\S+)\s*```json", rf"\s*```\s*{_CALL_END}"),
         call=f"{_CALL_BEGIN}function{_SEP}NAME\n```json\nARGUMENTS\n```{_CALL_END}",
         block=f"{_CALLS_BEGIN}CALLS{_CALLS_END}",
-        arguments_as_text=True,
+        in_content=True,  # its templates skip the calls of a message whose content is not null
     ),
     ToolFormat(
         "Llama 3",
