@@ -55,7 +55,7 @@ def test_the_known_answers(products, name):
 
 def test_every_width_in_a_matrix_of_several_tiles(products, tmp_path, monkeypatch):
     random = np.random.default_rng(0)
-    groups = [Group(bits, rows) for bits in (8, 6, 5, 4, 3) for rows in (32, 128, 256)] + [Group(2, 16)] * 3
+    groups = [Group(bits, rows) for bits in (8, 6, 5, 4, 3) for rows in (32, 160)] + [Group(2, 16)] * 3
     layer = encode_exl2(random.normal(0, 0.1, (sum(group.rows for group in groups), 64)), groups, random)
     monkeypatch.setattr(type(products), "_DECODED_AT_ONCE", 1)  # so that many rows are multiplied in two parts
     check(products, sent(layer, tmp_path), decode_exl2(layer), (5, 17))
