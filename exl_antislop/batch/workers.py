@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..engine.engine import Engine
 from ..errors import AntislopError
+from ..generation.events import other_parts
 from ..generation.settings import over_defaults
 
 Result = dict[str, object]
@@ -49,11 +50,7 @@ class Worker:
             "finish_reason": done.finish_reason,
             "usage": asdict(done.usage),
         }
-        if done.reasoning:
-            result["reasoning"] = done.reasoning
-        if done.tool_calls:
-            result["tool_calls"] = [asdict(call) for call in done.tool_calls]
-        return result
+        return result | other_parts(done)
 
     def slots(self) -> int:
         """How many rows the engine runs at once."""

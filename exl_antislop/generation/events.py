@@ -1,6 +1,6 @@
 """What a generation reports. Each protocol only formats these."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Literal
 
 from ..text.tools.calls import ToolCall as ToolCall  # an event too
@@ -70,6 +70,16 @@ class Done:
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+def other_parts(done: Done) -> dict[str, object]:
+    """The thought and the calls, as fields of JSON. A reply that is all answer has none."""
+    fields: dict[str, object] = {}
+    if done.reasoning:
+        fields["reasoning"] = done.reasoning
+    if done.tool_calls:
+        fields["tool_calls"] = [asdict(call) for call in done.tool_calls]
+    return fields
 
 
 Event = Released | Reasoning | ToolCall | Held | Rewound | Done

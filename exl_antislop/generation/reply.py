@@ -87,11 +87,9 @@ def reply_for(settings: Settings, tokenizer: Tokenizer, prompt: Sequence[int], c
     text = tokenizer.decode(prompt)
     if settings.messages is None:
         return Reply(thoughts, calling, _last_thought_onwards(text, thoughts, tokenizer))
-    begun = (chat.reply_so_far(settings.messages) or "").strip()
-    generation_prompt = text.rstrip().removesuffix(begun)
-    return Reply(
-        thoughts, calling, chat.thought_tags_at_end(generation_prompt, thoughts) + text[len(generation_prompt) :]
-    )
+    begun = chat.reply_so_far(settings.messages) or ""
+    generation_prompt = text.rstrip().removesuffix(begun.strip())
+    return Reply(thoughts, calling, chat.thought_tags_at_end(generation_prompt, thoughts) + begun)
 
 
 def _last_thought_onwards(prompt: str, thoughts: ThoughtFormat, tokenizer: Tokenizer) -> str:

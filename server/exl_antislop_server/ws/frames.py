@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from exl_antislop import AntislopError, Held, Reasoning, Released, Rewound, ToolCall
-from exl_antislop.generation.events import Event, Logprob
+from exl_antislop.generation.events import Event, Logprob, other_parts
 
 from ..json_messages import JsonObject, finite_logprob
 
@@ -28,11 +28,7 @@ def event_frame(event: Event) -> JsonObject:
         "finish_reason": event.finish_reason,
         "usage": asdict(event.usage),
     }
-    if event.reasoning:
-        ending["reasoning"] = event.reasoning
-    if event.tool_calls:
-        ending["tool_calls"] = [asdict(call) for call in event.tool_calls]
-    return ending | _logprobs_field("prompt_logprobs", event.prompt_logprobs)
+    return ending | other_parts(event) | _logprobs_field("prompt_logprobs", event.prompt_logprobs)
 
 
 def error_frame(error: AntislopError) -> JsonObject:
