@@ -13,7 +13,7 @@ from .order import reading_order
 from .pages import Box, Region, bounds
 
 _NO_SPACE_BESIDE = regex.compile(rf"{UNSPACED_CHARACTER}|[\u3000-\u303f\uff00-\uffef]")
-_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}ー・\s]+")
+_KANA = regex.compile(r"(?=.*[ぁ-ゖァ-ヺ])[ぁ-ゖァ-ヺー・\s\dA-Za-z]+")  # OCR misreads some of so small a type
 _KANJI = regex.compile(r"\p{Han}")
 _BEFORE_HYPHEN = regex.compile(r"(?r)(\p{L}+)[-\u2010\u00ad]\Z")
 _LETTERS = regex.compile(r"\p{L}+")
@@ -137,7 +137,7 @@ class _Layout:
         along, across = self._overlaps(index)
         thickness = self._thickness[index]
         is_smaller = thickness <= _FURIGANA_RATIO * self._thickness
-        is_above = (self._top[index] < self._top) & (-across < thickness / 2)
+        is_above = (self._bottom[index] < self._top + 0.6 * self._thickness) & (-across < thickness / 2)
         lies_along = along > (self._right[index] - self._left[index]) / 2
         return np.asarray(self.fits & self.fits[index] & is_smaller & is_above & lies_along)
 

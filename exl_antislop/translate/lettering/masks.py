@@ -24,7 +24,7 @@ def share(mask: np.ndarray, within: np.ndarray) -> float:
 
 
 class Pieces(NamedTuple):
-    """A mask's connected pieces. `labels` numbers them from 1, `areas` counts their pixels, and `spans` measures them."""
+    """A mask's connected pieces. `labels` numbers them from 1. `areas` and `spans` (longer sides) are in pixels."""
 
     labels: np.ndarray
     areas: np.ndarray
