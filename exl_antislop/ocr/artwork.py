@@ -14,7 +14,7 @@ _WIDEST_GAP = 0.6  # between a bubble's lines, in the thicknesses of RapidOCR's 
 _WORKING_WIDTH = 600  # gutters are looked for at this size
 _PAPER = 200  # lighter than this is a gutter's colour
 _STRIP_SHAPE = 3  # an image this many times as tall as wide is a webtoon, which reads straight down
-_SLOPES = sorted(np.arange(-0.2, 0.201, 0.0125), key=abs)
+_SLOPES = sorted(np.arange(-0.3, 0.301, 0.0125), key=abs)
 _MOST_IN_GUTTER = 0.3  # the share of a gutter that bubbles and figures may cover
 _LEAST_BORDER = 0.6  # the share of it that must have a panel's edge on each side
 _TIERS_FIRST = 0.15  # a gutter between columns must be this much clearer, as it is beside a panel two tiers tall

@@ -95,6 +95,8 @@ class Recogniser:
             for text, points, confidence in zip(result.txts, result.boxes, result.scores, strict=True):
                 polygon = np.rint(points + corner).astype(int).tolist()
                 if own_from <= bounds(polygon).centre[axis] < own_to:
+                    if _EAST_ASIAN.search(text):  # the models give either width at random
+                        text = text.replace("!", "！").replace("?", "？")
                     yield _Found(text, polygon, confidence)
 
 

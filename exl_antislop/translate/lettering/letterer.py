@@ -18,8 +18,10 @@ from .wrapping import Paragraph
 _READABLE = 1 / 72  # of the page's width; about 6 points on a printed page
 _LEAST_READABLE = 9  # pixels
 _SMALLEST = 0.6  # of the readable size; below it, the source stays
+_LARGEST = 8  # times the readable size
+_MOST_CHARACTERS = 2000
 _SIZE_TO_THICKNESS = 0.58  # the largest type, against the box around a line of the source
-_LARGE_ENOUGH = 0.7  # of that; then no more artwork is covered for the sake of size
+_LARGE_ENOUGH = 0.8  # of that; then no more artwork is covered for the sake of size
 _OUTLINE = 0.16  # of the font's size
 
 
@@ -91,8 +93,10 @@ class Letterer:
         font, text = self._fonts.choose(translation)
         if not text:
             return _Plan(bubble, font, Layout([], readable, (0, 0), 0), is_outlined=False)
+        if len(text) > _MOST_CHARACTERS:
+            return None
         paragraph = Paragraph(text, font.width, self._language_code)
-        largest = max(round(_SIZE_TO_THICKNESS * bubble.thickness), readable)
+        largest = min(max(round(_SIZE_TO_THICKNESS * bubble.thickness), readable), _LARGEST * readable)
         sizes = range(largest, round(_SMALLEST * readable) - 1, -1)
         plans = []
         own_room = bubble.own_room()
@@ -128,6 +132,8 @@ def _outlines(region: Translation) -> list[Polygon]:
 
 def _check_on_page(region: Translation, image: Image.Image) -> None:
     for polygon in _outlines(region):
-        x, y = bounds(polygon).centre
-        if not (0 <= x < image.width - 1 and 0 <= y < image.height - 1):
+        box = bounds(polygon)
+        x, y = box.centre
+        is_larger = box.width > 2 * image.width or box.height > 2 * image.height
+        if is_larger or not (0 <= x < image.width - 1 and 0 <= y < image.height - 1):
             raise InvalidRequest(f"it lies outside this image of {image.width} × {image.height} pixels")

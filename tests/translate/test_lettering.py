@@ -1,0 +1,152 @@
+"""Lettering on drawn pages, whose bubbles and text are known, so no OCR is needed."""
+
+from dataclasses import replace
+
+import numpy as np
+import pymupdf_fonts
+import pytest
+from PIL import Image, ImageChops, ImageDraw
+
+from benchmarks.chapter_pages import draw_page
+from exl_antislop import AntislopError
+from exl_antislop.ocr.pages import Translation, bounds, rectangle
+from exl_antislop.translate.lettering import Letterer
+from exl_antislop.translate.lettering.wrapping import Paragraph
+
+COLUMN = rectangle(185, 120, 215, 280)
+
+
+def results(page, english=None):
+    return [
+        Translation(rectangle(*bounds(*s.columns)), s.text, s.english if english is None else english, "ok", s.columns)
+        for s in page.speeches
+    ]
+
+
+def changed(before, after):
+    return np.asarray(ImageChops.difference(before, after).convert("L")) > 0
+
+
+def column_on(ground, bubble=None):
+    """A page with a column of five black squares for text."""
+    image = ground if isinstance(ground, Image.Image) else Image.new("RGB", (800, 800), ground)
+    draw = ImageDraw.Draw(image)
+    if bubble:
+        draw.ellipse(bubble, "white", outline="black", width=3)
+    for top in range(128, 270, 30):
+        draw.rectangle((191, top, 209, top + 18), outline="black", width=3)
+    return image
+
+
+def letter(image, text, status="ok", language="en", fonts=()):
+    return Letterer(language, fonts).letter(image, [Translation(COLUMN, "ロロロロロ", text, status)])
+
+
+@pytest.mark.parametrize("seed", [1, 4, 6])
+def test_every_bubble_is_lettered_readably_and_nothing_outside_changes(seed):
+    page = draw_page(seed)
+    lettered = Letterer("en").letter(page.image, results(page))
+    assert not changed(page.image, lettered.image)[~np.asarray(page.inside)].any()
+    assert lettered.problems == [] and len(lettered.layouts) == len(page.speeches)
+    for index, speech in enumerate(page.speeches):
+        layout = lettered.layouts[index]
+        assert layout.size >= 12 and " ".join(layout.lines).replace("- ", "") == speech.english
+        assert abs(layout.centre[0] - speech.box.centre[0]) < 20
+
+
+def test_erasing_takes_the_text_and_its_furigana_and_leaves_the_blank_page():
+    page = draw_page(0)
+    erased = Letterer("en").letter(page.image, results(page, english="")).image
+    assert changed(page.image, page.blank).sum() > 10_000 and not changed(erased, page.blank).any()
+
+
+def test_a_column_that_ocr_missed_is_reported():
+    page = draw_page(0)
+    whole = next(result for result in results(page) if len(result.polygons) == 3)
+    lettered = Letterer("en").letter(page.image, [replace(whole, polygons=whole.polygons[1:])])
+    assert "more text than the OCR read" in lettered.problems[0].message
+
+
+def test_a_long_word_in_a_tall_bubble_is_hyphenated_by_its_language():
+    image = column_on("grey", bubble=(160, 70, 240, 330))
+    lines = letter(image, "Geschwindigkeitsbegrenzung", language="de").layouts[0].lines
+    syllables = ["Ge", "schwin", "dig", "keits", "be", "gren", "zung"]
+    ends = {"".join(syllables[:count]) for count in range(1, 8)}
+    assert len(lines) > 2 and all(line.endswith("-") for line in lines[:-1])
+    assert {"".join(lines[:count]).replace("-", "") for count in range(1, len(lines) + 1)} <= ends
+
+
+def test_text_that_is_too_long_is_flagged_and_stays_in_its_bubble():
+    image = column_on("grey", bubble=(160, 70, 240, 330))
+    small = letter(image, "far too many words " * 11)
+    assert "would be readable" in small.problems[0].message
+    rows, columns = np.nonzero(changed(image, small.image))
+    assert (((columns - 200) / 40) ** 2 + ((rows - 200) / 130) ** 2).max() < 1
+    endless = letter(image, "far too many words " * 40)
+    assert "too long" in endless.problems[0].message and not changed(image, endless.image).any()
+
+
+def test_over_artwork_the_lettering_is_outlined_and_the_colours_go_on_behind_it():
+    stripes = Image.new("RGB", (800, 800), (230, 140, 90))
+    for x in range(0, 800, 10):
+        ImageDraw.Draw(stripes).rectangle((x, 0, x + 4, 800), (90, 170, 230))
+    lettered = letter(column_on(stripes), "Go!")
+    pixels = np.asarray(lettered.image)
+    assert (pixels > 235).all(axis=2).sum() > 100 and (pixels[185:215] == 0).all(axis=2).any()
+    assert pixels[120:170].max(axis=2).min() > 100  # no black is left where the first squares were
+
+
+@pytest.mark.parametrize(("text", "status"), [("ロロロロロ", "refused"), ("Half a", "truncated"), ("No no", "length")])
+def test_a_broken_line_is_not_lettered(text, status):
+    image = column_on("white")
+    assert not changed(image, letter(image, text, status).image).any()
+
+
+@pytest.mark.parametrize(
+    ("language", "text"), [("ru", "Привет"), ("zh-Hant", "謝謝你！"), ("ko", "고마워"), ("pl", "Żółć")]
+)
+def test_the_built_in_fonts_cover_common_scripts(language, text):
+    lettered = letter(column_on("white"), text, language=language)
+    assert lettered.problems == [] and "".join(lettered.layouts[0].lines) == text
+
+
+def test_a_missing_glyph_is_an_error_that_names_a_way_out(tmp_path):
+    image = column_on("white")
+    (tmp_path / "mono.ttf").write_bytes(pymupdf_fonts.myfont("spacemo"))
+    lettered = letter(image, "猫", fonts=[tmp_path / "mono.ttf"])
+    (problem,) = lettered.problems
+    assert problem.is_error and "U+732B" in problem.message and "--font" in problem.message
+    assert not changed(image, lettered.image).any()
+    in_mono = letter(image, "Oh！", fonts=[tmp_path / "mono.ttf"])
+    assert in_mono.layouts[0].lines == ["Oh!"] and changed(in_mono.image, letter(image, "Oh!").image).any()
+
+
+def test_a_file_that_is_no_font_is_refused(tmp_path):
+    (tmp_path / "a.ttf").write_text("not a font at all")
+    with pytest.raises(AntislopError, match=r"a\.ttf: this is not a TrueType"):
+        Letterer("en", [tmp_path / "a.ttf"])
+
+
+@pytest.mark.parametrize(
+    "polygon", [[[5, 5], [5, 5]], [[-90, -90], [100, 100]], [[0, 0], [799, 799]], [[0, 9e8], [9, -9e8]]]
+)
+def test_any_polygon_is_lettered_or_reported(polygon):
+    lettered = Letterer("en").letter(Image.new("L", (800, 800), 255), [Translation(polygon, "猫", "Cat", "ok")])
+    assert lettered.layouts or lettered.problems
+
+
+def test_a_region_off_the_page_is_an_error():
+    assert "outside this image" in letter(Image.new("L", (99, 99)), "Cat").problems[0].message
+
+
+@pytest.mark.parametrize(
+    ("text", "widths", "lines"),
+    [
+        ("Oh no !", [5, 5], ["Oh", "no !"]),
+        ("今日は、晴れ。", [3, 3, 3], ["今日", "は、晴", "れ。"]),
+        ("A" * 14, [6, 6, 6], ["AAAAA-", "AAAAA-", "AAAA"]),
+        ("one two", [3], None),
+    ],
+)
+def test_where_lines_break(text, widths, lines):
+    assert Paragraph(text, len, None).wrap(widths, hyphenate=True) == lines

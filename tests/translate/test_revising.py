@@ -1,0 +1,162 @@
+"""Reruns: what is kept, what is translated again, and what is never lost."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from exl_antislop import limits
+from exl_antislop.cli.translate_options import LazyModel
+from exl_antislop.ocr.pages import rectangle
+from tests.translate.test_command import JA_EN, write
+from tests.translate.test_translator import Translates
+
+ENGLISH = {"猫": " Cat", "犬": " Dog", "鳥": " Bird", "魚": " Fish"}
+LOUD = {source: text.upper() for source, text in ENGLISH.items()}
+RUN = ("translate", "vol.json", *JA_EN, "-o", "out.json")
+
+
+def volume(*pages, name="vol.json"):
+    records = [[[rectangle(0, 50 * row, 40, 50 * row + 20), text] for row, text in enumerate(page)] for page in pages]
+    write(name, json.dumps(records))
+
+
+def translations(name="out.json"):
+    pages = json.loads(Path(name).read_bytes())["pages"]
+    return [[region["translation"] for region in page["regions"]] for page in pages]
+
+
+def edit(old, new, name="out.json"):
+    text = Path(name).read_text("utf-8")
+    assert old in text
+    write(name, text.replace(old, new, 1))
+
+
+def before_page(monkeypatch, first_text, action):
+    """Run `action` once, as the page that starts with this text is about to be translated."""
+    translate = LazyModel.translate
+    actions = [action]
+
+    def interrupted(self, regions, *rest):
+        if regions[0].text == first_text and actions:
+            actions.pop()()
+        return translate(self, regions, *rest)
+
+    monkeypatch.setattr(LazyModel, "translate", interrupted)
+
+
+def press_ctrl_c():
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("form", ["json", "text"])
+def test_an_edited_file_is_kept_and_reaches_the_overlay_without_a_model(command, form):
+    volume("猫犬", "", "鳥")
+    command(*RUN, "--format", form, policy=Translates(ENGLISH))
+    edit("Bird", "My own bird")
+    edited = Path("out.json").read_bytes()
+    assert command(*RUN, "--format", form, "--overlay", "--model", "missing").code == 0
+    assert Path("out.json").read_bytes() == edited and "My own bird" in Path("out.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("form", ["json", "text"])
+def test_a_volume_resumes_after_ctrl_c(command, monkeypatch, form):
+    volume("猫", "犬", "鳥", "魚")
+    before_page(monkeypatch, "鳥", press_ctrl_c)
+    assert command(*RUN, "--format", form, policy=Translates(ENGLISH)).code == 130
+    assert "2 translated, 2 kept" in command(*RUN, "--format", form, policy=Translates(LOUD)).err
+    text = Path("out.json").read_text("utf-8")
+    assert text.index("Cat") < text.index("Dog") < text.index("BIRD") < text.index("FISH")
+
+
+def test_an_edit_made_while_the_volume_runs_is_kept(command, monkeypatch):
+    volume("猫", "犬")
+    before_page(monkeypatch, "犬", lambda: edit("Cat", "Kitty"))
+    command(*RUN, policy=Translates(ENGLISH))
+    assert translations() == [["Kitty"], ["Dog"]]
+
+
+def test_an_oversized_page_is_reported_by_name_and_the_rest_go_on(command):
+    volume("猫" * (limits.REGIONS + 1), name="book/p1.json")
+    volume("犬", name="book/p2.json")
+    result = command("translate", "book", *JA_EN, policy=Translates(ENGLISH))
+    assert result.code == 1 and "p1.json: " in result.err and "too many regions" in result.err
+    assert translations("book-en/p2.en.json") == [["Dog"]] and not Path("book-en/p1.en.json").exists()
+
+
+def test_only_flagged_lines_are_redone_and_not_one_that_was_edited(command):
+    volume("猫犬", "鳥魚")
+    command(*RUN, policy=Translates({**ENGLISH, "犬": "", "鳥": ""}))
+    edit('"translation": "鳥"', '"translation": "Birdie", "note": "mine"')
+    result = command(*RUN, "--redo", "flagged", policy=Translates(LOUD))
+    assert translations() == [["Cat", "DOG"], ["Birdie", "Fish"]] and "to check" not in result.err
+    assert '"note": "mine"' in Path("out.json").read_text("utf-8")
+    assert "may be your edits: 1" in command(*RUN, "--redo", "all", policy=Translates(LOUD)).err
+    assert translations() == [["CAT", "DOG"], ["Birdie", "FISH"]]
+
+
+def test_only_lines_that_a_changed_glossary_touches_are_redone(command):
+    volume("猫犬鳥魚")
+    write("terms.txt", "猫->Cat\n犬->Dog #male\n")
+    command(*RUN, "--glossary", "terms.txt", policy=Translates(ENGLISH))
+    write("terms.txt", "猫->Cat\n犬->Dog #female\n鳥->Bird\n")
+    command(*RUN, "--glossary", "terms.txt", "--redo", "glossary", policy=Translates(LOUD))
+    assert translations() == [["Cat", "DOG", "BIRD", "Fish"]]
+
+
+def test_a_corrected_source_or_the_status_redo_has_a_line_translated_again(command):
+    volume("猫犬鳥")
+    command(*RUN, policy=Translates(ENGLISH))
+    edit('"source": "猫"', '"source": "魚"')
+    edit('"Dog", "status": "ok"', '"Hound", "status": "redo"')
+    command(*RUN, policy=Translates(LOUD))
+    assert translations() == [["FISH", "DOG", "Bird"]]
+
+
+def test_a_flagged_line_is_no_context_for_the_next_page(command):
+    volume("猫", "犬")
+    write("terms.txt", "猫->Tama\n")
+    policy = Translates(ENGLISH)
+    command(*RUN, "--glossary", "terms.txt", policy=policy)
+    assert translations() == [["Cat"], ["Dog"]] and "Cat" not in list(policy.prompts)[-1]
+
+
+def test_in_a_file_without_checksums_only_untranslated_lines_are_known_to_be_the_models(command):
+    volume("猫犬")
+    regions = [
+        {"polygon": rectangle(0, 0, 40, 20), "source": "猫", "translation": "猫", "status": "echo"},
+        {"polygon": rectangle(0, 50, 40, 70), "source": "犬", "translation": "My dog", "status": "echo"},
+    ]
+    write("out.json", json.dumps({"version": 1, "pages": [{"regions": regions}]}))
+    command(*RUN, "--redo", "flagged", policy=Translates(ENGLISH))
+    assert translations() == [["Cat", "My dog"]] and json.loads(Path("out.json").read_bytes())["version"] == 1
+
+
+@pytest.mark.parametrize("change", ["input", "settings", "foreign file"])
+def test_an_output_of_other_work_makes_way_as_it_always_did_but_is_not_lost(command, change):
+    volume("猫")
+    command(*RUN, policy=Translates(ENGLISH))
+    if change == "input":
+        volume("犬")
+    elif change == "foreign file":
+        write("out.json", "A shopping list")
+    old = Path("out.json").read_bytes()
+    command(*RUN, *(["--ban", "zebra"] if change == "settings" else []), policy=Translates(LOUD))
+    assert translations() == [["DOG" if change == "input" else "CAT"]] and Path("out.json.1.bak").read_bytes() == old
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "flags", "message"),
+    [
+        ("Cat", "Kitty", ["--to", "fr"], "holds edits"),
+        ("Cat", 'A "cat"', [], "not valid JSON"),
+        ('"version": 1', '"version": 2', [], "format version 2"),
+    ],
+)
+def test_a_file_that_cannot_be_continued_is_left_alone(command, old, new, flags, message):
+    volume("猫")
+    command(*RUN, policy=Translates(ENGLISH))
+    edit(old, new)
+    edited = Path("out.json").read_bytes()
+    result = command(*RUN, *flags, policy=Translates(ENGLISH))
+    assert result.code == 1 and message in result.err and Path("out.json").read_bytes() == edited
