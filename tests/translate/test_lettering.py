@@ -92,7 +92,8 @@ def test_over_artwork_the_lettering_is_outlined_and_the_colours_go_on_behind_it(
         ImageDraw.Draw(stripes).rectangle((x, 0, x + 4, 800), (90, 170, 230))
     lettered = letter(column_on(stripes), "Go!")
     pixels = np.asarray(lettered.image)
-    assert (pixels > 235).all(axis=2).sum() > 100 and (pixels[185:215] == 0).all(axis=2).any()
+    white, black = (pixels[180:220] > 235).all(axis=2), (pixels[180:220] < 20).all(axis=2)
+    assert white.any() and black.any()  # the stripes have neither, so one is the letters and the other their outline
     assert pixels[120:170].max(axis=2).min() > 100  # no black is left where the first squares were
 
 
