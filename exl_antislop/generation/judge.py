@@ -55,7 +55,7 @@ class Judge:
     def _weigh(self, match: Match, position: Position) -> bool:
         """Lower the token for a soft ban, unless that has been done, and return whether the match stays."""
         cause = (match.start, match.rule)
-        if cause not in self._survivors and not self._sampler.has_lowered(position, cause):
+        if cause not in self._survivors and not position.was_adjusted_for(cause):
             self._judgements += 1
             chance_to_stay = self._sampler.lower(position, match.weight, cause)
             if self._sampler.chance(position.index, self._judgements, "allow") >= chance_to_stay:

@@ -46,3 +46,7 @@ class Position:
     redraws: int = 0
     is_last_resort: bool = False  # whether it has run out of tokens once, and now gives up only those that are sure
     quote_repaired: bool = False
+
+    def was_adjusted_for(self, cause: Hashable) -> bool:
+        """Whether the present token was drawn with this adjustment already made."""
+        return any(earlier.token == self.token and earlier.cause == cause for earlier in self.adjustments)

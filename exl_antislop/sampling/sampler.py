@@ -125,15 +125,6 @@ class Sampler:
         probability = before.candidates.probability(position.token)
         return position.scores.candidates.probability(position.token) / probability if probability else 0.0
 
-    def has_lowered(self, position: Position, cause: Hashable) -> bool:
-        """Whether the token at `position` was drawn with this adjustment already made, so that it is not made twice.
-
-        Greedy decoding makes it each time that it comes back to the token, and so keeps the text of release 0.1.0.
-        """
-        if self._settings.is_greedy and position.scores:
-            return False
-        return any(earlier.token == position.token and earlier.cause == cause for earlier in position.adjustments)
-
     def fall_back(self, position: Position) -> bool:
         """At the next position, return the tokens that were not sure to fail. False if there are none."""
         sure = tuple(adjustment for adjustment in position.adjustments if adjustment.is_sure)

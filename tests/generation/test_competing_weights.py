@@ -93,6 +93,11 @@ def test_competing_bans_are_as_if_all_had_been_there_from_the_start(monkeypatch,
     assert texts == pytest.approx(normalised(expected), abs=1e-6)
 
 
+def test_greedy_lowers_a_token_only_once(monkeypatch):
+    settings = {"slop_phrases": {"a": 0.6, "b": 0}, "temperature": 0}  # a falls to 0.24, which is below b alone
+    assert exact_distribution(monkeypatch, Chooses(PROBABILITIES), settings) == {"a": 1}
+
+
 def test_several_bans_on_one_token_multiply(monkeypatch):
     weights = {"a": 0.5, "a x": 0.3, "b x": 0, "c": 0.4}
     expected = {"a x": 0.4 * 0.15, "c x": 0.2 * 0.4, "d x": 0.1, "e x": 0.05}

@@ -31,7 +31,7 @@ CASES = {
     "phrase pairs": ({}, {"slop_phrases": [["ran sang", 0], ["to", 0.5]]}),
     "phrase counts": ({}, {"slop_phrases": [["ran", 40], ["to", 1]]}),
     "soft phrases": ({}, SOFT),
-    "soft phrases, greedily": (GREEDY, SOFT),
+    "a soft phrase, greedily": (GREEDY, {"slop_phrases": {"quiet": 0.9}}),
     "adjustment_strength": (SOFT, {"adjustment_strength": 200}),
     "antislop_enabled": (SOFT, {"antislop_enabled": False}),
     "match": ({"slop_phrases": ["an"]}, {"match": "substring"}),
