@@ -28,7 +28,7 @@ GRAMMAR_CHARACTERS = 200_000
 # The search for a way round a ban. Past the first limit it backs up, and past the next two it gives up.
 REDRAWS_AT_ONE_POSITION = 256
 REWINDS_WITHOUT_PROGRESS = 1_024
-DEAD_ENDS = 256
+REOPENED_TEXTS = 4
 HELD_FOR_DEAD_ENDS = 32  # tokens that are kept rewindable although no match is under way
 HELD_BYTES = 32 * 2**20  # of one request's logits
 IMPOSSIBLE_LOGPROB = -9999.0  # how JSON, which has no infinity, writes one; OpenAI uses the same number

@@ -41,12 +41,12 @@ class HeldPositions:
         while self._positions and self._positions[-1].index >= index:
             self._logprobs.pop(self._positions.pop().index, None)
 
-    def settle_first(self) -> tuple[int, Logprob | None]:
-        """Let go of the oldest position, and return its token with its logprob."""
+    def settle_first(self) -> tuple[Position, Logprob | None]:
+        """Let go of the oldest position, and return it with its token's logprob."""
         position = self._positions.popleft()
         logprob = self._logprob_at(position)
         self._logprobs.pop(position.index, None)
-        return position.token, logprob
+        return position, logprob
 
     def since_last_free_choice(self) -> int:
         """How many of the latest tokens a dead end in a grammar could need: back to one that was not confined."""

@@ -150,6 +150,8 @@ class Generation:
         if not self._held:
             self._give_up()
         position = self._held[-1]
+        if self._grammar and not position.is_confined:
+            self._search.reopened |= {position.index}
         self._sampler.rule_out(position, is_sure=True)
         self._rewind(position, self._search.rule)
         return position
@@ -261,11 +263,11 @@ class Generation:
 
     def _settle_first(self, text_end: int) -> None:
         """Let go of the oldest held position, and its logits."""
-        token, logprob = self._held.settle_first()
-        self._search.note_progress()
+        position, logprob = self._held.settle_first()
+        self._search.note_progress(position)
         is_the_ending_token = self._ended_by_token and not self._held
         if not is_the_ending_token:
-            self._report.add_token(token, logprob, text_end)
+            self._report.add_token(position.token, logprob, text_end)
 
     def _why_it_ended(self) -> FinishReason:
         if not (self._ended_by_token or self._transcript.stopped):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .. import limits
 from ..errors import AntislopError, shown
+from ..sampling.position import Position
 from ..text.transcript import Transcript
 
 
@@ -12,7 +13,9 @@ class Search:
     """Its fields are replaced and never changed, so a shallow copy is a whole one."""
 
     masked_rule: str | None  # a ban that is in the way without any match, since its tokens are masked
-    dead_ends: int = 0
+    # Under a grammar, the positions in free text that it has backed into since it last got through a confined one.
+    # A ban that the grammar demands would otherwise keep the string before it from ever ending.
+    reopened: frozenset[int] = frozenset()
     # The rest are since a token was last settled.
     matched_rule: str | None = None
     rewinds: int = 0
@@ -26,16 +29,17 @@ class Search:
     @property
     def is_exhausted(self) -> bool:
         """Whether it has cost as much as it may."""
-        return self.rewinds > limits.REWINDS_WITHOUT_PROGRESS or self.dead_ends > limits.DEAD_ENDS
+        return self.rewinds > limits.REWINDS_WITHOUT_PROGRESS or len(self.reopened) > limits.REOPENED_TEXTS
 
     def note_dead_end(self, transcript: Transcript) -> None:
         """No token can follow the text in `transcript`."""
-        self.dead_ends += 1
         if self.before_dead_end is None:
             self.before_dead_end = transcript.copy()
 
-    def note_progress(self) -> None:
-        """A token has been settled."""
+    def note_progress(self, settled: Position) -> None:
+        """A token can no longer be rewound."""
+        if settled.is_confined:
+            self.reopened = frozenset()
         self.matched_rule = None
         self.rewinds = 0
         self.before_dead_end = None

@@ -33,6 +33,8 @@ def kept_text(tokens, settings):
 @pytest.mark.parametrize("held_bytes", [limits.HELD_BYTES, 0], ids=["with logits", "with hardly any"])
 def test_a_way_round_is_found_whenever_exhaustive_search_finds_one(monkeypatch, held_bytes):
     monkeypatch.setattr(limits, "HELD_BYTES", held_bytes)
+    dead_ends, back_up = [], Generation._back_up
+    monkeypatch.setattr(Generation, "_back_up", lambda self: dead_ends.append(1) or back_up(self))
     outcomes = Counter()
     for seed in range(700):
         rng = random.Random(seed)
@@ -51,6 +53,7 @@ def test_a_way_round_is_found_whenever_exhaustive_search_finds_one(monkeypatch, 
             "stop": [word(rng, 2, "ab ") + word(rng, 3, "ab ")],
         }
         seen, generation = "", None
+        dead_ends.clear()
         try:
             for generation, events, _ in drive(Wants(*map("·".join, paths), gap=1), settings):  # noqa: B007
                 seen += "".join(event.text for event in events if isinstance(event, Released))
@@ -66,7 +69,7 @@ def test_a_way_round_is_found_whenever_exhaustive_search_finds_one(monkeypatch, 
             outcomes["no way"] += 1
         else:
             assert seen in [kept_text(path, settings) for path in paths] and not oracle.is_banned(seen, settings), seed
-            outcomes["backed up"] += generation._search.dead_ends > 0
+            outcomes["backed up"] += bool(dead_ends)
     assert outcomes["no way"] > 50 and outcomes["backed up"] > 10
 
 
@@ -100,6 +103,25 @@ def test_free_text_under_a_grammar_still_streams(make_engine):
     settings = {"response_format": {"type": "json_object", "schema": {"type": "string"}}, "banned_strings": "zz"}
     run = Run(make_engine(Means('"abcd"')), **settings)
     assert run.released[:3] == ['"', "a", "b"]
+
+
+@pytest.mark.parametrize("required", [["a"], ["a", "tapestry"]])
+def test_a_banned_key_is_left_out_if_it_can_be_and_else_fails_soon(make_engine, required):
+    properties = {"a": {"type": "string"}, "tapestry": {"type": "null"}}
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    settings = {"response_format": {"type": "json_object", "schema": schema}, "slop_phrases": ["tapestry"]}
+
+    class EagerToGoOn(Spells):
+        def scores(self, tokens):
+            return super().scores(tokens) | {self.id('",'): 50, self.id("x"): 20, self.id('"}'): 30}
+
+    stream = make_engine(EagerToGoOn(['",', '"}', "x"])).stream("> ", temperature=0, max_tokens=200, **settings)
+    if required == ["a"]:
+        assert list(json.loads(list(stream)[-1].text)) == ["a"]
+    else:
+        with pytest.raises(AntislopError, match="'tapestry'") as caught:
+            list(stream)
+        assert len(caught.value.text) < 30
 
 
 def test_the_token_in_which_a_ban_starts_returns_as_a_last_resort(make_engine):
