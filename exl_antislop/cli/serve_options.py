@@ -13,7 +13,7 @@ from exl_antislop_server.config import Config, Strings
 
 from ..errors import InvalidFile, InvalidRequest, shown
 from ..fields import MAX_WHOLE, Keywords, Number, Whole, build, listed, suggestion
-from ..files import naming_the_file, parse_yaml, read_text
+from ..files import naming_the_file, parse_yaml, read_text, without_code_fence
 from ..generation.settings import parse_settings
 from ..models.options import LoadOptions
 from .load_options import plain_type
@@ -149,7 +149,7 @@ def _variable_value(name: str, text: str) -> object:
 
 def _from_file(path: Path, encoding: str | None) -> Keywords:
     with naming_the_file(path):
-        content = parse_yaml(read_text(path, encoding))
+        content = parse_yaml(without_code_fence(read_text(path, encoding)))
         if content is None:
             return {}
         if not isinstance(content, dict):

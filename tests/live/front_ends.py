@@ -126,13 +126,26 @@ def open_webui(program, api, home, output):
         page.screenshot(path=output / "second-turn.png")
 
 
-def sillytavern(program, api, home, output):
-    port = free_port()
-    offline = {"extensions": {"autoUpdate": False, "models": {"autoDownload": False}}}
-    (home / "config.yaml").write_text(json.dumps(offline | {"enableDownloadableTokenizers": False}))
-    command = [program, "--port", str(port), "--dataRoot", home, "--configPath", home / "config.yaml"]
-    command += ["--browserLaunchEnabled", "false"]
+SILLYTAVERN_FOLDER = Path(".local/share/SillyTavern")  # in its home, on Linux. npm's command takes no other
+
+
+@contextmanager
+def sillytavern_page(program, port, home, output):
+    """Start SillyTavern with nothing on that would reach another host, and open it."""
+    offline = {
+        "extensions": {"autoUpdate": False, "models": {"autoDownload": False}},
+        "enableDownloadableTokenizers": False,
+        "whitelistDockerHosts": False,
+    }
+    (home / SILLYTAVERN_FOLDER).mkdir(parents=True, exist_ok=True)
+    (home / SILLYTAVERN_FOLDER / "config.yaml").write_text(json.dumps(offline))
+    command = [program, "--port", str(port), "--browserLaunchEnabled", "false"]
     with running(command, port, home, output / "log.txt") as url, browsing(url, output) as page:
+        yield page
+
+
+def sillytavern(program, api, home, output):
+    with sillytavern_page(program, free_port(), home, output) as page:
 
         def say(text):
             page.locator("#send_textarea").fill(text)

@@ -30,7 +30,9 @@ class Zoo:
         self.loads, self.backends, self.broken = [], [], {"broken"}
         self.may_load = threading.Event()
         self.may_load.set()
-        self.policy_for = lambda name: Wants(name, "other")
+
+    def backend_for(self, name, **shape):
+        return ScriptedBackend(Wants(name, "other"), **shape)
 
     def load(self, model, backend, options):
         self.loads.append(options)
@@ -40,7 +42,7 @@ class Zoo:
             assert self.may_load.wait(20)
         if name in self.broken:
             raise LoadError("its weights are cut short")
-        self.backends.append(ScriptedBackend(self.policy_for(name), options.max_seq_len or 2048, slots=options.slots))
+        self.backends.append(self.backend_for(name, max_seq_len=options.max_seq_len or 2048, slots=options.slots))
         return self.backends[-1]
 
 
