@@ -11,6 +11,7 @@ import transformers
 
 from . import (
     chapter,
+    draft,
     exl2,
     hybrid,
     operating,
@@ -37,6 +38,7 @@ BENCHMARKS = {
     "switching": operating.switching,
     "shortcuts": shortcuts.run,
     "hybrid": hybrid.run,
+    "draft": draft.run,
     "step": step.run,
     "translation": translation.large,
     "translation-small": translation.small,

@@ -8,6 +8,7 @@ import numpy as np
 from exl_antislop import Engine, Held, Released, Rewound
 from exl_antislop.backends.base import Backend, CacheShape
 from exl_antislop.backends.logits import HostLogits
+from exl_antislop.engine.drafters import DraftOptions
 from exl_antislop.tokenizers.base import Tokenizer
 
 CONTROLS = [b"<s>", b"EOS", b"<end>", b"EOS2"]
@@ -160,8 +161,8 @@ class CheckpointBackend(ScriptedBackend):
         super()._copy(source, target, length)
 
 
-def engine_on(backend, draft=0):
-    return Engine(lambda: backend, draft)
+def engine_on(backend, draft=0, draft_backend=None):
+    return Engine(lambda: backend, DraftOptions(draft, draft_backend and (lambda: draft_backend)))
 
 
 def backend_of(engine):

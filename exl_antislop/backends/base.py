@@ -51,6 +51,7 @@ class Backend(ABC):
 
     name: ClassVar[str]
     memory_advice: ClassVar[str] = "Lower --max-seq-len, --slots, --chunk-size or --prefix-cache."
+    shares_passes: ClassVar[bool] = True  # whether feeds of different lengths go through the model together
     max_scored: ClassVar[int] = 16  # the most rows of logits that one feed asks for
 
     def __init__(self, model_name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:

@@ -8,7 +8,7 @@ from ..errors import AntislopError, InvalidRequest, LoadError, first_line, shown
 from ..models.default import default_model
 from ..models.finding import find_model
 from ..models.inspection import ModelInfo
-from ..models.options import LoadOptions
+from ..models.options import DraftModelOptions, LoadOptions
 from . import exllamav2, llama_cpp, transformers
 from .base import Backend
 from .entry import BackendEntry
@@ -38,6 +38,24 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
     if backend is not None and backend not in BACKENDS:
         raise InvalidRequest(f"backend must be {' or '.join(map(repr, BACKENDS))}, got {shown(backend)}")
     found = default_model(options) if model is None else find_model(model, options)
+    return _load(found, backend, options)
+
+
+def load_draft_backend(model: str | os.PathLike[str], large: LoadOptions) -> Backend:
+    """Load a draft model with the best backend for it. It shares the large model's options for the machine."""
+    options = DraftModelOptions(
+        max_seq_len=large.max_seq_len, slots=large.slots, threads=large.threads, progress=large.progress
+    )
+    found = find_model(model, options)
+    stays_on_cpu = large.device == "cpu" or large.gpu_layers == 0
+    if found.format != "gguf":
+        options = options.model_copy(update={"device": "cpu" if stays_on_cpu else large.device})
+    elif stays_on_cpu:
+        options = options.model_copy(update={"gpu_layers": 0})
+    return _load(found, None, options)
+
+
+def _load(found: ModelInfo, backend: str | None, options: LoadOptions) -> Backend:
     choice = choose_backend(found, backend, options)
     logger.info("Loading %s with %s: %s", found.name, choice.entry.name, choice.reason)
     try:

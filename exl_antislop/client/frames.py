@@ -87,7 +87,8 @@ def event_in(frame: Frame) -> Event | None:
 
 def done_in(frame: Frame) -> Done:
     """A generation's last event."""
-    usage = Usage(*(frame["usage"][field.name] for field in dataclasses.fields(Usage)))
+    known = {field.name for field in dataclasses.fields(Usage)}  # an older server sends fewer, and a newer one more
+    usage = Usage(**{name: count for name, count in frame["usage"].items() if name in known})
     return Done(
         frame["text"],
         frame["finish_reason"],

@@ -1,7 +1,12 @@
 """Speculative decoding: guess the next tokens, so that one pass of the model can check several."""
 
+from collections.abc import Iterator
 from itertools import cycle, islice
 from typing import Protocol
+
+from ..generation.loop import Generation
+
+Tail = tuple[int, ...]  # a sequence, without the tokens at its start that no rewind can reach
 
 _NGRAM = 3
 _LONGEST_BACKOFF = 64
@@ -13,11 +18,14 @@ class Drafter(Protocol):
     A draft only decides which logits a pass computes, so a stale or wrong one costs time and nothing else.
     """
 
-    def propose(self, tokens: list[int], room: int) -> list[int]:
-        """Up to `room` tokens that may follow `tokens`."""
+    def propose(self, generation: Generation, base: int) -> Iterator[Tail]:
+        """What `generation.tokens[base:]` may be after each of its next steps. The caller may stop asking early."""
 
     def record(self, proposed: int, accepted: int) -> None:
-        """Learn how much of the last draft was right."""
+        """Learn how many of those guesses the pass took, and how many were right."""
+
+    def close(self) -> None:
+        """The job has ended."""
 
 
 class PromptLookup:
@@ -34,7 +42,24 @@ class PromptLookup:
         self._backoff = 0
         self._steps_to_skip = 0
 
-    def propose(self, tokens: list[int], room: int) -> list[int]:
+    def propose(self, generation: Generation, base: int) -> Iterator[Tail]:
+        tail = tuple(generation.tokens[base:])
+        for token in self._continuation(generation.tokens, room=generation.remaining - 1):
+            tail += (token,)
+            yield tail
+
+    def record(self, proposed: int, accepted: int) -> None:
+        if not proposed:
+            return
+        length = 2 * self._length if accepted == proposed else accepted + 2
+        self._length = min(length, self._max_length)
+        self._backoff = 0 if accepted else min(2 * self._backoff + 1, _LONGEST_BACKOFF)
+        self._steps_to_skip = self._backoff // 2
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+    def _continuation(self, tokens: list[int], room: int) -> list[int]:
         self._index(tokens)
         if self._steps_to_skip:
             self._steps_to_skip -= 1
@@ -45,12 +70,6 @@ class PromptLookup:
             return []
         continuation = cycle(tokens[start : start + self._length])  # text that is caught in a short loop goes round
         return list(islice(continuation, min(self._length, room)))
-
-    def record(self, proposed: int, accepted: int) -> None:
-        length = 2 * self._length if accepted == proposed else accepted + 2
-        self._length = min(length, self._max_length)
-        self._backoff = 0 if accepted else min(2 * self._backoff + 1, _LONGEST_BACKOFF)
-        self._steps_to_skip = self._backoff // 2
 
     def _index(self, tokens: list[int]) -> None:
         """Note the n-grams that are new. After a rewind, that is the one before the redrawn token."""

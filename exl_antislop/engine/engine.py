@@ -6,9 +6,10 @@ import os
 import queue
 import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Hashable, Mapping, Sequence
+from functools import partial
 
 from ..backends.base import Backend
-from ..backends.registry import load_backend
+from ..backends.registry import load_backend, load_draft_backend
 from ..errors import AntislopError
 from ..generation.events import Done, Event
 from ..generation.loop import Generation
@@ -16,6 +17,7 @@ from ..generation.request import prepare_request
 from ..generation.settings import parse_settings
 from ..models.options import parse_load_options
 from ..tokenizers.base import Tokenizer
+from .drafters import NO_DRAFTS, DraftOptions
 from .job import Job, Outcome
 from .openmp import limit_spinning
 from .scheduler import Scheduler, Status
@@ -31,9 +33,9 @@ class Engine:
     serve this project's own front ends, and may change.
     """
 
-    def __init__(self, load: Callable[[], Backend], draft: int = 0) -> None:
+    def __init__(self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS) -> None:
         """Internal. Start the model thread, and wait while it calls `load`."""
-        self._scheduler = Scheduler(load, draft)
+        self._scheduler = Scheduler(load, drafting)
         self._backend = self._scheduler.backend
         self._close = weakref.finalize(self, self._scheduler.close)
 
@@ -42,7 +44,10 @@ class Engine:
         """Load a model folder, a GGUF file or a Hugging Face id. docs/models.md lists the options."""
         checked = parse_load_options({"model": model, **options})
         limit_spinning()
-        return cls(lambda: load_backend(checked.model, checked.backend, checked), checked.draft)
+        drafting = DraftOptions(checked.draft_depth)
+        if checked.draft_model:
+            drafting = drafting._replace(load_model=partial(load_draft_backend, checked.draft_model, checked))
+        return cls(lambda: load_backend(checked.model, checked.backend, checked), drafting)
 
     @property
     def model(self) -> str:

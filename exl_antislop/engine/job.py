@@ -9,17 +9,21 @@ from ..generation.events import Done, Event, Logprob
 from ..generation.logprobs import logprob_of
 from ..generation.loop import Generation
 from .drafting import Drafter
+from .prefix_cache import PrefixCache
+from .speculation import Speculation
 
 Outcome = Event | AntislopError
 
 
 class Job:
-    """Once started, a job takes turns at `next_feed` and `absorb`, with a pass of the model between them.
+    """Once started, a job takes turns at `next_feeds` and `absorb`, with a pass of the model between them.
 
     `deliver` is called on the model thread. Its last item is a Done or an error, exactly once.
     """
 
     slot: Slot
+    _backend: Backend
+    _slots: PrefixCache
 
     def __init__(self, generation: Generation, deliver: Callable[[Sequence[Outcome]], None], client: Hashable) -> None:
         self.generation = generation
@@ -27,16 +31,25 @@ class Job:
         self.client = client
         self.cancelled = False
         self._cached_tokens = 0
+        self._passes = 0
         self._drafter: Drafter | None = None
+        self._speculation: Speculation | None = None  # between the two turns
         self._prompt_logprobs: list[Logprob] = []
         request = generation.request
         self._unscored = len(request.prompt) - 1 if request.settings.prompt_logprobs else 0
 
-    def start(self, slot: Slot, drafter: Drafter | None) -> None:
-        """Take over a slot that holds a prefix of the prompt."""
-        self.slot = slot
-        self._cached_tokens = len(slot.tokens)
-        self._drafter = drafter
+    def start(self, backend: Backend, slots: PrefixCache, drafter: Drafter | None) -> None:
+        """Take a slot, with as much of the prompt as is cached."""
+        request = self.generation.request
+        self._backend, self._slots, self._drafter = backend, slots, drafter
+        self.slot = slots.acquire(request.prompt, reuse=not request.settings.prompt_logprobs)
+        self._cached_tokens = len(self.slot.tokens)
+
+    def stop(self) -> None:
+        """Give back what `start` took."""
+        self._slots.release(self.slot)
+        if self._drafter:
+            self._drafter.close()
 
     @property
     def unread(self) -> int:
@@ -48,34 +61,37 @@ class Job:
         """Whether nothing is left to compute."""
         return self.generation.finish_reason is not None and not self._unscored
 
-    def next_feed(self, chunk_size: int, max_scored: int) -> Feed:
-        """The next chunk of unread tokens or, if only the last one is unread, that token and a draft."""
+    def next_feeds(self, chunk_size: int) -> list[Feed]:
+        """The next chunk of unread tokens or, if only the last one is unread, that token and any guesses after it."""
         tokens = self.generation.tokens
         unread = self.unread
-        if unread == 1:
-            draft = self._drafter.propose(tokens, self.generation.remaining - 1) if self._drafter else []
-            return Feed(self.slot, [tokens[-1], *draft], scored=1 + len(draft))
+        if unread == 1 and self._drafter:
+            self._speculation = self._speculate(self._drafter)
+            return self._speculation.feeds
         start = len(self.slot.tokens)
         if self._unscored:
-            count = min(chunk_size, max_scored, self._unscored)
-            return Feed(self.slot, tokens[start : start + count], scored=count)
+            count = min(chunk_size, self._backend.max_scored, self._unscored)
+            return [Feed(self.slot, tokens[start : start + count], scored=count)]
         is_last_chunk = unread <= chunk_size
-        return Feed(self.slot, tokens[start : start + chunk_size], scored=1 if is_last_chunk else 0)
+        return [Feed(self.slot, tokens[start : start + chunk_size], scored=1 if is_last_chunk else 0)]
 
-    def absorb(self, feed: Feed, rows: list[Logits], backend: Backend) -> None:
-        """Use the logits that `feed` produced, and leave in the slot only tokens that the generation kept."""
-        if self._unscored:
-            self._score_prompt(rows)
-        elif rows:
-            draft = feed.tokens[len(feed.tokens) - len(rows) + 1 :]
-            self._advance(rows, draft)
+    def absorb(self, rows_of_feeds: Sequence[list[Logits]]) -> None:
+        """Use the logits that the feeds produced, and leave in the slot only tokens that the generation kept."""
+        self._passes += 1
+        speculation, self._speculation = self._speculation, None
+        if speculation:
+            self._check_guesses(speculation, rows_of_feeds)
+        elif self._unscored:
+            self._score_prompt(rows_of_feeds[0])
+        elif rows_of_feeds[0]:
+            self._advance(rows_of_feeds[0][0])
             # If the backend has to go back further than this, the gap is unread again, and the next feeds fill it.
-            backend.rewind(self.slot, len(self.generation.tokens) - 1)
-            backend.settle(self.slot, self.generation.settled)
+            self._backend.rewind(self.slot, len(self.generation.tokens) - 1)
+        self._backend.settle(self.slot, self.generation.settled)
 
     def done(self) -> Done:
         """The closing event."""
-        return self.generation.done(self._cached_tokens, tuple(self._prompt_logprobs))
+        return self.generation.done(self._cached_tokens, self._passes, tuple(self._prompt_logprobs))
 
     def _score_prompt(self, rows: list[Logits]) -> None:
         request = self.generation.request
@@ -84,21 +100,32 @@ class Job:
             self._prompt_logprobs.append(logprob_of(row, token, request.settings.logprobs or 0))
         self._unscored -= len(rows)
 
-    def _advance(self, rows: list[Logits], draft: list[int]) -> None:
-        """Sample each row as if it came from a pass of its own. The next row is valid only while the draft holds."""
+    def _advance(self, logits: Logits) -> None:
+        events = self.generation.advance(logits)
+        if events:
+            self.deliver(events)
+        if self.generation.failure:
+            raise self.generation.failure
+
+    def _speculate(self, drafter: Drafter) -> Speculation:
+        tokens = self.generation.tokens
+        base = max(0, self.generation.settled - 1)  # so that no tail is empty
+        speculation = Speculation(self._backend, self._slots, self.slot, tokens, base)
+        for guess in drafter.propose(self.generation, base):
+            if not speculation.add(guess):
+                break
+        return speculation
+
+    def _check_guesses(self, speculation: Speculation, rows_of_feeds: Sequence[list[Logits]]) -> None:
+        """Take steps for as long as the pass has the logits that the next one needs."""
         generation = self.generation
-        rewinds = generation.rewinds
-        accepted = 0
-        for row in rows:
-            events = generation.advance(row)
-            if events:
-                self.deliver(events)
-            if generation.failure:
-                raise generation.failure
-            if generation.finish_reason or generation.rewinds > rewinds:
-                break
-            if accepted == len(draft) or draft[accepted] != generation.tokens[-1]:
-                break
-            accepted += 1
-        if self._drafter and draft:
-            self._drafter.record(len(draft), accepted)
+        known = speculation.logits_by_tail(rows_of_feeds)
+        steps = 0
+        try:
+            while not generation.finish_reason and (tail := tuple(generation.tokens[speculation.base :])) in known:
+                self._advance(known[tail])
+                steps += 1
+        finally:
+            self.slot = speculation.settle(generation.tokens)
+        if self._drafter:
+            self._drafter.record(speculation.guesses, accepted=min(steps - 1, speculation.guesses))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..backends.base import Backend, Slot
+from ..models.options import BRANCH_SLOTS
 
 # Up to this many cached tokens may be overwritten without a second thought.
 _CHEAP_TO_LOSE = 32
@@ -16,6 +17,7 @@ class PrefixCache:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._idle = list(backend.slots)  # the least recently used comes first
+        self._borrowed = 0
 
     def acquire(self, prompt: Sequence[int], reuse: bool = True) -> Slot:
         """A slot that holds the longest cached prefix of `prompt`, or nothing if `reuse` is off.
@@ -40,6 +42,19 @@ class PrefixCache:
         """Give a slot back. Its tokens stay cached until the room is needed."""
         self._backend.settle(slot, len(slot.tokens))
         self._idle.append(slot)
+
+    def borrow(self) -> Slot | None:
+        """A spare slot for one pass, at the cost of the oldest idle conversation. Hand it back with `discard`."""
+        if self._borrowed == min(BRANCH_SLOTS, self._backend.shape.spare_slots):
+            return None
+        self._borrowed += 1
+        return self._idle.pop(0)
+
+    def discard(self, slot: Slot) -> None:
+        """Take back a borrowed slot, or the one whose place it took. What it holds is of no further use."""
+        self._borrowed -= 1
+        self._backend.rewind(slot, 0)
+        self._idle.insert(0, slot)
 
     def clear(self) -> None:
         """Forget what the idle slots hold."""

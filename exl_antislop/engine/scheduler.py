@@ -6,11 +6,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ..backends.base import Backend
 from ..errors import AntislopError, first_line
-from .drafting import Drafter, PromptLookup
+from .drafters import NO_DRAFTS, Drafters, DraftOptions
 from .job import Job, Outcome
 from .prefix_cache import PrefixCache
 
@@ -31,8 +32,8 @@ class Status:
 class Scheduler:
     """Owns the backend. Its public methods are for other threads; the rest run on the model thread."""
 
-    def __init__(self, load: Callable[[], Backend], draft: int = 0) -> None:
-        self._draft = draft
+    def __init__(self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS) -> None:
+        self._drafting = drafting
         self._changed = threading.Condition()
         self._queues: dict[Hashable, deque[Job]] = {}  # in the order in which clients get their turn
         self._active: list[Job] = []
@@ -98,19 +99,26 @@ class Scheduler:
 
     def _serve(self, load: Callable[[], Backend], loaded: Future[Backend]) -> None:
         try:
-            self.backend = load()
+            with ExitStack() as models:
+                # A draft model goes first, since the large one may take all the room that it finds on a card.
+                self._drafters = Drafters(self._drafting)
+                models.callback(self._drafters.unload)
+                self.backend = load()
+                models.callback(self.backend.unload)
+                self._drafters.check_fit(self.backend)
+                loaded_models = models.pop_all()
         except BaseException as error:
             loaded.set_exception(error)
             return
         self._prefix_cache = PrefixCache(self.backend)
         loaded.set_result(self.backend)
-        while self._wait_for_work():
-            try:
-                self._admit()
-                self._step()
-            except Exception as error:
-                self._recover(error)
-        self.backend.unload()
+        with loaded_models:
+            while self._wait_for_work():
+                try:
+                    self._admit()
+                    self._step()
+                except Exception as error:
+                    self._recover(error)
 
     def _wait_for_work(self) -> bool:
         """Block until there is a job. False means that the scheduler is closed, and has none left."""
@@ -132,9 +140,7 @@ class Scheduler:
             if self._cache_is_unwanted:
                 self._cache_is_unwanted = False
                 self._prefix_cache.clear()
-            request = job.generation.request
-            slot = self._prefix_cache.acquire(request.prompt, reuse=not request.settings.prompt_logprobs)
-            job.start(slot, self._new_drafter())
+            job.start(self.backend, self._prefix_cache, self._drafters.new(job.generation.request.prompt))
 
     def _running_for(self, client: Hashable) -> int:
         return sum(job.client == client for job in self._active)
@@ -145,11 +151,6 @@ class Scheduler:
         if not queue:
             del self._queues[job.client]
 
-    def _new_drafter(self) -> Drafter | None:
-        if not self._draft:
-            return None
-        return PromptLookup(min(self._draft, self.backend.max_scored - 1))
-
     def _step(self) -> None:
         """End the jobs that are over, so that others can have their slots. If none is, run one pass for all."""
         over = [job for job in self._active if job.cancelled or job.finished]
@@ -158,18 +159,17 @@ class Scheduler:
         if over or not self._active:
             return
         jobs = list(self._active)
-        backend = self.backend
         chunk_size = self._prefill_share(jobs)
-        feeds = [job.next_feed(chunk_size, backend.max_scored) for job in jobs]
-        results = backend.forward(feeds)
+        feeds_of_jobs = [job.next_feeds(chunk_size) for job in jobs]
+        results = iter(self.backend.forward([feed for feeds in feeds_of_jobs for feed in feeds]))
         self._healthy = True
-        for job, feed, rows in zip(jobs, feeds, results, strict=True):
+        for job, feeds in zip(jobs, feeds_of_jobs, strict=True):
             try:
-                job.absorb(feed, rows, backend)
+                job.absorb([next(results) for _ in feeds])
             except AntislopError as error:
                 self._end(job, error)
             except Exception as error:
-                if backend.is_out_of_memory(error):
+                if self.backend.is_out_of_memory(error):
                     raise
                 self._abandon(job, error)
 
@@ -182,7 +182,7 @@ class Scheduler:
         return max(1, chunk_size // max(1, prefilling))
 
     def _end(self, job: Job, outcome: Outcome) -> None:
-        self._prefix_cache.release(job.slot)
+        job.stop()
         self._retire(job, outcome)
 
     def _abandon(self, job: Job, error: Exception) -> None:
@@ -208,6 +208,7 @@ class Scheduler:
         error.__traceback__ = None  # its frames hold the tensors that filled the memory
         self._prefix_cache = PrefixCache(self.backend)
         try:
+            self._drafters.reset()
             self.backend.reset()
         except Exception as again:
             logger.error("the model does not answer any more: %s", first_line(again))

@@ -1,5 +1,6 @@
 """The positions that can still be rewound, within a bound on the memory that their logits take."""
 
+import copy
 from collections import deque
 
 from .. import limits
@@ -26,6 +27,13 @@ class HeldPositions:
 
     def __getitem__(self, place: int) -> Position:
         return self._positions[place]
+
+    def copy(self) -> "HeldPositions":
+        """One that goes its own way from here."""
+        other = copy.copy(self)
+        other._positions = deque(map(copy.copy, self._positions))
+        other._logprobs = self._logprobs.copy()
+        return other
 
     def append(self, position: Position) -> None:
         """Hold the newest position."""

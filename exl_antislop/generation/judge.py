@@ -27,6 +27,13 @@ class Judge:
         self._survivors: set[tuple[int, str]] = set()  # the start and the rule of each
         self._judgements = 0
 
+    def copy(self, sampler: Sampler, transcript: Transcript, held: HeldPositions) -> "Judge":
+        """One with the same memory, for copies of what this one judges."""
+        other = Judge(sampler, transcript, held)
+        other._survivors = self._survivors.copy()
+        other._judgements = self._judgements
+        return other
+
     def first_verdict(self, matches: list[Match]) -> Verdict | None:
         """The verdict on the first match that does not survive its ban."""
         for match in matches:

@@ -1,5 +1,7 @@
 """The one generation loop: logits in, events out. No I/O and no model."""
 
+import copy
+import dataclasses
 from collections import deque
 from typing import NamedTuple, NoReturn
 
@@ -99,7 +101,7 @@ class Generation:
         events, self._events = self._events, []
         return events
 
-    def done(self, cached_tokens: int, prompt_logprobs: tuple[Logprob, ...] = ()) -> Done:
+    def done(self, cached_tokens: int, model_passes: int = 0, prompt_logprobs: tuple[Logprob, ...] = ()) -> Done:
         """The closing event. A generation that has not finished is cancelled, and drops what it holds."""
         generated = self._sampler.generated
         kept = generated if self.finish_reason else self._transcript.settled
@@ -109,11 +111,28 @@ class Generation:
             completion_tokens=kept,
             discarded_tokens=self._discarded_tokens + generated - kept,
             rewinds=self.rewinds,
+            model_passes=model_passes,
         )
         report = self._report
         reason = self.finish_reason or "cancelled"
         calls = tuple(report.calls)
         return Done(report.answer, reason, usage, prompt_logprobs, report.reasoning, calls, self.request.warnings)
+
+    def fork(self) -> "Generation":
+        """A copy that can be advanced without changing this one, to see where other logits would lead."""
+        other = copy.copy(self)
+        other._grammar = self._grammar.copy() if self._grammar else None
+        other._quotes = self._quotes.copy() if self._quotes else None
+        other._sampler = self._sampler.copy(other._grammar)
+        other._transcript = self._transcript.copy()
+        other._report = Report()  # nobody reads it
+        other._held = self._held.copy()
+        other._judge = self._judge.copy(other._sampler, other._transcript, other._held)
+        other._search = dataclasses.replace(self._search, before_dead_end=None)
+        other._awaiting_logits = copy.copy(self._awaiting_logits)
+        other._forced_tokens = self._forced_tokens.copy()
+        other._events = []
+        return other
 
     def _first_draw(self, logits: Logits) -> _Draw | None:
         if position := self._awaiting_logits:

@@ -35,6 +35,12 @@ class Quotes:
         """Whether the last token ends with the quote that closes a string value."""
         return self._states[-1].just_closed_value
 
+    def copy(self) -> "Quotes":
+        """One that goes its own way from here."""
+        other = Quotes(self._tokenizer)
+        other._states = self._states.copy()
+        return other
+
     def meant_inside(self, free_logits: Logits) -> bool:
         """Whether the model, left alone, goes on as if the last quote had closed nothing."""
         if not self.undecided:

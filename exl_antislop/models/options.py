@@ -5,9 +5,9 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr
+from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr, model_validator
 
 from ..errors import LoadError, shown
 from ..fields import MAX_WHOLE, Metavar, Whole, build, check
@@ -16,6 +16,9 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CacheMode = Literal["fp16", "q8", "q6", "q4"]
 CACHE_MODES: tuple[CacheMode, ...] = get_args(CacheMode)
 
+BRANCH_SLOTS = 2  # spare slots in which a pass may check a draft model's replacements for a cliché
+
+_DEFAULT_DRAFT_DEPTH = 6
 _DEFAULT_CONTEXT = 4096
 _DEFAULT_PREFIX_CACHE = 1024
 _MOST_SPARE_SLOTS = 32
@@ -68,8 +71,14 @@ class LoadOptions(BaseModel):
         le=MAX_WHOLE,
         description=f"memory for idle conversations (default: {_DEFAULT_PREFIX_CACHE}, or 0 on a GPU)",
     )
-    draft: Whole = Field(
-        default=0, ge=0, le=15, description="guess up to N tokens a pass from the prompt; 8 suits copying (default: 0)"
+    draft: Whole | None = Field(
+        default=None,
+        ge=0,
+        le=15,
+        description=f"guess up to N tokens a pass (default: 0, or {_DEFAULT_DRAFT_DEPTH} with a draft model)",
+    )
+    draft_model: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID, Metavar("MODEL")] = Field(
+        default=None, description="a small model with the same vocabulary, to guess in place of the prompt"
     )
     # In Python this is the template's text. The flag names a file, which the command reads.
     chat_template: Annotated[StrictStr | None, Metavar("FILE")] = Field(
@@ -110,6 +119,19 @@ class LoadOptions(BaseModel):
                 return "--" + name.replace("_", "-")
         return None
 
+    @property
+    def draft_depth(self) -> int:
+        """The most guesses that a pass checks."""
+        if self.draft is None:
+            return _DEFAULT_DRAFT_DEPTH if self.draft_model else 0
+        return self.draft
+
+    @model_validator(mode="after")
+    def _check_draft(self) -> Self:
+        if self.draft_model and self.draft == 0:
+            raise ValueError("draft_model has nothing to do with a draft of 0")
+        return self
+
     def context(self, trained: int) -> int:
         """The context length. The default is modest, since a model's own maximum rarely fits a small card."""
         if self.max_seq_len is None:
@@ -128,7 +150,15 @@ class LoadOptions(BaseModel):
             logger.warning(
                 "--prefix-cache %d holds no sequence: one takes %d MiB", budget, math.ceil(slot_bytes / _MIB)
             )
-        return min(fitting, _MOST_SPARE_SLOTS)
+        branches = BRANCH_SLOTS if self.draft_model and not on_gpu else 0
+        return min(fitting, _MOST_SPARE_SLOTS) + branches
+
+
+class DraftModelOptions(LoadOptions):
+    """A draft model's options. Its context may be the shorter one: drafting just ends where that does."""
+
+    def context(self, trained: int) -> int:
+        return min(trained, self.max_seq_len or _DEFAULT_CONTEXT)
 
 
 def parse_load_options(values: Mapping[str, object]) -> LoadOptions:

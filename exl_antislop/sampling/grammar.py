@@ -1,5 +1,6 @@
 """Structured output through llguidance, whose matcher rolls back with a rewind."""
 
+import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -50,6 +51,12 @@ class Grammar:
         self._consumed = 0
         if self._matcher.is_error():
             raise InvalidRequest(f"the grammar or schema cannot be used: {self._problem()}")
+
+    def copy(self) -> "Grammar":
+        """One that goes its own way from here."""
+        other = copy.copy(self)
+        other._matcher = self._matcher.deep_copy()
+        return other
 
     def allowed(self) -> Mask:
         """Which tokens may come next. EOS is among them only where the output is complete."""

@@ -1,9 +1,10 @@
 """Penalties change the logits by the tokens so far. Each follows a rewind by undoing its tokens one at a time."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -26,6 +27,9 @@ class Penalty(Protocol):
 
     def apply(self, logits: Logits, tokens: Sequence[int]) -> Logits:
         """The logits for the next token, penalised."""
+
+    def copy(self) -> Self:
+        """One that goes its own way from here."""
 
 
 def penalties_for(settings: SamplerSettings, tokenizer: Tokenizer, prompt_length: int) -> list[Penalty]:
@@ -53,6 +57,11 @@ class _CountingPenalty:
 
     def removing(self, tokens: Sequence[int]) -> None:
         self._slide(tokens, -1)
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other._counts = self._counts.copy()
+        return other
 
     def _slide(self, tokens: Sequence[int], direction: int) -> None:
         """The newest token enters the window and the oldest leaves it or, with a direction of -1, the reverse."""
@@ -117,6 +126,11 @@ class DontRepeatYourself:
         excess = np.fromiter(runs.values(), np.float64) - settings.dry_allowed_length
         amounts = np.minimum(settings.dry_multiplier * settings.dry_base**excess, _LARGEST_PENALTY)
         return logits.add(np.fromiter(runs, np.intp), -amounts)
+
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other._occurrences = defaultdict(list, {token: places.copy() for token, places in self._occurrences.items()})
+        return other
 
     def _runs(self, tokens: Sequence[int]) -> dict[int, int]:
         """For each token that once followed the current ending, the length of the longest such ending."""

@@ -1,5 +1,6 @@
 """Draws tokens, and keeps for each held position what a redraw there needs."""
 
+import copy
 import hashlib
 import math
 import secrets
@@ -71,6 +72,14 @@ class Sampler:
     def generated(self) -> int:
         """How many tokens follow the prompt."""
         return len(self.tokens) - self._prompt_length
+
+    def copy(self, grammar: Grammar | None) -> "Sampler":
+        """One that goes its own way from here, with the same random numbers. `grammar` is a copy of this one's."""
+        other = copy.copy(self)
+        other._grammar = grammar
+        other._penalties = [penalty.copy() for penalty in self._penalties]
+        other.tokens = self.tokens.copy()
+        return other
 
     def open(self, raw_logits: Logits, allowed: Mask | None = None) -> Position:
         """Start the next position from the model's logits. Only `allowed` tokens can be drawn there."""

@@ -27,6 +27,7 @@ def test_the_frames_of_a_request(serve, port):
         frames = exchange(socket, generate(slop_phrases=[["a testament to", 0]], stop=["."]))
     assert {frame.pop("request_id") for frame in frames} == {"a"}
     usage = {"prompt_tokens": 3, "cached_tokens": 0, "completion_tokens": 3, "discarded_tokens": 4, "rewinds": 1}
+    usage["model_passes"] = 6  # one for each token but the redrawn one
     assert frames == [
         {"event": "released", "text": "It was"},
         *({"event": "held", "text": text} for text in (" a", " a testament", " a testament to")),

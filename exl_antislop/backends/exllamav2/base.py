@@ -22,6 +22,7 @@ class ExLlamaV2Backend(Backend):
     """A loaded model and its cache."""
 
     name = "exllamav2"
+    shares_passes = False  # even paged attention joins only feeds of one length
     memory_advice = (
         "Lower --max-seq-len, --slots or --chunk-size, use --cache-mode q4, or take a model with fewer bits a weight."
     )

@@ -20,6 +20,7 @@ class CachedBackend(Backend):
     """It does not change the model."""
 
     name = "transformers"
+    shares_passes = False
 
     def __init__(self, model: PreTrainedModel, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
         super().__init__(name, tokenizer, shape)

@@ -1,0 +1,47 @@
+"""Gives each job the drafter that the load options ask for."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..backends.base import Backend
+from .draft_model import DraftModel, ModelDrafter, check_vocabulary
+from .drafting import Drafter, PromptLookup
+
+
+class DraftOptions(NamedTuple):
+    """At most `depth` guesses a pass. They come from the model that `load_model` returns, or else from the prompt."""
+
+    depth: int
+    load_model: Callable[[], Backend] | None = None
+
+
+NO_DRAFTS = DraftOptions(0)
+
+
+class Drafters:
+    """Make it and use it on the model thread, since it may hold a model."""
+
+    def __init__(self, options: DraftOptions) -> None:
+        self._depth = min(options.depth, Backend.max_scored - 1)
+        self._model = DraftModel(options.load_model(), self._depth) if options.load_model else None
+
+    def check_fit(self, large: Backend) -> None:
+        """Refuse a model for which these cannot guess."""
+        if self._model:
+            check_vocabulary(self._model.backend, large)
+
+    def new(self, prompt: list[int]) -> Drafter | None:
+        """One job's drafter, if there is to be any."""
+        if self._model:
+            return ModelDrafter(self._model, prompt)
+        return PromptLookup(self._depth) if self._depth else None
+
+    def reset(self) -> None:
+        """After a fault, which ends every job."""
+        if self._model:
+            self._model.reset()
+
+    def unload(self) -> None:
+        """Free the draft model."""
+        if self._model:
+            self._model.backend.unload()

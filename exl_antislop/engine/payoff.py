@@ -1,0 +1,33 @@
+"""How many guesses a pass are worth making, by how often they have been right and how long steps have taken."""
+
+_PRIOR_ACCEPTANCE = 0.6
+_EVIDENCE_KEPT = 0.98  # each step. As evidence fades, a draft that was given up is tried again.
+_WEIGHT_OF_A_TIMING = 0.3
+_OPTIMISM = 0.9996  # each step, for the depths that were not tried, so that one slow step is not held against them
+
+
+class Payoff:
+    """Picks the depth that should give the most tokens a second. Timing decides only that, and never the text."""
+
+    def __init__(self, max_depth: int) -> None:
+        self._seconds: list[float] = [0.0] * (max_depth + 1)  # a step's, at each depth; 0 until it has been tried
+        self._right = 0.0
+        self._checked = 0.0
+
+    def best_depth(self) -> int:
+        """The number of guesses for the next pass. It may be 0."""
+        acceptance = (self._right + _PRIOR_ACCEPTANCE) / (self._checked + 1)
+        useful_rows = 0.0
+        seconds_a_row = []
+        for depth, seconds in enumerate(self._seconds):
+            useful_rows += acceptance**depth
+            seconds_a_row.append(seconds / useful_rows)
+        return seconds_a_row.index(min(seconds_a_row))
+
+    def record(self, depth: int, proposed: int, accepted: int, seconds: float) -> None:
+        """Learn from a step that was allowed `depth` guesses. Those after the first wrong one were not checked."""
+        self._right = _EVIDENCE_KEPT * self._right + accepted
+        self._checked = _EVIDENCE_KEPT * self._checked + min(accepted + 1, proposed)
+        earlier = self._seconds[depth] or seconds
+        self._seconds = [each * _OPTIMISM for each in self._seconds]
+        self._seconds[depth] = earlier + _WEIGHT_OF_A_TIMING * (min(seconds, 2 * earlier) - earlier)

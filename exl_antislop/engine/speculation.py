@@ -1,0 +1,70 @@
+"""One pass's check of a job's guesses."""
+
+from collections.abc import Sequence
+
+from ..backends.base import Backend, Feed, Slot
+from ..backends.logits import Logits
+from .drafting import Tail
+from .prefix_cache import PrefixCache, common_prefix_length
+
+
+class Speculation:
+    """Lays out guesses as feeds. Call `add` for each, run `feeds`, ask for `logits_by_tail`, and then `settle`.
+
+    Guesses form a tree, since a guessed cliché is followed by a guess at its replacement. The first branch goes on in
+    the job's slot. Each further one borrows an idle slot, which starts as a copy of the job's.
+    """
+
+    def __init__(self, backend: Backend, slots: PrefixCache, slot: Slot, tokens: list[int], base: int) -> None:
+        """`slot` holds all of `tokens` but the last. No rewind reaches into the first `base` of them."""
+        self.base = base
+        self.feeds = [Feed(slot, [tokens[-1]], scored=1)]
+        self.guesses = 0
+        self._backend = backend
+        self._slots = slots
+        self._latest: Tail = tuple(tokens[base:])
+
+    def add(self, guess: Tail) -> bool:
+        """Have the pass compute the logits after `guess`. False if it has no room for that."""
+        room = self._backend.max_scored - sum(feed.scored for feed in self.feeds)
+        if guess[:-1] == self._latest and room:
+            slot, tokens, scored = self.feeds[-1]
+            self.feeds[-1] = Feed(slot, [*tokens, guess[-1]], scored + 1)
+        elif not self._add_branch(guess, room):
+            return False
+        self._latest = guess
+        self.guesses += 1
+        return True
+
+    def logits_by_tail(self, rows_of_feeds: Sequence[list[Logits]]) -> dict[Tail, Logits]:
+        """What the pass found to follow each tail."""
+        found = {}
+        for feed, rows in zip(self.feeds, rows_of_feeds, strict=True):
+            tail = tuple(feed.slot.tokens[self.base :])
+            for length, row in enumerate(rows, len(tail) - len(rows) + 1):
+                found[tail[:length]] = row
+        return found
+
+    def settle(self, tokens: list[int]) -> Slot:
+        """Return the slot that holds most of `tokens`, cut back to what it may keep, and give up the others."""
+        wanted = tokens[self.base : -1]
+        kept = {feed.slot: common_prefix_length(feed.slot.tokens[self.base :], wanted) for feed in self.feeds}
+        best = max(kept, key=kept.__getitem__)
+        for slot in kept:
+            if slot is not best:
+                self._slots.discard(slot)
+        self._backend.rewind(best, min(self.base + kept[best], len(tokens) - 1))
+        return best
+
+    def _add_branch(self, guess: Tail, room: int) -> bool:
+        trunk = self.feeds[0].slot
+        shared = common_prefix_length(trunk.tokens[self.base :], guess[:-1])
+        tokens, length = list(guess[shared:]), self.base + shared
+        if len(tokens) > room or not self._backend.shares_passes or self._backend.rewind_point(trunk, length) < length:
+            return False
+        slot = self._slots.borrow()
+        if slot is None:
+            return False
+        self._backend.copy(trunk, slot, length)
+        self.feeds.append(Feed(slot, tokens, scored=len(tokens)))
+        return True

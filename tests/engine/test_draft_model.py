@@ -1,0 +1,177 @@
+"""A draft model changes how many passes a request takes, and nothing else."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from benchmarks.models import make_small_model
+from exl_antislop import AntislopError, Engine, limits
+from exl_antislop.engine.payoff import Payoff
+from exl_antislop.models.default import quantised_copy
+from tests.scripted import Babbles, CheckpointBackend, Policy, Run, ScriptedBackend, Wants, engine_on
+
+WORDS = ["a", "b", " ", "c", "ab ", "\n", " ca", '"', "<think>", "</think>", "`"]
+
+
+class Imitates(Policy):
+    """Another policy's logits, with noise."""
+
+    def __init__(self, policy, noise):
+        self.words, self.policy, self.noise = policy.words, policy, noise
+
+    def scores(self, tokens):
+        rng = random.Random(str(tokens))
+        return {token: score + rng.gauss(0, self.noise) for token, score in self.policy.scores(tokens).items()}
+
+
+@pytest.fixture
+def any_depth(monkeypatch):
+    """Every depth gets its turn, whatever the clock says."""
+    rng = random.Random(0)
+    monkeypatch.setattr(Payoff, "best_depth", lambda _: rng.choice([0, 1, 2, 4, 6, 6, 6]))
+
+
+@pytest.fixture
+def full_depth(monkeypatch):
+    monkeypatch.setattr(Payoff, "best_depth", lambda _: 6)
+
+
+def random_request(seed):
+    rng = random.Random(seed)
+    options = [
+        {"slop_phrases": {"ab c": 0, "a": 0.97, "b ca": 0.9, "ab": 0.99}},
+        {"regex_bans": "b ?c"},
+        {"banned_strings": ["aa", "c\n"]},
+        {"stop": ["\n\n\n", "cc b"]},
+        {"repetition_penalty": 1.3, "frequency_penalty": 0.2, "penalty_range": 5},
+        {"dry_multiplier": 0.8},
+        {"mirostat_mode": 2},
+        {"logprobs": 2},
+        {"regex_bans": ["a.{9}b", "b.{9}[^b]"], "banned_tokens": [0]},  # long holds, and dead ends
+        {"split_reasoning": True, "reasoning_budget": 9},
+        rng.choice([{"grammar": 'root ::= ([abc]+ " "){9}'}, {"response_format": STRING}]),
+    ]
+    request = {"prompt": "an opening, " * rng.randint(1, 5), "seed": seed, "max_tokens": rng.randint(1, 60)}
+    for option in rng.sample(options, rng.randint(0, 5)):
+        request |= option
+    return request
+
+
+STRING = {"type": "json_schema", "json_schema": {"schema": {"type": "string"}}}
+
+
+def outcome(engine, request):
+    events = []
+    try:
+        for event in engine.stream(**request):
+            events.append(event)
+    except AntislopError as error:
+        return events, str(error)
+    done = events.pop()
+    return events, (done.text, done.finish_reason, done.usage.discarded_tokens)
+
+
+@pytest.mark.parametrize(
+    ("large", "small", "options"),
+    [
+        (ScriptedBackend, ScriptedBackend, {}),
+        (ScriptedBackend, ScriptedBackend, {"spare": 2}),
+        (ScriptedBackend, ScriptedBackend, {"slots": 3, "spare": 2, "chunk_size": 16}),
+        (CheckpointBackend, CheckpointBackend, {"slots": 2, "spare": 2, "chunk_size": 4}),
+    ],
+)
+def test_every_event_is_the_same_with_a_draft_model(make_engine, any_depth, monkeypatch, large, small, options):
+    monkeypatch.setattr(limits, "HELD_BYTES", 40_000)  # so that some rewinds go to logits that were dropped
+    policy, requests = Babbles(WORDS, spread=3, eos=0), list(map(random_request, range(120)))
+    plain = make_engine(policy)
+    expected = [outcome(plain, request) for request in requests]
+    assert sum(isinstance(ending, tuple) and ending[2] > 0 for _, ending in expected) > 40  # ended, after rewinds
+    draft = small(Imitates(policy, 0.5), **options, max_seq_len=80)  # some requests outgrow it
+    with engine_on(large(policy, **options), 6, draft) as engine, ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda request: outcome(engine, request), requests)) == expected
+        assert draft.passes > 1000
+    assert draft.unloaded
+
+
+@pytest.mark.parametrize(("spare", "passes"), [(0, 3), (2, 2)])
+def test_one_pass_checks_a_cliche_and_its_replacement(full_depth, spare, passes):
+    policy = Wants("A· rich· tapestry· of", "A· fine· rug·.")
+    with engine_on(ScriptedBackend(policy, spare=spare), 6, ScriptedBackend(policy)) as engine:
+        run = Run(engine, slop_phrases={"rich tapestry": 0})
+    assert (run.text, run.rewound) == ("A fine rug.", [" rich tapestry of"])
+    assert run.usage.model_passes == passes  # the first one reads the prompt
+
+
+def test_without_a_draft_each_token_takes_a_pass(make_engine):
+    assert Run(make_engine(Wants("a·b·c")), "x" * 300).usage.model_passes == 2 + 3  # two chunks, and EOS is a token
+
+
+def test_a_fault_in_the_draft_model_ends_only_the_requests_that_run(full_depth):
+    policy = Wants("a·b·c·d")
+    draft = ScriptedBackend(policy)
+    faults = [RuntimeError("the card fell off")]
+
+    def fail_once(_feeds):
+        if faults:
+            raise faults.pop()
+
+    draft.before_pass = fail_once
+    with engine_on(ScriptedBackend(policy), 6, draft) as engine:
+        with pytest.raises(AntislopError, match="the card fell off"):
+            Run(engine)
+        assert Run(engine).text == "abcd"
+
+
+def depths_chosen(acceptance, draft_seconds):
+    """On a simulated machine whose large model takes a second a pass."""
+    payoff, rng, depths, seconds, rows = Payoff(6), random.Random(0), [], 0, 0
+    for _ in range(2000):
+        depth, accepted = payoff.best_depth(), 0
+        while accepted < depth and rng.random() < acceptance:
+            accepted += 1
+        payoff.record(depth, depth, accepted, 1 + depth * draft_seconds)
+        depths.append(depth)
+        seconds, rows = seconds + 1 + depth * draft_seconds, rows + 1 + accepted
+    return depths, rows / seconds
+
+
+@pytest.mark.parametrize(("acceptance", "draft_seconds"), [(0, 0.15), (0.9, 1.0), (0.6, 0.15), (0.95, 0.05)])
+def test_the_depth_follows_what_pays(acceptance, draft_seconds):
+    best = max(sum(acceptance**k for k in range(depth + 1)) / (1 + depth * draft_seconds) for depth in range(7))
+    depths, speed = depths_chosen(acceptance, draft_seconds)
+    assert speed > 0.95 * best and any(depths[-500:])  # and a useless draft is still tried now and then
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [(["a"], "261 tokens against 262"), (["a", "c"], "token 261 is 'c' to it")]
+)
+def test_a_draft_with_another_vocabulary_is_refused(words, message):
+    large, small = ScriptedBackend(Babbles(["a", "b"])), ScriptedBackend(Babbles(words))
+    with pytest.raises(AntislopError, match=f"another vocabulary: {message}"):
+        engine_on(large, 4, small)
+    assert large.unloaded and small.unloaded
+
+
+def test_the_flags_load_a_draft_model_with_a_shorter_context(command, small_folder, tmp_path):
+    short = make_small_model(tmp_path / "short", max_position_embeddings=16)
+    flags = ["generate", "--model", small_folder, "--max-seq-len", 99, "--seed", 1, "--max-tokens", 30, "Once"]
+    assert command(*flags, "--draft-model", short).out == command(*flags).out != ""
+    assert "a draft of 0" in command(*flags, "--draft-model", short, "--draft", 0).err
+
+
+def test_real_weights_write_the_same_story_in_fewer_passes(full_depth):
+    large, small = (quantised_copy("HuggingFaceTB/SmolLM2-135M-Instruct", bits, progress=False) for bits in (6, 4))
+    request = {
+        "seed": 2,
+        "max_tokens": 80,
+        "min_p": 0.1,
+        "slop_phrases": {"the": 0.9, "was a": 0},
+        "regex_bans": r"and \w+ed",
+    }
+    with Engine.load(large, device="cpu", progress=False) as engine:
+        plain = Run(engine, "Once upon a time", **request)
+    with Engine.load(large, draft_model=small, device="cpu", progress=False) as engine:
+        drafted = Run(engine, "Once upon a time", **request)
+    assert drafted.events == plain.events and plain.usage.rewinds > 3
+    assert drafted.usage.model_passes < 0.7 * plain.usage.model_passes
