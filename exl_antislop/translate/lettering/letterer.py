@@ -18,6 +18,7 @@ from .wrapping import Paragraph
 _READABLE = 1 / 72  # of the page's width; about 6 points on a printed page
 _LEAST_READABLE = 9  # pixels
 _SMALLEST = 0.6  # of the readable size; below it, the source stays
+_COMFORTABLE = 1.5  # times the readable size, which is tried however tight the OCR's boxes are
 _LARGEST = 8  # times the readable size
 _MOST_CHARACTERS = 2000
 _SIZE_TO_THICKNESS = 0.58  # the largest type, against the box around a line of the source
@@ -96,7 +97,7 @@ class Letterer:
         if len(text) > _MOST_CHARACTERS:
             return None
         paragraph = Paragraph(text, font.width, self._language_code)
-        largest = min(max(round(_SIZE_TO_THICKNESS * bubble.thickness), readable), _LARGEST * readable)
+        largest = round(min(max(_SIZE_TO_THICKNESS * bubble.thickness, _COMFORTABLE * readable), _LARGEST * readable))
         sizes = range(largest, round(_SMALLEST * readable) - 1, -1)
         plans = []
         own_room = bubble.own_room()

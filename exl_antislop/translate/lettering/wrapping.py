@@ -63,7 +63,7 @@ def _syllables(unit: str, language_code: str | None) -> list[str]:
     if dictionary:
         for word in _WORD.finditer(unit):
             cuts += [word.start() + position for position in dictionary.positions(word[0])]
-    pieces = []
+    pieces: list[str] = []
     for start, end in zip(cuts, [*cuts[1:], len(unit)], strict=True):
         piece = unit[start:end]
         pieces += regex.findall(r"\X\W*", piece) if len(piece) > _LONGEST_UNBROKEN else [piece]
