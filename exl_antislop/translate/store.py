@@ -132,7 +132,7 @@ class FileStore:
         if not self._form.keeps_sources:
             _restore_sources(page, sheet)
         elif not _was_made_from(page, sheet):
-            logger.warning("%s has changed since it was translated, but is kept as it is in %s", sheet.title, self._path)
+            logger.warning("%s has changed since it was translated, but is kept in %s", sheet.title, self._path)
         return page
 
     def save(self, sheet: Sheet, page: TranslatedPage) -> None:
