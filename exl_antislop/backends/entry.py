@@ -7,6 +7,9 @@ from ..models.inspection import ModelInfo
 from ..models.options import LoadOptions
 from .base import Backend
 
+# An entry lists these among its `options` if it honours them, so that a new backend refuses them until it does.
+LORA_AND_ROPE = frozenset({"lora", "lora_scale", "rope_scale", "rope_alpha"})
+
 
 class BackendEntry(ABC):
     """Says which models a backend can run, and loads them.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..errors import AntislopError, InvalidRequest, LoadError, first_line, shown
 from ..models.default import default_model
-from ..models.finding import find_model
+from ..models.finding import find_adapter, find_model
 from ..models.inspection import ModelInfo
 from ..models.options import DraftModelOptions, LoadOptions
 from . import exllamav2, llama_cpp, transformers
@@ -38,6 +38,8 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
     if backend is not None and backend not in BACKENDS:
         raise InvalidRequest(f"backend must be {' or '.join(map(repr, BACKENDS))}, got {shown(backend)}")
     found = default_model(options) if model is None else find_model(model, options)
+    if options.lora:
+        options = options.model_copy(update={"lora": find_adapter(options.lora, options.progress)})
     return _load(found, backend, options)
 
 

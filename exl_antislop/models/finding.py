@@ -37,6 +37,18 @@ def find_model(model: str | os.PathLike[str], options: LoadOptions) -> ModelInfo
     return inspect_model(path, name)
 
 
+def find_adapter(adapter: str | os.PathLike[str], progress: bool) -> Path:
+    """A LoRA adapter's folder or file. A hub id is downloaded first if need be."""
+    given = os.fspath(adapter)
+    path = Path(os.path.expanduser(given))
+    if path.exists():
+        return path
+    hub_id = _HUB_ID.fullmatch(given)
+    if hub_id is None:
+        raise LoadError(f"the adapter {given!r} does not exist; give a folder, a GGUF file or a hub id like owner/name")
+    return _download(hub_id["repository"], hub_id["file"], LoadOptions(progress=progress), stem="adapter_model")
+
+
 def _shard_names(file: str) -> list[str]:
     """Every file of a GGUF model that may be split, given any one of them."""
     shard = _GGUF_SHARD.fullmatch(file)
@@ -56,6 +68,8 @@ def _first_shard(file: Path) -> Path:
 
 
 def _only_gguf_file(folder: Path, given: str) -> Path:
+    if (folder / "adapter_config.json").is_file():
+        raise LoadError(f"{given} is a LoRA adapter. Give it with --lora, and the model that it is for with --model")
     files = [file for file in folder.glob("*.gguf") if "mmproj" not in file.name]  # that is a vision tower
     if len({_shard_names(file.name)[0] for file in files}) != 1:
         raise LoadError(
@@ -65,7 +79,8 @@ def _only_gguf_file(folder: Path, given: str) -> Path:
     return files[0]
 
 
-def _download(repository: str, file: str | None, options: LoadOptions) -> Path:
+def _download(repository: str, file: str | None, options: LoadOptions, stem: str = "") -> Path:
+    """One GGUF model, or the repository's small files and the weights whose names start with `stem`."""
     import huggingface_hub
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
     from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -85,10 +100,10 @@ def _download(repository: str, file: str | None, options: LoadOptions) -> Path:
             download = partial(huggingface_hub.hf_hub_download, repository, revision=options.revision)
             shards = [download(name) for name in _shard_names(file)]
             return Path(shards[0])
-        folder = fetch("*.safetensors")
+        folder = fetch(f"{stem}*.safetensors")
         if any(folder.glob("*.safetensors")):
             return folder
-        return fetch("pytorch_model*.bin")
+        return fetch(f"{stem or 'pytorch_model'}*.bin")
     except GatedRepoError as error:
         raise LoadError(
             f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}, "

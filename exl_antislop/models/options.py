@@ -10,7 +10,8 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr, model_validator
 
 from ..errors import LoadError, shown
-from ..fields import MAX_WHOLE, Metavar, Whole, build, check
+from ..fields import MAX_WHOLE, Metavar, Number, Whole, build, check
+from .rope_scaling import RopeScaling
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CacheMode = Literal["fp16", "q8", "q6", "q4"]
@@ -84,6 +85,16 @@ class LoadOptions(BaseModel):
     chat_template: Annotated[StrictStr | None, Metavar("FILE")] = Field(
         default=None, description="a Jinja file to use instead of the model's template"
     )
+    lora: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID, Metavar("ADAPTER")] = Field(
+        default=None, description="a LoRA adapter: a PEFT folder or hub id, or a GGUF file for a GGUF model"
+    )
+    lora_scale: Number = Field(default=1.0, ge=-10, le=10, description="multiplies the adapter's effect (default: 1)")
+    rope_scale: Number = Field(
+        default=1.0, ge=1, le=1024, description="linear RoPE scaling, for a context this many times the model's"
+    )
+    rope_alpha: Number = Field(
+        default=1.0, ge=1, le=1024, description="NTK RoPE scaling; 2.6 about doubles the context"
+    )
     cache_mode: CacheMode | None = Field(default=None, description="the KV cache's precision (default: fp16)")
     gpu_split: Annotated[tuple[float, ...] | None, PlainValidator(_gpu_split), Metavar("6,8")] = Field(
         default=None, description="GiB of weights for each card (default: auto)"
@@ -105,6 +116,21 @@ class LoadOptions(BaseModel):
     )
     threads: Whole | None = Field(default=None, ge=1, le=1024, description="CPU threads")
     progress: StrictBool = True
+
+    @model_validator(mode="after")
+    def _check_lora(self) -> Self:
+        if self.lora == "":
+            raise ValueError("lora must be a path or a hub id, got an empty string")
+        if self.lora_scale != 1 and self.lora is None:
+            raise ValueError("lora_scale needs an adapter: give lora too")
+        return self
+
+    @property
+    def rope_scaling(self) -> RopeScaling | None:
+        """None unless it is asked for."""
+        if self.rope_scale == self.rope_alpha == 1:
+            return None
+        return RopeScaling(self.rope_scale, self.rope_alpha)
 
     def given(self) -> list[str]:
         """The names of the options that differ from their defaults."""
@@ -134,10 +160,14 @@ class LoadOptions(BaseModel):
 
     def context(self, trained: int) -> int:
         """The context length. The default is modest, since a model's own maximum rarely fits a small card."""
+        most = int(trained * self.rope_scale * self.rope_alpha)
         if self.max_seq_len is None:
-            return min(trained, _DEFAULT_CONTEXT)
-        if self.max_seq_len > trained:
-            raise LoadError(f"--max-seq-len is {self.max_seq_len}, but this model holds at most {trained} tokens")
+            return min(most, _DEFAULT_CONTEXT)
+        if self.max_seq_len > most:
+            raise LoadError(
+                f"--max-seq-len is {self.max_seq_len}, but this model holds at most {most} tokens. "
+                "--rope-alpha or --rope-scale may stretch that"
+            )
         return self.max_seq_len
 
     def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:

@@ -1,6 +1,7 @@
 """Drop-in layers for a torch model, whose weights stay as small as they are in the file. They run on the CPU."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -42,6 +43,8 @@ class JoinedLinear(torch.nn.Module):
     def __init__(self, parts: Sequence[torch.nn.Module]) -> None:
         super().__init__()
         self.parts = tuple(parts)
+        self.in_features = parts[0].in_features
+        self.out_features = sum(cast(int, part.out_features) for part in parts)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return torch.cat([part(inputs) for part in self.parts], -1)

@@ -153,7 +153,24 @@ def _activate(x, is_gelu):
     return functional.gelu(x, approximate="tanh") if is_gelu else functional.silu(x)
 
 
-class QAttn:
+class _Adaptable:
+    def set_loras(self, *tensors):
+        """For each matrix in turn come its A and its B tensors, by adapter. The result is the highest rank."""
+        self.loras = dict(zip(map(id, self.matrices), zip(tensors[::2], tensors[1::2], strict=True), strict=True))
+        return max((a.shape[-1] for by_adapter in tensors[::2] for a in by_adapter.values()), default=0)
+
+    def adapted(self, matrix, x, loras, lora_temp):
+        """What the adapters add to a product."""
+        total = 0
+        for lora in loras:
+            a, b = (by_adapter.get(lora) for by_adapter in self.loras[id(matrix)])
+            if a is not None:
+                assert a.dtype == b.dtype == torch.half and len(_rows(x)) * a.shape[-1] <= len(lora_temp)
+                total = total + (_rows(x).float() @ _rows(a).float() @ _rows(b).float()).half()
+        return total
+
+
+class QAttn(_Adaptable):
     def __init__(
         self, norm, norm_bias, is_rms, head_norm_is_rms, epsilon, q_proj, k_proj, v_proj, o_proj, temp_state, temp_dq,
         max_rows, hidden_size, heads, key_heads, head_dim, max_seq_len, has_residual, rope_style, rope_width,
@@ -166,13 +183,15 @@ class QAttn:
         no_bias = torch.empty(0, device="meta")
         self.head_norms = [Norm(weight, no_bias, head_norm_is_rms, epsilon) for weight in (q_norm, k_norm)]
         self.projections, self.o_proj = (q_proj, k_proj, v_proj), o_proj
+        self.matrices = (q_proj, k_proj, v_proj, o_proj)
         self.max_rows, self.head_dim, self.has_residual = max_rows, head_dim, has_residual
         self.rope_style, self.rope_width = rope_style, rope_width
 
     def project(self, x, batch, length, past_len, offsets, q, k, v, sin, cos, loras, lora_temp):
         assert batch * length <= self.max_rows
         for out, matrix in zip((q, k, v), self.projections, strict=True):
-            out.view(batch * length, -1).copy_(matrix.times(self.norm.of(x)))
+            normed = self.norm.of(x)
+            out.view(batch * length, -1).copy_(matrix.times(normed) + self.adapted(matrix, normed, loras, lora_temp))
         for out, norm in zip((q, k), self.head_norms, strict=True):
             heads = out.view(batch, length, -1, self.head_dim)
             heads.copy_(norm.of(heads))
@@ -182,9 +201,10 @@ class QAttn:
 
     def finish(self, x, attended, batch, length, loras, lora_temp):
         _add_or_set(x, self.post_norm.of(self.o_proj.times(attended)), self.has_residual)
+        _rows(x).add_(self.adapted(self.o_proj, attended, loras, lora_temp))  # after any norm, as the real one does
 
 
-class QMlp:
+class QMlp(_Adaptable):
     def __init__(
         self, norm, norm_bias, is_rms, epsilon, gate, up, down, temp_state, temp_a, temp_b, temp_dq, max_rows, is_gelu,
         has_residual, post_norm, post_norm_bias, residual_fp32, use_graphs,
@@ -193,18 +213,21 @@ class QMlp:
             Norm(norm, norm_bias, is_rms, epsilon),
             Norm(post_norm, post_norm_bias, is_rms, epsilon),
         )
-        self.gate, self.up, self.down = gate, up, down
+        self.gate, self.up, self.down = self.matrices = gate, up, down
         self.max_rows, self.is_gelu, self.has_residual = max_rows, is_gelu, has_residual
 
     def forward(self, x, loras, lora_temp):
         assert len(_rows(x)) <= self.max_rows
         normed = self.norm.of(x)
-        inner = self.up.times(normed)
+        inner = self.up.times(normed) + self.adapted(self.up, normed, loras, lora_temp)
         if self.gate:
-            inner = inner * _activate(self.gate.times(normed), self.is_gelu)
+            inner = inner * _activate(
+                self.gate.times(normed) + self.adapted(self.gate, normed, loras, lora_temp), self.is_gelu
+            )
         else:
             inner = _activate(inner, self.is_gelu)
         _add_or_set(x, self.post_norm.of(self.down.times(inner)), self.has_residual)
+        _rows(x).add_(self.adapted(self.down, inner, loras, lora_temp))
 
 
 class QMoeMlp:
@@ -230,4 +253,5 @@ class QMoeMlp:
 make_q_attn, q_attn_forward_1, q_attn_forward_2 = QAttn, QAttn.project, QAttn.finish
 make_q_mlp, q_mlp_forward_ = QMlp, QMlp.forward
 make_q_moe_mlp, q_moe_mlp_forward_ = QMoeMlp, QMoeMlp.forward
+q_attn_set_loras = q_mlp_set_loras = _Adaptable.set_loras
 free_q_matrix = free_q_attn = free_q_mlp = free_q_moe_mlp = lambda handle: None

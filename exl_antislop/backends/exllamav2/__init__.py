@@ -5,7 +5,7 @@ from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
 from ...weights.shards import Shards
 from ..base import Backend
-from ..entry import BackendEntry
+from ..entry import LORA_AND_ROPE, BackendEntry
 
 # Plain weights of other kinds go to transformers, unless the options ask for this backend.
 _PLAIN_ARCHITECTURES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
@@ -17,7 +17,7 @@ class Entry(BackendEntry):
 
     name = "exllamav2"
     needs = "a model folder of EXL2, 4-bit GPTQ or plain weights, in .safetensors files"
-    options = frozenset({"cache_mode", "gpu_split", "reserve_vram"})
+    options = frozenset({"cache_mode", "gpu_split", "reserve_vram"}) | LORA_AND_ROPE
 
     def reads(self, model: ModelInfo) -> bool:
         if model.format != "safetensors":

@@ -33,6 +33,7 @@ class ExLlamaV2Backend(Backend):
         super().__init__(name, tokenizer, shape)
         self.model = model
         self.cache = cache
+        self.loras: list[object] | None = None  # the adapters of every pass. ExLlamaV2 fails on an empty list.
         self._slot_length = cache.max_seq_len // shape.total_slots
 
     def unload(self) -> None:

@@ -25,6 +25,7 @@ class BorrowedBackend(StreamingBackend):
         shape = CacheShape(min(config.max_seq_len, cache.max_seq_len), config.max_input_len)
         super().__init__(generator.model, cache, config.model_dir, tokenizer, shape)
         self.generators = [generator]
+        self.loras = generator.active_loras or None
         if generator.sequence_ids is not None and len(generator.sequence_ids) == 1:
             self.slots[0].tokens = generator.sequence_ids[0, : cache.current_seq_len].tolist()
         self._truncate(self.slots[0])

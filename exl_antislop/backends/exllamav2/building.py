@@ -3,16 +3,19 @@
 import json
 import shutil
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
 
 from ...errors import LoadError
 from ...models.inspection import ModelInfo
 from ...models.options import LoadOptions
+from ...weights.adapter import LowRank, read_adapter
 from ..base import Backend
 from . import cuda, upstream
 from .architecture import Architecture, read_architecture
+from .lora import check_adapter
+from .rope import scale_ropes
 from .tensors import Tensors, check_tensors, list_tensors
 
 _DEQUANTISED_BLOCK = 128
@@ -22,10 +25,11 @@ _ACTIVATIONS = {"silu": ("silu", "swish"), "gelu": ("gelu", "gelu_new", "gelu_py
 
 @dataclass(frozen=True)
 class BuiltModel:
-    """A model with no weights yet, and the architecture that it is to follow."""
+    """A model with no weights yet, the architecture that it is to follow, and any LoRA adapter for it."""
 
     model: upstream.Model
     architecture: Architecture
+    adapter: dict[str, LowRank]
 
 
 def build_model(model: ModelInfo, options: LoadOptions) -> BuiltModel:
@@ -39,7 +43,13 @@ def build_model(model: ModelInfo, options: LoadOptions) -> BuiltModel:
     _limit_scratch(config)
     built: upstream.Model = exllamav2.ExLlamaV2(config)
     check_tensors(model, built, tensors)
-    return BuiltModel(built, architecture)
+    if options.rope_scaling:
+        architecture = replace(architecture, ropes=scale_ropes(architecture.ropes, options.rope_scaling, config))
+    adapter = {}
+    if options.lora:
+        adapter = read_adapter(Path(options.lora), options.lora_scale)
+        check_adapter(adapter, built, architecture.name)
+    return BuiltModel(built, architecture, adapter)
 
 
 def _read_config(exllamav2: ModuleType, folder: Path, architecture: Architecture) -> upstream.Config:

@@ -4,6 +4,7 @@ import gc
 import logging
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -13,10 +14,13 @@ from ...models.inspection import ModelInfo
 from ...models.options import LoadOptions
 from ...progress import progress_bar
 from ...tokenizers.folder import load_tokenizer
+from ...weights.adapter import adapter_bytes
+from ...weights.shards import Shards
 from ..base import Backend, CacheShape
 from . import cuda, upstream
 from .base import PAGE, ExLlamaV2Backend, pages_for
 from .building import build_model
+from .lora import attach_adapter
 from .mending import mend_layers, supports_paging
 from .paged import PagedBackend
 from .rope import fill_rope_tables
@@ -26,6 +30,7 @@ logger = logging.getLogger("exl_antislop")
 
 _DEFAULT_CHUNK = 512
 _MIB = 2**20
+_DEFAULT_RESERVE = 192 * _MIB  # what ExLlamaV2 leaves on the first card
 
 
 class _CacheKind(NamedTuple):
@@ -64,11 +69,14 @@ def load(folder: ModelInfo, options: LoadOptions) -> Backend:
         raise LoadError(_describe_misfit(folder.name, config, shape, options), "out_of_memory")
     fill_rope_tables(model, built.architecture.ropes)
 
-    if options.slots > 1 and supports_paging(config):
-        return PagedBackend(model, cache, folder.name, tokenizer, shape)
-    if options.slots > 1:
+    is_paged = options.slots > 1 and supports_paging(config)
+    if options.slots > 1 and not is_paged:
         logger.warning("The slots take turns: batching needs flash-attn 2.5.7 or later, on Ampere or newer cards")
-    return StreamingBackend(model, cache, folder.name, tokenizer, shape)
+    kind = PagedBackend if is_paged else StreamingBackend
+    backend = kind(model, cache, folder.name, tokenizer, shape)
+    if built.adapter:
+        backend.loras = [attach_adapter(built.adapter, model, Shards(folder.path))]
+    return backend
 
 
 def _check_split(options: LoadOptions) -> None:
@@ -103,13 +111,21 @@ def _load_weights(model: upstream.Model, cache_length: int, options: LoadOptions
                 cache = cache_class(model, max_seq_len=cache_length)
             else:
                 cache = cache_class(model, max_seq_len=cache_length, lazy=True)
-                reserve = None if options.reserve_vram is None else options.reserve_vram * _MIB
-                model.load_autosplit(cache, reserve, callback=report)
+                model.load_autosplit(cache, _reserve(options), callback=report)
     except (RuntimeError, AssertionError) as error:
         if not Backend.is_out_of_memory(error):
             raise
         return None
     return cache
+
+
+def _reserve(options: LoadOptions) -> int | None:
+    """The bytes that autosplit leaves free on each card. It does not know of an adapter, which comes after."""
+    if options.reserve_vram is not None:
+        return options.reserve_vram * _MIB
+    if options.lora:
+        return _DEFAULT_RESERVE + adapter_bytes(Path(options.lora))
+    return None
 
 
 def _free(model: upstream.Model) -> None:

@@ -49,6 +49,7 @@ class PagedBackend(ExLlamaV2Backend):
             attn_params=self._page_table(batch),
             preprocess_only=scored == 0,
             last_id_only=scored == 1,
+            loras=self.loras,
         )
         if not scored:
             return {feed.slot: [] for feed in batch}

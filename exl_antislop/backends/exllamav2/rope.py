@@ -4,12 +4,13 @@ ExLlamaV2 ignores the `rope_parameters` that transformers 5 writes, and its YaRN
 the cache. So the tables that its kernels read are filled with transformers' values.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from ...errors import LoadError
+from ...models.rope_scaling import RopeScaling
 from . import upstream
 
 _SCALED_KINDS = ("linear", "llama3", "yarn", "longrope")
@@ -81,6 +82,15 @@ def _read_rope(parameters: dict[str, Any], settings: dict[str, Any]) -> Rope:
         scaling["original_max_position_embeddings"] = settings["original_max_position_embeddings"]
     fraction = parameters.get("partial_rotary_factor") or settings.get("partial_rotary_factor") or 1.0
     return Rope(kind, parameters["rope_theta"], fraction, settings.get("max_position_embeddings", 2048), scaling)
+
+
+def scale_ropes(ropes: list[Rope], scaling: RopeScaling, config: upstream.Config) -> list[Rope]:
+    """Apply --rope-scale and --rope-alpha. A RoPE that only sliding layers use stays."""
+    own, *of_sliding_layers = ropes
+    rotates = config.arch.lm.rope_style in (_ROTATES_NEIGHBOURS, _ROTATES_HALVES)
+    scaling.check_applies_to(own.kind if rotates else None)
+    theta = own.theta * scaling.theta_factor(int(config.head_dim * own.fraction))
+    return [replace(own, kind="linear", theta=theta, scaling={"factor": float(scaling.linear)}), *of_sliding_layers]
 
 
 @torch.inference_mode()

@@ -75,14 +75,14 @@ class StreamingBackend(ExLlamaV2Backend):
         if can_continue:  # `begin_stream_ex` would first compare the whole prefix again, a tensor element at a time
             generator._gen_feed_tokens(ids[:, known:], self._unused_settings)
         else:
-            generator.begin_stream_ex(ids, self._unused_settings)
+            generator.begin_stream_ex(ids, self._unused_settings, loras=self.loras)
             self._begun.add(slot)
         generator.sequence_ids = ids[:, :-1]
 
     def _score(self, slot: Slot, tokens: list[int]) -> list[Logits]:
         generator = self.generators[slot.index]
         ids = torch.tensor([tokens])
-        logits = self.model.forward(ids, generator.cache)
+        logits = self.model.forward(ids, generator.cache, loras=self.loras)
         generator.sequence_ids = _extended(generator, ids)
         return rows_of(logits[0], self.tokenizer.size)
 

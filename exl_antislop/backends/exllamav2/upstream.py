@@ -72,6 +72,10 @@ class Linear(Module, Protocol):
     has_bias: bool
     f_key: str | None
     """The fused layer that plain weights may be cut from."""
+    lora_a_tensors: dict[object, torch.Tensor]
+    lora_b_tensors: dict[object, torch.Tensor]
+
+    def device(self) -> str: ...
 
 
 class Params(Protocol):
@@ -133,9 +137,16 @@ class Model(Protocol):
     def unload(self) -> None: ...
     def update_loras(self) -> None: ...
     def get_device_context(self, device_idx: int, scratch: bool) -> DeviceContext: ...
-    def forward(self, input_ids: torch.Tensor, cache: Cache) -> torch.Tensor: ...
+    def forward(self, input_ids: torch.Tensor, cache: Cache, *, loras: list[object] | None) -> torch.Tensor: ...
     def forward_chunk(
-        self, input_ids: torch.Tensor, *, cache: Cache, attn_params: Params, preprocess_only: bool, last_id_only: bool
+        self,
+        input_ids: torch.Tensor,
+        *,
+        cache: Cache,
+        attn_params: Params,
+        preprocess_only: bool,
+        last_id_only: bool,
+        loras: list[object] | None,
     ) -> dict[str, torch.Tensor]: ...
 
 
@@ -145,7 +156,7 @@ class StreamingGenerator(Protocol):
     sequence_ids: torch.Tensor | None
     active_loras: list[object]
 
-    def begin_stream_ex(self, input_ids: torch.Tensor, gen_settings: object) -> None: ...
+    def begin_stream_ex(self, input_ids: torch.Tensor, gen_settings: object, *, loras: list[object] | None) -> None: ...
     def _gen_feed_tokens(self, in_tokens: torch.Tensor, gen_settings: object) -> None: ...
 
 

@@ -3,7 +3,7 @@
 from ...models.inspection import ModelInfo
 from ...models.options import LoadOptions
 from ..base import Backend
-from ..entry import BackendEntry
+from ..entry import LORA_AND_ROPE, BackendEntry
 
 
 class Entry(BackendEntry):
@@ -11,7 +11,7 @@ class Entry(BackendEntry):
 
     name = "llama_cpp"
     needs = "a GGUF file"
-    options = frozenset({"gpu_layers", "threads"})
+    options = frozenset({"gpu_layers", "threads"}) | LORA_AND_ROPE
 
     def reads(self, model: ModelInfo) -> bool:
         return model.format == "gguf"

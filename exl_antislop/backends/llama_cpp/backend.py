@@ -11,6 +11,7 @@ from ..base import Backend, CacheShape, Feed, Slot
 from ..logits import HostLogits, Logits
 from .library import ModelPointer, llama, recent_errors
 from .tokenizer import GgufTokenizer
+from .tuning import Tuning
 
 _CONTEXT_PADDING = 256  # llama.cpp gives each sequence a multiple of this
 _TO_THE_END = -1
@@ -22,7 +23,7 @@ class LlamaCppBackend(Backend):
     name = "llama_cpp"
     tokenizer: GgufTokenizer
 
-    def __init__(self, model: ModelPointer, name: str, shape: CacheShape, threads: int) -> None:
+    def __init__(self, model: ModelPointer, name: str, shape: CacheShape, threads: int, tuning: Tuning) -> None:
         super().__init__(name, GgufTokenizer(model), shape)
         most_rows = shape.active_slots * self.max_scored
         most_tokens = shape.chunk_size + most_rows
@@ -36,11 +37,16 @@ class LlamaCppBackend(Backend):
         params.n_threads = params.n_threads_batch = threads
         params.swa_full = True  # a sliding window that forgets cannot be rewound
         params.kv_unified = False
+        params.rope_freq_base = tuning.rope_theta
+        if tuning.rope_frequency_scale:
+            params.rope_freq_scale = tuning.rope_frequency_scale
+            params.rope_scaling_type = llama.LLAMA_ROPE_SCALING_TYPE_LINEAR
 
         self._model = model
         self._context = llama.llama_init_from_model(model, params)
         if not self._context:
             raise LoadError(f"llama.cpp cannot make a cache for {name}. {self.memory_advice}", "out_of_memory")
+        tuning.attach_adapter(self._context)
         self._memory = llama.llama_get_memory(self._context)
         self._batch = llama.llama_batch_init(most_tokens, 0, 1)  # no embeddings, and one sequence for each token
 

@@ -36,3 +36,16 @@ def metadata(model: ModelPointer, key: str) -> str:
     buffer = ctypes.create_string_buffer(256)
     llama.llama_model_meta_val_str(model, key.encode(), buffer, len(buffer))
     return buffer.value.decode(errors="replace")
+
+
+def setting(model: ModelPointer, key: str) -> str:
+    """`metadata` under the name of the model's architecture, where its sizes are."""
+    return metadata(model, f"{metadata(model, 'general.architecture')}.{key}")
+
+
+def head_width(model: ModelPointer) -> int:
+    """How many numbers an attention head's key has."""
+    stated = setting(model, "attention.key_length")
+    if stated:
+        return int(stated)
+    return int(llama.llama_model_n_embd(model) // max(1, llama.llama_model_n_head(model)))

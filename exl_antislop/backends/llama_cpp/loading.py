@@ -10,8 +10,9 @@ from ...models.options import LoadOptions
 from ...progress import progress_bar
 from ..base import Backend, CacheShape
 from .backend import LlamaCppBackend
-from .library import ModelPointer, llama, metadata, recent_errors, silence
+from .library import ModelPointer, head_width, llama, recent_errors, silence
 from .recurrent import RecurrentBackend
+from .tuning import tuning_for
 
 _ALL_LAYERS = 9999
 _DEFAULT_CHUNK_SIZE = 512
@@ -56,29 +57,22 @@ def _load_weights(file: Path, name: str, options: LoadOptions) -> ModelPointer:
 def _backend_for(model: ModelPointer, name: str, options: LoadOptions, on_gpu: bool) -> Backend:
     max_seq_len = options.context(llama.llama_model_n_ctx_train(model))
     threads = options.threads or _usable_cores()
+    tuning = tuning_for(model, options)
 
     def shape(slot_bytes: int) -> CacheShape:
         spare_slots = options.spare_slots(slot_bytes, on_gpu)
         return CacheShape(max_seq_len, options.chunk_size or _DEFAULT_CHUNK_SIZE, options.slots, spare_slots)
 
     if llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model):
-        trial = RecurrentBackend(model, name, _TRIAL_SHAPE, threads)
+        trial = RecurrentBackend(model, name, _TRIAL_SHAPE, threads, tuning)
         try:
             slot_bytes = trial.measure_slot(max_seq_len)
         finally:
             trial.free_cache()
-        return RecurrentBackend(model, name, shape(slot_bytes), threads)
-    keys_a_token = llama.llama_model_n_layer(model) * llama.llama_model_n_head_kv(model) * _head_width(model)
+        return RecurrentBackend(model, name, shape(slot_bytes), threads, tuning)
+    keys_a_token = llama.llama_model_n_layer(model) * llama.llama_model_n_head_kv(model) * head_width(model)
     slot_bytes = 2 * keys_a_token * _FLOAT16_BYTES * max_seq_len  # there are as many values as keys
-    return LlamaCppBackend(model, name, shape(slot_bytes), threads)
-
-
-def _head_width(model: ModelPointer) -> int:
-    architecture = metadata(model, "general.architecture")
-    stated = metadata(model, f"{architecture}.attention.key_length")
-    if stated:
-        return int(stated)
-    return int(llama.llama_model_n_embd(model) // max(1, llama.llama_model_n_head(model)))
+    return LlamaCppBackend(model, name, shape(slot_bytes), threads, tuning)
 
 
 def _usable_cores() -> int:

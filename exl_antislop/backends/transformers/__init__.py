@@ -3,7 +3,7 @@
 from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
 from ..base import Backend
-from ..entry import BackendEntry
+from ..entry import LORA_AND_ROPE, BackendEntry
 
 
 class Entry(BackendEntry):
@@ -11,7 +11,7 @@ class Entry(BackendEntry):
 
     name = "transformers"
     needs = "a model folder"
-    options = frozenset({"device", "dtype", "load_in_4bit", "load_in_8bit", "gpu_layers", "threads"})
+    options = frozenset({"device", "dtype", "load_in_4bit", "load_in_8bit", "gpu_layers", "threads"}) | LORA_AND_ROPE
 
     def reads(self, model: ModelInfo) -> bool:
         return model.format != "gguf" and model.method != "exl3"

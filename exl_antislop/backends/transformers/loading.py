@@ -10,6 +10,7 @@ from transformers import PreTrainedModel
 from ...errors import LoadError, first_line, import_extra
 from ...models.options import LoadOptions
 from ...tokenizers.folder import load_tokenizer
+from ...weights.adapter import read_adapter
 from ...weights.cpu.processors import usable_processors
 from ...weights.model import load_model
 from ..base import Backend, CacheShape
@@ -19,10 +20,12 @@ from .fused import FusedBackend
 from .fused_model import can_fuse, describe
 from .graphs import replay_layers
 from .limits import kv_numbers_per_token, trained_context
+from .lora import apply_adapter
 from .needs import CHUNK_ON_A_CARD
 from .own_cache import own_cache_backend
 from .placement import Placement, choose_placement
 from .pretrained import read_pretrained
+from .rope import scale_rope
 
 logger = logging.getLogger("exl_antislop")
 
@@ -38,6 +41,7 @@ def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend
     transformers.logging.set_verbosity_error()
     if not options.progress:
         transformers.logging.disable_progress_bar()
+    adapter = read_adapter(Path(options.lora), options.lora_scale) if options.lora else {}
     placement = choose_placement(folder, options) if packed else None
     if placement:
         logger.info("Its weights stay packed: %s", placement.describe())
@@ -49,6 +53,9 @@ def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend
     else:
         model = _load_with_transformers(folder, options)
         dtype = model.dtype
+    apply_adapter(model, adapter)
+    if options.rope_scaling:
+        scale_rope(model, options.rope_scaling)
     backend = _backend_for(model, dtype, folder, name, options, placement)
     backend.reset()  # a trial pass, so that a model that cannot run is refused now
     return backend

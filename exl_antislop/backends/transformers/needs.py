@@ -8,6 +8,7 @@ from pathlib import Path
 import transformers
 
 from ...models.options import LoadOptions
+from ...weights.adapter import adapter_bytes
 from ...weights.names import StoredNames
 from ...weights.shards import Shards
 from .batched import can_batch
@@ -94,5 +95,5 @@ def measure_needs(folder: Path, options: LoadOptions, widened: bool = False) -> 
         context=context,
         slots=slots,
         cache_of_layer=slots * slot // len(layers),
-        working=_LIBRARIES + activations + attention,
+        working=_LIBRARIES + activations + attention + (adapter_bytes(Path(options.lora)) if options.lora else 0),
     )
