@@ -25,6 +25,7 @@ from . import (
     structured,
     translation,
     verdicts,
+    writing,
 )
 from .common import Lists
 
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "exl2": exl2.run,
     "exl2-quality": exl2.quality,
     "stories": stories.run,
+    "writing": writing.run,
     "gguf": serving.gguf,
     "clients": serving.clients,
     "busy": operating.busy,

@@ -87,7 +87,8 @@ class Generation:
         try:
             draw = self._first_draw(logits)
             while draw:
-                verdict = self._judge.first_verdict(self._push(*draw))
+                matches = self._push(*draw)
+                verdict = self._judge.first_verdict(matches)
                 if verdict is None:
                     self._release()
                     break

@@ -113,7 +113,10 @@ class Sampler:
     def draw(self, position: Position, attempt: int, without: int | None = None) -> int | None:
         """Pick a token at `position`, or None if no candidate is left. Each `attempt` has its own random number."""
         assert position.scores
-        return position.scores.candidates.draw(self.chance(position.index, attempt, "draw"), without)
+        candidates = position.scores.candidates
+        if len(candidates.tokens) == 1 and without is None:
+            return int(candidates.tokens[0])
+        return candidates.draw(self.chance(position.index, attempt, "draw"), without)
 
     def rule_out(self, position: Position, is_sure: bool) -> None:
         """Take the token at `position` out of the candidates. Unless that `is_sure`, `fall_back` returns it."""

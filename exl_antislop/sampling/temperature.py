@@ -12,7 +12,7 @@ Row = NDArray[np.float64]  # finite logits
 
 def tempered(logits: Row, settings: SamplerSettings) -> Row:
     """The logits after temperature, fixed or dynamic, and then smoothing. The largest is 0."""
-    logits = logits - logits.max()
+    logits = logits - float(logits.max())
     temperature = _dynamic_temperature(logits, settings) if settings.dynatemp_range else settings.temperature
     logits = logits / max(temperature, GREEDY_BELOW)
     if settings.smoothing_factor:

@@ -66,6 +66,8 @@ class Checks:
         outcome: a stop that ends the output there, or none.
         """
         bans = cursor.bans
+        if not cursor.stops:
+            return cursor.start + bans.undecided
         first = cursor.cleared
         read = 0
         matches: list[Match] = []

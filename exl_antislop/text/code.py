@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .matches import Span
 
 _FENCE = 3  # this many backticks open a block, and fewer a piece of one line
+_MAY_OPEN = re.compile(r"[`/]|[wW]\.")
 _URL_START = re.compile(r"(\w://|\bwww\.)\Z", re.IGNORECASE)
 _URL_ENDS = frozenset('"<>)`、。，」）')
 _RECENT = len(" www.")
@@ -23,8 +24,9 @@ class CodeCursor(NamedTuple):
 def advance_code(cursor: CodeCursor, text: str, offset: int) -> tuple[CodeCursor, list[Span]]:
     """Read `text`, which starts at `offset`, and return the code and URLs that end in it."""
     start, opened_by, backticks, recent = cursor
-    if start is None and not backticks and "`" not in text and "/" not in text and "." not in text:
-        return CodeCursor(recent=(recent + text)[-_RECENT:]), []
+    joined = recent + text
+    if start is None and not _MAY_OPEN.search(joined):
+        return CodeCursor(None, 0, 0, joined[-_RECENT:]), []
     spans = []
     for position, character in enumerate(text, offset):
         if backticks and character != "`":

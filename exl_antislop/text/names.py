@@ -23,7 +23,7 @@ def names_in(prompt: str, bans: Sequence[PhraseMatcher], list_has_names: bool) -
     A sentence starts with a capital anyway. So if the list capitalises its own names, only those count there.
     """
     runs = {(run["words"], run["inside"] is not None) for run in _RUN.finditer(prompt)}
-    names = set()
+    names: set[str] = set()
     for words, is_inside_sentence in runs:
         for matcher in bans:
             for match in matcher.find_all(words):

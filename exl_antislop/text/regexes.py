@@ -37,7 +37,8 @@ class RegexMatcher:
         recent = cursor.recent + text
         origin = cursor.origin
         allowance = min(self._seconds_left + limits.REGEX_SECONDS_PER_TOKEN, limits.REGEX_SECONDS)
-        deadline = time.thread_time() + allowance
+        cpu_start, wall_start = time.thread_time(), time.perf_counter()
+        spent = 0.0
         matches: list[Match] = []
         starts = []
         for pattern, start in zip(self._patterns, cursor.starts, strict=True):
@@ -45,12 +46,15 @@ class RegexMatcher:
                 open_start, spans = self._search(pattern, recent, start - origin, final)
             except TimeoutError:
                 raise _too_slow(pattern) from None
-            if time.thread_time() > deadline:
+            spent = time.perf_counter() - wall_start
+            if spent > limits.REGEX_SECONDS_PER_TOKEN:  # only CPU time counts, but reading it takes a system call
+                spent = time.thread_time() - cpu_start
+            if spent > allowance:
                 raise _too_slow(pattern)
             starts.append(origin + open_start)
             for begin, end in spans:
                 matches.append(Match(origin + end, origin + begin, weight=0.0, rule=pattern.source))
-        self._seconds_left = deadline - time.thread_time()
+        self._seconds_left = allowance - spent
         surplus = max(0, len(recent) - 2 * self._window - 1)
         return RegexCursor(recent[surplus:], origin + surplus, tuple(starts)), matches
 

@@ -36,13 +36,15 @@ class Sparing:
 
         No later match starts before `open_from`.
         """
-        end = offset + len(text)
         spans = list(cursor.spans)
         code = cursor.code
         if code is not None:
             code, closed = advance_code(code, text, offset)
             spans += closed
+        if not (matches or spans or self._allowed):  # as for most tokens
+            return SparingCursor((), code, (), ()), matches
 
+        end = offset + len(text)
         allowed = []
         may_be_allowed_from = end
         for matcher, before in zip(self._allowed, cursor.allowed, strict=True):
