@@ -1,6 +1,6 @@
 // Draws translations into their polygons. The saved overlay and the server's page both use it.
 
-const isFlagged = (region) => !["ok", "skipped"].includes(region.status);
+const isFlagged = (region) => !["ok", "skipped", "edited"].includes(region.status);
 
 class Overlay {
   /** Fill `sheet` with an image, or a blank page if there is none, and one empty box for each polygon. */

@@ -60,6 +60,13 @@ def test_erasing_takes_the_text_and_its_furigana_and_leaves_the_blank_page():
     assert changed(page.image, page.blank).sum() > 10_000 and not changed(erased, page.blank).any()
 
 
+def test_a_small_panel_is_not_taken_for_a_bubble_whose_marks_may_be_erased():
+    image = column_on("white")
+    ImageDraw.Draw(image).rectangle((60, 10, 340, 400), outline="black", width=3)
+    ImageDraw.Draw(image).circle((250, 130), 3, "black")
+    assert letter(image, "Hi").image.getpixel((250, 130)) == (0, 0, 0)
+
+
 def test_a_column_that_ocr_missed_is_reported():
     page = draw_page(0)
     whole = next(result for result in results(page) if len(result.polygons) == 3)

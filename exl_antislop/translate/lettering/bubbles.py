@@ -78,10 +78,15 @@ class Bubble:
         letters = self._pieces.smaller_than(1.2 * self.thickness) & ~self._others & ~self._text
         # OCR misses furigana, dots and whole columns. Only a whole outline shows that such marks are not artwork.
         reachable = pieces_of(~self._marks | self._text).covering(self._lines)
+        close_by = grown(self._lines, 1.7 * self.thickness)
         is_outlined = (
-            not _leaks(reachable, cut_off) and share(self._paper_around(self._text | letters), reachable) > 0.9
+            not _leaks(reachable, cut_off)
+            and share(self._paper_around(self._text | letters), reachable) > 0.9  # not hatching
+            and share(close_by, reachable) > 0.8  # nor a whole panel, such as a sky with stars
         )
-        strays = letters & self._pieces.lying_in(grown(self._lines, (1.7 if is_outlined else 0.4) * self.thickness), 1)
+        if not is_outlined:
+            close_by = grown(self._lines, 0.4 * self.thickness)
+        strays = letters & self._pieces.lying_in(close_by, 1)
         self._inside = self._paper_around(self._text | strays)
         self._is_closed = not _leaks(self._inside, cut_off) and share(self._inside, self._core) > 0.9
         strays &= self._inside
