@@ -16,7 +16,7 @@ from exl_antislop.translate.translator import Attempt, Translator
 
 from .common import Lists, Row
 
-SETS = {"tuned on": "verdicts_tuning.jsonl", "held out": "verdicts_held_out.jsonl"}
+SETS = {"first set": "verdicts_tuning.jsonl", "second set": "verdicts_held_out.jsonl"}
 _MODEL = ModelProfile(8192, len)
 
 

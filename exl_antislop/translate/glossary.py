@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import regex
 
@@ -15,6 +15,10 @@ from .headings import NOTE_WORDS
 _KEY_PAIRS = (("source", "target"), ("source", "translation"), ("src", "dst"), ("term", "translation"))
 _INSIDE_KATAKANA = regex.compile(r"(?<=[\p{Katakana}ーｰ])[\p{Katakana}]|(?<=\p{Katakana})[ーｰ]\p{Katakana}")
 _LETTER = regex.compile(r"[\p{Latin}\p{Cyrillic}\p{Greek}]")  # other scripts attach particles on either side
+_HANGUL = regex.compile(r"\p{Hangul}")
+_KOREAN_PARTICLES = regex.compile(
+    r"(?:[이가은는을를의에와과도만로랑야아다씨님들께]|에게|에서|한테|으로|하고|부터|까지|처럼|보다|입니다|예요|에요){0,3}(?!\p{Hangul})"
+)
 _CHANGING_ENDS = "aeoyfаеояйьςαη"
 
 
@@ -67,7 +71,9 @@ class Glossary:
 
     def __init__(self, terms: Iterable[Term | Pair]) -> None:
         self._terms = {term.source: Term(*term) for term in terms}
-        self._matcher = _compiled(tuple(self._terms))
+        korean = {source for source in self._terms if _HANGUL.match(source[-1])}
+        self._matcher = _compiled(tuple(source for source in self._terms if source not in korean), "word")
+        self._korean_matcher = _compiled(tuple(sorted(korean)), "prefix")
 
     def terms_in(self, text: str) -> list[Term]:
         """The terms that occur in `text`. One that only occurs inside a longer term does not count."""
@@ -84,7 +90,9 @@ class Glossary:
         return text
 
     def _occurrences(self, text: str) -> list[_Occurrence]:
-        matches = sorted(self._matcher.find_all(text), key=lambda match: (match.start, -match.end))
+        matches = self._matcher.find_all(text)
+        matches += [match for match in self._korean_matcher.find_all(text) if _KOREAN_PARTICLES.match(text, match.end)]
+        matches.sort(key=lambda match: (match.start, -match.end))
         outermost: list[_Occurrence] = []
         for match in matches:
             if not outermost or match.start >= outermost[-1].end:
@@ -121,9 +129,9 @@ def _inflected(word: str) -> str:
     return stem + f"{_LETTER.pattern}{{0,4}}(?!{_LETTER.pattern})"
 
 
-@lru_cache(maxsize=4)
-def _compiled(sources: tuple[str, ...]) -> PhraseMatcher:
-    return PhraseMatcher(((source, 0.0) for source in sources), "word")
+@lru_cache(maxsize=8)
+def _compiled(sources: tuple[str, ...], boundaries: Literal["word", "prefix"]) -> PhraseMatcher:
+    return PhraseMatcher(((source, 0.0) for source in sources), boundaries)
 
 
 def pairs_of(value: object) -> Pairs:

@@ -1,5 +1,7 @@
 """Finds the translation within a model's reply. Whatever the source itself has, such as quotes or brackets, stays."""
 
+import unicodedata
+
 import regex
 
 from ..ocr.blocks import join_text
@@ -77,6 +79,7 @@ def _lines_of_the_answer(reply: str, source: str) -> list[str]:
 
 
 def _bare(line: str, source: str) -> str:
+    source = unicodedata.normalize("NFKC", source).replace("〝", '"')  # its marks may be full-width ones
     line = _without_explanation(line, source)
     if not _BULLET.match(source):
         line = _BULLET.sub("", line)

@@ -90,7 +90,7 @@ def introduces_a_translation(source: str, lead: str) -> bool:
     """Whether `lead` is a label or a preface, such as "English" or "Here is the translation"."""
     is_stock = _has(
         r"^\W*(?:output|assistant)\W*$|\b(?:line|text|sentence|it) in \w+\W*$|^\W*(?:sure|certainly)\b.*\bhere"
-        r"|^\W*here (?:you go|you are|it is)\W*$|^\W*(?:this|that|it) (?:would be|becomes|reads)\W*$",
+        r"|^\W*(?:this|that|it) (?:would be|becomes|reads)\W*$",
         lead,
     )
     return is_stock or _TRANSLATION.is_brought_up(source, lead) or _LANGUAGE.is_brought_up(source, lead)

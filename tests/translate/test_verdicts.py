@@ -79,6 +79,8 @@ def test_a_glossary_is_matched_by_whole_words():
     assert judged("リンの指輪", "Lynn's ring", glossary=glossary)[1] == "glossary"
     assert judged("Bonbon !", "Bonbon!", "fr en", glossary=glossary)[1] == "ok"
     assert judged("凛が来た。", "凛 is here.", glossary=glossary)[1] == "ok"
+    assert judged("민호가 왔다.", "Min-ho is here.", "ko en", glossary=[("민호", "Minho")])[1] == "glossary"
+    assert judged("유리창이 깨졌다.", "The window broke.", "ko en", glossary=[("유리", "Yuri")])[1] == "ok"
     names = Glossary([Term("リン", "Rin"), Term("トオサカ", "Tohsaka")])
     assert names.with_targets("トオサカリンとリンゴ") == "TohsakaRinとリンゴ"
 
