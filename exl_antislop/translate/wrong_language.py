@@ -151,8 +151,8 @@ def _is_romanised(source: str, answer: str, source_language: Language, target: L
     if source_language.primary == "ja":  # a kanji's reading is not in any table of letters
         is_known = target.primary in _with_frequencies()
         return is_known and all(_ROMAJI.fullmatch(comparable(anyascii(word))) for word in words)
-    sounds = (comparable(anyascii(text))[:200] for text in (source, answer))
-    return SequenceMatcher(None, *sounds, autojunk=False).ratio() > 0.7
+    sounds, spelled = (comparable(anyascii(text))[:200] for text in (source, answer))
+    return SequenceMatcher(None, sounds, spelled, autojunk=False).ratio() > 0.7
 
 
 def _reads_as_another_language(source: str, answer: str, source_language: Language, target: Language) -> bool:
