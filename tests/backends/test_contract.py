@@ -254,7 +254,7 @@ def test_the_tokenizer_gives_back_exact_bytes(subject):
 
 
 def test_the_engine_runs_on_it(subject):
-    bans = {"banned_strings": ["e", "th"], "regex_bans": [r"\bi\w"]}
+    bans = {"banned_strings": ["e", "th"], "regex_bans": ["[a-z]{3}"]}  # a lone character is masked, not rewound
     with mock.patch.object(subject.backend, "unload"), engine_on(subject.backend, draft=4) as engine:
         run = Run(engine, "The story begins", seed=1, max_tokens=24, min_tokens=24, **bans)
         assert run.usage.rewinds > 0 and run.usage.completion_tokens == 24 and not oracle.is_banned(run.text, bans)
