@@ -164,15 +164,11 @@ class Translator:
             if self._repeats.is_stuck(line, answer.text) and answer.fault in (None, *KEEP_THE_ANSWER):
                 answer = _Answer(answer.text, "repeated")
         self._repeats.add(Pair(line, answer.text))
-        if self._is_settled(answer):  # only good answers join the prompt, since the model imitates what it sees
+        if answer.fault is None:  # only good answers join the prompt, since the model imitates what it sees
             self._prompt.add(Pair(line, answer.text))
         elif answer.fault not in KEEP_THE_ANSWER:
             return _Answer(line, answer.fault)
         return answer
-
-    def _is_settled(self, answer: _Answer) -> bool:
-        """Under a user's own template a missed term is only reported, so that its results stay reproducible."""
-        return answer.fault is None or (answer.fault == "glossary" and self._task.template is not None)
 
     def _ask(self, index: int, line: str, write_prompt: _PromptWriter) -> Generator[Attempt, None, _Answer]:
         """The first answer that can stand, or else the first that is of some use, or else the last."""
@@ -180,7 +176,7 @@ class Translator:
         for number, changes in enumerate(_TRIES):
             settings = {**self._settings, **changes, "seed": self._settings["seed"] ^ number}
             answer = yield from self._try(index, line, write_prompt, settings)
-            if self._is_settled(answer):
+            if answer.fault is None:
                 return answer
             answers.append(answer)
         return next((answer for answer in answers if answer.fault in KEEP_THE_ANSWER), answers[-1])

@@ -1,6 +1,7 @@
 """docs/python.md, the load options, and translation from Python. Arguments go by position and by keyword."""
 
 from contextlib import aclosing, closing
+from pathlib import Path
 
 import pytest
 import torch
@@ -176,7 +177,8 @@ def test_translate_page(engine, stored, as_released):
     assert Translation(polygon=[], source="a", translation="a", status="echo", polygons=[]).flagged
     sampling = {"temperature": 1, "top_k": 9, "top_p": 0.9, "min_p": 0.1, "antislop_enabled": True}
     bans = {"slop_phrases": {"ui": 0.5}, "adjustment_strength": 5, "match": "substring"}
-    glossary = load_glossary(path="glossary.txt")
+    Path("kept.txt").write_text("猫->ran", "utf-8")  # a term that the first answer has; one without it is tried again
+    glossary = load_glossary(path="kept.txt")
     as_released(list(translate_page(engine, regions, "ja", "en", glossary=glossary, **OWN_PROMPT, **sampling, **bans)))
 
 
