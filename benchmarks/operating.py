@@ -74,10 +74,10 @@ def switching(lists: Lists) -> Iterator[Row]:
                     _ask(server.ws)
                 return psutil.Process(server.pid).memory_info().rss / 1e6
 
-            start = megabytes_after("float32")
-            warm = megabytes_after("EXL2", "float32")
-            end = megabytes_after(*["EXL2", "float32"] * (_SWITCHES // 2 - 1))
-    detail = f"{start:.0f} MB at the start, {warm:.0f} after two switches, {end:.0f} at the end"
+            fresh = megabytes_after("float32")
+            start = megabytes_after("EXL2", "float32")  # each backend's libraries and kernels are now in memory
+            end = megabytes_after(*["EXL2", "float32"] * (_SWITCHES // 2))
+    detail = f"{end:.0f} against {start:.0f} MB; {fresh:.0f} before the second model was ever loaded"
     yield Row(f"Memory after {_SWITCHES} switches ÷ before", f"**{end / start:.2f}×**", detail)
     yield Row("Requests answered meanwhile", f"**{sum(answers)} of {len(answers)}**")
 

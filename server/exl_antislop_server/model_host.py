@@ -1,7 +1,6 @@
 """Holds the one loaded model, and changes it between requests."""
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
@@ -12,6 +11,7 @@ from exl_antislop import AntislopError, Engine
 from exl_antislop.errors import first_line
 
 from .catalog import ModelSpec
+from .memory import give_back_memory
 
 logger = logging.getLogger("exl_antislop")
 
@@ -56,7 +56,7 @@ class ModelHost:
 
     def load_first(self, spec: ModelSpec) -> ModelCard:
         """Load a model before the server starts."""
-        return self._install(spec, self._load_engine(**spec.load_options))
+        return self._install(spec, self._new_engine(spec))
 
     def close(self) -> None:
         """Free the model after the server has stopped."""
@@ -147,11 +147,11 @@ class ModelHost:
             await asyncio.to_thread(engine.close)
             logger.info("Unloaded %s", engine.model)
         del engine
-        await asyncio.to_thread(gc.collect)  # cycles hold its tensors, or those of a load that failed half way
+        await asyncio.to_thread(give_back_memory)
 
     async def _try_to_load(self, spec: ModelSpec) -> AntislopError | None:
         try:
-            self._install(spec, await asyncio.to_thread(self._load_engine, **spec.load_options))
+            self._install(spec, await asyncio.to_thread(self._new_engine, spec))
             return None
         except AntislopError as error:
             failure = AntislopError(f"{spec.name} did not load: {error}", "load_failed")
@@ -159,8 +159,13 @@ class ModelHost:
             failure = AntislopError(f"{spec.name} did not load: {first_line(error)}", "load_failed")
         logger.error("%s", failure)
         self._is_lost = self.card is not None and self.card.spec == spec
-        await self._free()
+        await asyncio.to_thread(give_back_memory)  # it may have failed half way
         return failure
+
+    def _new_engine(self, spec: ModelSpec) -> Engine:
+        engine = self._load_engine(**spec.load_options)
+        give_back_memory()  # weights that were converted as they loaded leave their first copy behind
+        return engine
 
     def _install(self, spec: ModelSpec, engine: Engine) -> ModelCard:
         name = spec.name or engine.model

@@ -47,7 +47,7 @@ def switch_models(page, api, output):
 
     def load(name, toast):
         page.locator("#model_list").fill(name)
-        page.get_by_text("Model Select").click()  # to close the list
+        page.locator("#model_list").blur()  # to close the list
         page.locator("#load_model_button").click()
         expect(page.get_by_text(toast).first).to_be_visible()
         page.screenshot(path=output / f"load-{name}.png")

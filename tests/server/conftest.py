@@ -3,7 +3,6 @@ import os
 import threading
 from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +10,7 @@ from exl_antislop.cli import serve as serve_command
 from exl_antislop.errors import LoadError
 from exl_antislop.progress import progress_bar
 from tests.scripted import ScriptedBackend, Wants
-from tests.server.harness import RunningService, Server
+from tests.server.harness import RunningService, Server, without_giving_back_memory
 
 
 @pytest.fixture
@@ -70,8 +69,6 @@ def start(zoo, monkeypatch):
     for variable in [name for name in os.environ if name.startswith("EXL_ANTISLOP_")]:
         monkeypatch.delenv(variable)
     monkeypatch.setattr("exl_antislop_server.service.UPKEEP_SECONDS", 0.02)
-    # A full collection is slow in a process that has imported every test.
-    monkeypatch.setattr("exl_antislop_server.model_host.gc", SimpleNamespace(collect=lambda: 0))
 
     def start(*flags):
         service, first_model = serve_command.build_service(serve_arguments(*flags))
@@ -80,5 +77,5 @@ def start(zoo, monkeypatch):
             service.load_first(first_model)
         return stack.enter_context(RunningService(service))
 
-    with ExitStack() as stack:
+    with without_giving_back_memory(), ExitStack() as stack:
         yield start

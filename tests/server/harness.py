@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 from concurrent.futures import Future
+from unittest.mock import patch
 
 from websockets.sync.client import connect
 
@@ -14,6 +15,11 @@ from exl_antislop_server.model_host import ModelHost
 from exl_antislop_server.run import bind, serving
 from exl_antislop_server.service import Service
 from tests.scripted import backend_of
+
+
+def without_giving_back_memory():
+    """A full collection is slow in a process that has imported every test."""
+    return patch("exl_antislop_server.model_host.give_back_memory", lambda: None)
 
 
 class RunningService:
@@ -57,7 +63,8 @@ class Server(RunningService):
     def __init__(self, engine, defaults=None, **config):
         self.engine, self.backend = engine, backend_of(engine)
         models = ModelHost(lambda: engine)
-        models.load_first(ModelSpec(None))
+        with without_giving_back_memory():
+            models.load_first(ModelSpec(None))
         lists = BanLists(BanList(lambda: defaults or {}), {})
         super().__init__(Service(Config(**config), models, Catalog(None, ModelSpec(None), {}), lists))
 
