@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from exl_antislop.client import Client
+from exl_antislop.fields import Keywords
 from exl_antislop.models.default import quantised_copy
 
 from .common import Lists, Row, interleaved, ratio_row, server_process, story, timed
@@ -50,8 +51,8 @@ def _two_models() -> dict[str, Path]:
 
 
 def _seconds_a_token(client: Client, busy_processes: int, number: int) -> float:
-    settings = story(number) | {"min_tokens": _TOKENS, "max_tokens": _TOKENS}
-    client.generate(**settings | {"max_tokens": 1})  # so that both sides find the prompt cached
+    settings: Keywords = story(number) | {"min_tokens": _TOKENS, "max_tokens": _TOKENS}
+    client.generate(messages=settings["messages"], max_tokens=1)  # so that both sides find the prompt cached
     with ExitStack() as stack:
         for _ in range(busy_processes):
             process = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))

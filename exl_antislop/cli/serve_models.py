@@ -35,21 +35,21 @@ def served_models(sources: Sources) -> ServedModels:
     named: dict[str, ModelSpec] = {}
     for name, section in sections.items():
         if section.get("model"):
-            named[name] = _spec(name, {}, section, sources)
+            named[name] = _spec(name, {}, section, sources, paths)
         elif name in paths:
-            named[name] = _spec(name, {"model": paths[name]}, section, sources)
+            named[name] = _spec(name, {"model": paths[name]}, section, sources, paths)
         elif name != first_name:
             raise InvalidRequest(
                 f"models: {shown(name)} is not in models_dir, and its section has no model{suggestion(name, paths)}"
             )
-    catalog = Catalog(folder, _spec(None, {}, {}, sources), named)
+    catalog = Catalog(folder, _spec(None, {}, {}, sources, paths), named)
 
     if not given and (folder or named):
         return ServedModels(catalog, None)
     if given in named:
         return ServedModels(catalog, named[given])
     which = {"model": paths.get(given, options.get("model")), "revision": options.get("revision")}
-    return ServedModels(catalog, _spec(first_name, which, sections.get(first_name or "", {}), sources))
+    return ServedModels(catalog, _spec(first_name, which, sections.get(first_name or "", {}), sources, paths))
 
 
 def _models_folder(given: str | None) -> Path | None:
@@ -69,7 +69,8 @@ def _name_of(model: str, paths: dict[str, Path], sections: dict[str, Keywords]) 
     return next((name for name, other in paths.items() if other.samefile(path)), path.name)
 
 
-def _spec(name: str | None, which: Keywords, section: Keywords, sources: Sources) -> ModelSpec:
+def _spec(name: str | None, which: Keywords, section: Keywords, sources: Sources, paths: dict[str, Path]) -> ModelSpec:
+    """A model's options, layer over layer. `which` says where the model is, unless its section does."""
     options: Keywords = dict.fromkeys([*ModelOptions.model_fields, "encoding"]) | which
     defaults: Keywords = {}
     forced: Keywords = {}
@@ -77,6 +78,7 @@ def _spec(name: str | None, which: Keywords, section: Keywords, sources: Sources
         options |= layer
         defaults |= layer.get("defaults") or {}
         forced |= layer.get("forced") or {}
+    options["draft_model"] = paths.get(options["draft_model"], options["draft_model"])
     load_options = flags.model_arguments(Namespace(**options))
     return ModelSpec(name, load_options, _without_unset(defaults), _without_unset(forced))
 

@@ -23,6 +23,7 @@ logger = logging.getLogger("exl_antislop")
 _PREFIX = "EXL_ANTISLOP_"
 _OTHER_VARIABLES = ("config", "debug")
 _PATHS = ("models_dir", "slop", "regex_file", "chat_template", "game_glossary")
+_PATHS_OR_NAMES = ("model", "draft_model")  # these may also be hub ids, or names in models_dir
 _OWN_TO_A_REQUEST = ("prompt", "messages", "logprobs", "prompt_logprobs")
 
 
@@ -167,7 +168,7 @@ def _with_paths_from(folder: Path, options: Keywords) -> Keywords:
     """A relative path starts at the config file, so that it means the same wherever the server is started."""
     resolved = dict(options)
     for name, value in options.items():
-        is_model_path = name == "model" and value and Path(_path_from(folder, value)).exists()  # and so no hub id
+        is_model_path = name in _PATHS_OR_NAMES and value and Path(_path_from(folder, value)).exists()
         if is_model_path or (name in _PATHS and value):
             resolved[name] = _path_from(folder, value)
     return resolved

@@ -26,7 +26,7 @@ class Zoo:
     """Stands in for loading a model. Each answers with its folder's name, or else with "other"."""
 
     def __init__(self):
-        self.loads, self.backends, self.broken = [], [], {"broken"}
+        self.loads, self.paths, self.backends, self.broken = [], [], [], {"broken"}
         self.may_load = threading.Event()
         self.may_load.set()
 
@@ -35,6 +35,7 @@ class Zoo:
 
     def load(self, model, backend, options):
         self.loads.append(options)
+        self.paths.append(Path(model))
         name = Path(model).name
         with progress_bar("Loading") as report:
             report(1, 2)
@@ -54,6 +55,9 @@ def zoo(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     zoo = Zoo()
     monkeypatch.setattr("exl_antislop.engine.engine.load_backend", zoo.load)
+    monkeypatch.setattr(
+        "exl_antislop.engine.engine.load_draft_backend", lambda model, options, *_: zoo.load(model, None, options)
+    )
     return zoo
 
 

@@ -93,7 +93,15 @@ def test_what_tabbyapis_loader_sends(start, zoo):
         (512, 2, "q8", (6, 8)),
     ]
     assert httpx.get(f"{server.http}/v1/model").json()["parameters"] == {"max_seq_len": 512}
-    assert httpx.get(f"{server.http}/v1/model/draft/list").json()["data"] == []
+
+
+def test_a_draft_model_is_chosen_from_the_same_list(start, zoo):
+    server = start(*SWITCHING, "--draft-model", "two")
+    assert len(httpx.get(f"{server.http}/v1/model/draft/list", headers=ADMIN).json()["data"]) == 3
+    assert load(server, "two", draft_model={"draft_model_name": "models/one"}) == 404
+    events = load(server, "two", draft={"draft_model_name": "one", "draft_rope_scale": None})
+    assert [event["model_type"] for event in events if event["status"] == "finished"] == ["draft", "model"]
+    assert [path.name for path in zoo.paths] == ["one", "two", "two", "one"]
 
 
 def test_running_requests_finish_on_the_old_model(start, zoo):

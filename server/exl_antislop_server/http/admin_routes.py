@@ -12,12 +12,12 @@ from exl_antislop import AntislopError
 from exl_antislop.progress import progress_listener
 
 from .. import access
-from ..catalog import ModelSpec
+from ..catalog import Catalog, ModelSpec
 from ..json_messages import JsonObject
 from ..service import Service
 from .errors import error_body
 from .incoming import read_body, service_of
-from .load_request import parse_load_request
+from .load_request import LoadRequest, parse_load_request
 from .reply import DeferredResponse, Reply
 
 logger = logging.getLogger("exl_antislop")
@@ -39,14 +39,21 @@ async def load(request: Request) -> Response:
     access.check_admin(service.config, request.headers)
     service.refuse_if_draining()
     asked = parse_load_request(await read_body(request))
-    spec = await asyncio.to_thread(service.catalog.find, asked.name)
-    options = {name: value for name, value in (spec.load_options | asked.options).items() if value is not None}
+    spec = await asyncio.to_thread(_spec_for, asked, service.catalog)
     if asked.warnings:
         logger.warning("%s", "; ".join(asked.warnings))
-    return DeferredResponse(service, partial(_load, service, replace(spec, load_options=options), asked.warnings))
+    return DeferredResponse(service, partial(_load, service, spec, asked))
 
 
-async def _load(service: Service, spec: ModelSpec, warnings: list[str], reply: Reply) -> None:
+def _spec_for(asked: LoadRequest, catalog: Catalog) -> ModelSpec:
+    spec = catalog.find(asked.name)
+    options = spec.load_options | asked.options
+    if asked.draft_name:
+        options["draft_model"] = catalog.find(asked.draft_name).load_options.get("model", asked.draft_name)
+    return replace(spec, load_options={name: value for name, value in options.items() if value is not None})
+
+
+async def _load(service: Service, spec: ModelSpec, asked: LoadRequest, reply: Reply) -> None:
     percent = 0
 
     def on_progress(done: float, total: float) -> None:  # on the model thread
@@ -55,7 +62,7 @@ async def _load(service: Service, spec: ModelSpec, warnings: list[str], reply: R
 
     progress_listener.set(on_progress)
     loading = asyncio.create_task(service.models.load(spec))
-    async with reply.event_stream(warnings) as send:
+    async with reply.event_stream(asked.warnings) as send:
         while not loading.done():
             await send(_progress_event(percent, "processing"))
             await asyncio.wait([loading], timeout=_SECONDS_BETWEEN_REPORTS)
@@ -64,6 +71,8 @@ async def _load(service: Service, spec: ModelSpec, warnings: list[str], reply: R
         except AntislopError as error:
             await send(error_body(error))
         else:
+            if asked.draft_name:  # loaders count one ending for each model that they named
+                await send(_progress_event(100, "finished") | {"model_type": "draft"})
             await send(_progress_event(100, "finished"))
 
 

@@ -16,6 +16,7 @@ class _Body(BaseModel):
     """Only these options may come from a client. None of them is a path."""
 
     model_name: StrictStr
+    draft_model_name: StrictStr | None = None
     max_seq_len: Whole | None = Field(default=None, ge=2, le=MAX_WHOLE)
     max_batch_size: Whole | None = Field(default=None, ge=1, le=MAX_WHOLE)
     chunk_size: Whole | None = Field(default=None, ge=1, le=MAX_WHOLE)
@@ -29,6 +30,7 @@ class LoadRequest:
     """`options` replace those that the operator gave the model."""
 
     name: str
+    draft_name: str | None
     options: Keywords
     warnings: list[str]
 
@@ -38,8 +40,11 @@ def parse_load_request(body: JsonObject) -> LoadRequest:
     fields = {name: value for name, value in body.items() if value}
     if "name" in fields:  # its older spelling
         fields.setdefault("model_name", fields.pop("name"))
-    if fields.pop("draft_model", None) or fields.pop("draft", None):
-        raise InvalidRequest("a draft model cannot be chosen through this route")
+    for section in (fields.pop("draft", None), fields.pop("draft_model", None)):
+        if isinstance(section, dict):
+            fields |= {name: value for name, value in section.items() if value}
+        elif section:
+            raise InvalidRequest(f'draft_model must be {{"draft_model_name": ...}}, got {shown(section)}')
     given = build(_Body, {name: fields.pop(name, None) for name in _Body.model_fields})
     options: Keywords = {
         "max_seq_len": given.max_seq_len,
@@ -52,4 +57,4 @@ def parse_load_request(body: JsonObject) -> LoadRequest:
         # FP16 is what an unset option means, and unset it also suits the backends that have no other mode.
         options["cache_mode"] = None if given.cache_mode == "FP16" else given.cache_mode.lower()
     warnings = [f"{shown(name)} is not a load option here, and is ignored" for name in list(fields)[:IGNORED_FIELDS]]
-    return LoadRequest(given.model_name, options, warnings)
+    return LoadRequest(given.model_name, given.draft_model_name, options, warnings)

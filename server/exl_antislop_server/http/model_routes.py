@@ -16,16 +16,11 @@ router = APIRouter()
 
 @router.get("/v1/models")
 @router.get("/v1/model/list")
+@router.get("/v1/model/draft/list")
 async def list_models(request: Request) -> JsonObject:
-    """The models that the asker can use."""
+    """The models that the asker can use. Any of them can also be another's draft model."""
     service = service_of(request)
     return {"object": "list", "data": [_model_body(service, name) for name in await _usable_names(request)]}
-
-
-@router.get("/v1/model/draft/list")
-async def list_draft_models() -> JsonObject:
-    """Loaders give up without this list. A client cannot choose a draft model, so it is empty."""
-    return {"object": "list", "data": []}
 
 
 @router.get("/v1/model")
