@@ -50,7 +50,7 @@ def load_model(
             loader.fill(model, name, device)
     loader.check_all_read()
     if devices:
-        connect_parts(model, devices)
+        connect_parts(model, devices, layer_devices[0])
     return model.eval()
 
 

@@ -13,6 +13,7 @@ from exl_antislop.backends.transformers.placement import place
 from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
 from exl_antislop.weights.model import load_model
+from tests.backends import hybrids
 from tests.backends.emulation import emulated_exllamav2, needs_exllamav2
 from tests.backends.reference import HAS_CARD, error, feed, stock_logits, values_of
 from tests.exl2_folders import FAMILIES, make_family, write_exl2, write_gptq
@@ -65,6 +66,18 @@ def test_a_model_split_with_the_cpu_matches_its_twin(tmp_path, family):
         errors = errors_against(load(pair.folder, gpu_layers=1), pair.twin)
     # The CPU kernel rounds activations to bytes, which is what the least error shows.
     assert errors.min() > 0.003 and errors.max() < 0.08
+
+
+@pytest.mark.parametrize(("architecture", "gpu_layers"), [("lfm2", 2), ("qwen3_5_text", 1)])
+def test_a_hybrid_model_rewinds_on_a_card(tmp_path, architecture, gpu_layers):
+    pair = write_gptq(make_small_model(tmp_path / "plain", architecture, **hybrids.FAMILIES[architecture]), tmp_path)
+    expected = stock_logits(pair.twin)(FORK)
+    with card_or_emulation():
+        backend = load(pair.folder, gpu_layers=gpu_layers)
+        for end in (40, 41, 42):
+            feed(backend, backend.slots[0], TEXT[:end])
+        backend.rewind(backend.slots[0], 40)
+        assert error(feed(backend, backend.slots[0], FORK[:43])[0], expected[42]) < 0.05
 
 
 def test_a_model_of_another_build_runs_on_a_card(tmp_path):

@@ -12,10 +12,10 @@ CPU = torch.device("cpu")
 
 
 def devices_of_parts(model: PreTrainedModel, layer_devices: Sequence[torch.device]) -> dict[str, torch.device]:
-    """The device of each decoder layer, and of each other module that has weights, by name.
+    """The device of each decoder layer, and of each other module that has tensors, by name.
 
-    What comes before the layers stays on the CPU: an embedding is large, and only a few of its rows are read. What
-    comes after them, which is the last norm and the head, goes with the last layer.
+    An embedding stays on the CPU: it is large, and only a few of its rows are read. Whatever else comes before the
+    layers goes with the first one, and what comes after them, such as the head, with the last.
     """
     modules = dict(model.named_modules())
     lists = [name for name, module in modules.items() if isinstance(module, torch.nn.ModuleList)]
@@ -23,23 +23,34 @@ def devices_of_parts(model: PreTrainedModel, layer_devices: Sequence[torch.devic
     if stack is None:
         raise LoadError(f"{model.config.model_type} models cannot be split over devices; use --gpu-layers 0")
     devices: dict[str, torch.device] = {}
-    current = CPU
+    current = layer_devices[0]
     for name, module in modules.items():
         if name == stack:
             devices |= {f"{stack}.{index}": device for index, device in enumerate(layer_devices)}
             current = layer_devices[-1]
-        elif not name.startswith(f"{stack}.") and list(module.parameters(recurse=False)):
+        elif not name.startswith(f"{stack}.") and _has_tensors(module):
             devices[name] = CPU if isinstance(module, torch.nn.Embedding) else current
     return devices
 
 
-def connect_parts(model: PreTrainedModel, devices: Mapping[str, torch.device]) -> None:
-    """Move each part to its device, and have its arguments follow it there."""
+def _has_tensors(module: torch.nn.Module) -> bool:
+    """A rotary embedding has only buffers. A module that has others inside it is no part, but holds the parts."""
+    return not list(module.children()) and bool([*module.parameters(), *module.buffers()])
+
+
+def connect_parts(model: PreTrainedModel, devices: Mapping[str, torch.device], first: torch.device) -> None:
+    """Move each part to its device, and have its arguments follow it there.
+
+    The model makes its rotations and masks on `first`, the first layer's device. A recurrent model must, since it reads
+    the count of tokens from that layer's cache.
+    """
     mover = _Mover()
-    model.register_forward_pre_hook(lambda _model, _arguments: mover.forget())
+    model.register_forward_pre_hook(partial(mover.begin_pass, first), with_kwargs=True)
     for name, device in devices.items():
         part = model.get_submodule(name).to(device)
         part.register_forward_pre_hook(partial(mover.send_arguments, device), with_kwargs=True)
+        if isinstance(part, torch.nn.Embedding):
+            part.register_forward_hook(lambda _part, _arguments, rows: rows.to(first))
 
 
 class _Mover:
@@ -49,8 +60,13 @@ class _Mover:
         # By the original's id and the device. The original is kept too, so that no other tensor gets its id.
         self._sent: dict[tuple[int, torch.device], tuple[torch.Tensor, torch.Tensor]] = {}
 
-    def forget(self) -> None:
+    def begin_pass(
+        self, first: torch.device, _model: torch.nn.Module, arguments: tuple[object, ...], keywords: dict[str, object]
+    ) -> tuple[object, dict[str, object]]:
         self._sent.clear()
+        if "position_ids" in keywords:
+            keywords = keywords | {"position_ids": self._send(keywords["position_ids"], first)}
+        return arguments, keywords
 
     def send_arguments(
         self, device: torch.device, _part: torch.nn.Module, arguments: tuple[object, ...], keywords: dict[str, object]
