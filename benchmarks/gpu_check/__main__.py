@@ -19,23 +19,25 @@ from .speed import compare_speeds
 
 HAS_CARD = torch.cuda.is_available()
 _CONTRACT = "tests/backends/test_contract.py"
+_LORA_AND_ROPE = "tests/backends/test_lora_and_rope.py"
 
 
 def check_layers(model: Path | None, scratch: Path) -> bool:
-    """Our kernels, offload, plain weights and the sampler on the card. ExLlamaV2 is not imported."""
+    """Our kernels, offload, a draft model, adapters, RoPE scaling, plain weights and the sampler. No ExLlamaV2."""
     return _passes(
         "tests/weights/test_card_kernels.py",
         "tests/weights/test_offload.py",
         "tests/sampling/test_samplers.py",
         "tests/backends/test_upstream_folder.py",
+        _LORA_AND_ROPE,
         _CONTRACT,
         "-k",
-        "not exllamav2 and not llama_cpp and not compile",
+        "not (exllamav2 or llama_cpp or compile) and (card or not test_lora_and_rope)",
     )
 
 
 def check_exllamav2(model: Path | None, scratch: Path) -> bool:
-    """Each mend, each cache mode, GPTQ, and EXL2 as the tests and `exl-antislop quantize` write it."""
+    """Each mend, each cache mode, adapters, RoPE scaling, GPTQ, and folders from `exl-antislop quantize`."""
     if HAS_CARD:
         import_exllamav2()  # if it must compile, it says so here, and no test times out
     return _passes(
@@ -43,9 +45,10 @@ def check_exllamav2(model: Path | None, scratch: Path) -> bool:
         "tests/backends/test_exllamav2_logits.py",
         "tests/backends/test_upstream_folder.py::test_exllamav2_reads_it",
         "tests/weights/test_quantize.py",
+        _LORA_AND_ROPE,
         _CONTRACT,
         "-k",
-        "exllamav2 or both_readers",
+        "exllamav2 or both_readers or ((adapter or scaled_rope) and (streaming or paged))",
     )
 
 

@@ -4,6 +4,7 @@ As on real cards, tensors of different devices do not mix, memory runs out, and 
 that it recorded. The products are plain torch's, since Triton's interpreter takes a second for each.
 """
 
+import threading
 import weakref
 from contextlib import contextmanager, nullcontext
 from unittest import mock
@@ -112,8 +113,13 @@ class _Graph:
 
 @contextmanager
 def emulated_cards(*sizes):
-    """Cards of these sizes in bytes, for the thread that enters."""
-    cards = Cards(sizes)
+    """Cards of these sizes in bytes."""
+    cards, run = Cards(sizes), threading.Thread.run
+
+    def run_with_cards(thread):
+        with cards:  # torch keeps its modes for each thread
+            run(thread)
+
     stand_ins = {
         "device_count": lambda: len(sizes),
         "mem_get_info": lambda index: (sizes[index] - cards.used[index], sizes[index]),
@@ -124,6 +130,7 @@ def emulated_cards(*sizes):
     }
     with (
         mock.patch.multiple(torch.cuda, **stand_ins),
+        mock.patch.object(threading.Thread, "run", run_with_cards),
         mock.patch("exl_antislop.weights.gpu.layers.products_for", lambda *_: PlainProducts()),
         cards,
     ):

@@ -5,11 +5,12 @@ import pytest
 import torch
 
 from benchmarks.models import make_small_model
-from exl_antislop import AntislopError
+from exl_antislop import AntislopError, Engine
 from exl_antislop.backends.base import Feed
 from exl_antislop.backends.registry import choose_backend, load_backend
 from exl_antislop.backends.transformers import graphs, needs
 from exl_antislop.backends.transformers.placement import place
+from exl_antislop.engine.payoff import Payoff
 from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
 from exl_antislop.weights.model import load_model
@@ -86,6 +87,18 @@ def test_a_model_of_another_build_runs_on_a_card(tmp_path):
         model = load_model(plain, layer_devices=[torch.device("cpu"), torch.device("cuda:0")])
         logits = model(torch.tensor([TEXT])).logits[0].cpu().numpy()
     assert np.allclose(logits, stock_logits(plain)(TEXT), atol=0.02)
+
+
+def test_a_draft_model_on_the_same_card_gives_the_same_text_in_fewer_passes(small_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(Payoff, "best_depth", lambda self: 3)
+    large, small = write_exl2(small_folder, tmp_path).folder, write_gptq(small_folder, tmp_path).folder
+    request = {"seed": 1, "temperature": 0.3, "top_k": 2, "max_tokens": 16, "min_tokens": 16}
+    results = []
+    for draft in ({}, {"draft_model": small, "draft": 3}):
+        with card_or_emulation(), Engine.load(large, device="cuda", **SIZES, **draft) as engine:
+            results.append(engine.generate("The story begins", **request))
+    alone, drafted = results
+    assert drafted.text == alone.text and drafted.usage.model_passes < alone.usage.model_passes
 
 
 # Ten layers of 100 bytes with 25 of cache. With the slack, a card needs 130 for each, 208 for the head, and 50 to work.

@@ -69,16 +69,18 @@ class RecurrentBackend(CheckpointingBackend[_State], CachedBackend):
 
     @torch.inference_mode()
     def _reads_its_state(self, tokens: int) -> bool:
-        """Whether a pass of this many tokens goes on from the cache: a NaN put there must reach the logits.
+        """Whether a pass of this many tokens goes on from the cache: a NaN put there must change the logits.
 
-        Mamba, for one, starts any pass of several tokens from an empty state, and says nothing.
+        Mamba, for one, starts any pass of several tokens from an empty state, and says nothing. The NaN itself need not
+        arrive, since the CPU kernel rounds activations to bytes.
         """
+        unspoiled = self._run_model(self._trial_cache(), [0] * tokens, 1)
         for kind in _MEMORIES:
             cache = self._trial_cache()
             tensors = _state_tensors(cache, kinds=(kind,))
             for tensor in tensors:
                 tensor.fill_(torch.nan)
-            if tensors and not self._run_model(cache, [0] * tokens, 1).isnan().any():
+            if tensors and torch.allclose(self._run_model(cache, [0] * tokens, 1), unspoiled, 1e-3, 1e-3):
                 return False
         return True
 
