@@ -52,7 +52,7 @@ class Cards(TorchFunctionMode):
 
         if function is torch.Tensor.to and len(args) > 1 and isinstance(args[1], str | torch.device):
             device = torch.device(args[1])
-            kwargs = kwargs | {"copy": device != _device_of(args[0])}
+            kwargs = kwargs | {"copy": kwargs.get("copy", False) or device != _device_of(args[0])}
             args = (args[0], CPU if device.type == "cuda" else device, *args[2:])
         elif kwargs.get("device") is not None and function is not torch.device:
             device = torch.device(kwargs["device"])
