@@ -44,12 +44,15 @@ def served_models(sources: Sources) -> ServedModels:
             )
     catalog = Catalog(folder, _spec(None, {}, {}, sources, paths), named)
 
-    if not given and (folder or named):
-        return ServedModels(catalog, None)
-    if given in named:
-        return ServedModels(catalog, named[given])
+    if given in named or (not given and (folder or named)):
+        if "revision" in options:
+            raise InvalidRequest("revision needs a hub id as the model; or else put it in that model's section")
+        return ServedModels(catalog, named.get(given))
+    section = sections.get(first_name or "", {})
+    if section.get("model"):
+        raise InvalidRequest(f"{given} would be called {shown(first_name)}, but models gives that name to another")
     which = {"model": paths.get(given, options.get("model")), "revision": options.get("revision")}
-    return ServedModels(catalog, _spec(first_name, which, sections.get(first_name or "", {}), sources, paths))
+    return ServedModels(catalog, _spec(first_name, which, section, sources, paths))
 
 
 def _models_folder(given: str | None) -> Path | None:

@@ -88,6 +88,8 @@ def test_the_first_model_is_listed_once_and_can_be_loaded_again(start):
         ("defaults: {prompt: x}", "only a request"),
         ("port: 70000", "port must be between 0 and 65535"),
         ("port: 1\nport: 2", "'port' is given twice .line 2"),
+        ("models_dir: models\nrevision: main", "revision needs a hub id"),
+        ("model: models/one\nmodels: {one: {model: models/two}}", "gives that name to another"),
         ("port = 8000", "expected YAML"),
         ("lists: [a.txt]", "NAME=FILE"),
         ("models_dir: absent", "absent is not a folder"),

@@ -11,7 +11,7 @@ import pytest
 from exl_antislop import AntislopError
 from exl_antislop.client import Client
 from exl_antislop_server.catalog import models_in
-from tests.scripted import wait_until
+from tests.scripted import ScriptedBackend, Wants, wait_until
 from tests.server.harness import exchange
 
 ADMIN = {"x-admin-key": "boss"}
@@ -96,12 +96,14 @@ def test_what_tabbyapis_loader_sends(start, zoo):
 
 
 def test_a_draft_model_is_chosen_from_the_same_list(start, zoo):
+    zoo.backend_for = lambda name, **shape: ScriptedBackend(Wants("one vocabulary"), **shape)
     server = start(*SWITCHING, "--draft-model", "two")
     assert len(httpx.get(f"{server.http}/v1/model/draft/list", headers=ADMIN).json()["data"]) == 3
     assert load(server, "two", draft_model={"draft_model_name": "models/one"}) == 404
     events = load(server, "two", draft={"draft_model_name": "one", "draft_rope_scale": None})
     assert [event["model_type"] for event in events if event["status"] == "finished"] == ["draft", "model"]
-    assert [path.name for path in zoo.paths] == ["one", "two", "two", "one"]
+    assert sorted(path.name for path in zoo.paths) == ["one", "one", "two", "two"]
+    assert (zoo.loads[-1].model.name, zoo.loads[-1].draft_model.name) == ("two", "one")
 
 
 def test_running_requests_finish_on_the_old_model(start, zoo):
