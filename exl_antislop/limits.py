@@ -17,6 +17,7 @@ FOLDED_CHARACTERS = 3 * LIST_CHARACTERS  # a Hangul syllable comes apart into th
 COMPILED_LIST_BYTES = 256 * 2**20  # for all requests together
 HELD_BLANKS = 16  # characters of white space or emphasis in a row, over which a phrase's start is still held
 REGEXES = 128
+COMPILED_REGEX_BYTES = 32 * 2**20  # for all requests together
 REGEX_LENGTH = 2_000
 REGEX_CHARACTERS = 32_000
 REGEX_REPEATS = 10_000

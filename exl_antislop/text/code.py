@@ -40,7 +40,7 @@ def advance_code(cursor: CodeCursor, text: str, offset: int) -> tuple[CodeCursor
         backticks = backticks + 1 if character == "`" else 0
         recent = (recent + character)[-_RECENT:]
         if start is None:
-            if _URL_START.search(recent):
+            if character in "/." and _URL_START.search(recent):
                 start, opened_by = position + 1, 0
         elif _ends_before(character, opened_by):
             spans.append(Span(start, position))

@@ -7,10 +7,12 @@ stands at the end, and the pattern as a whole always fails. What is left is exac
 "from which start could more text change the outcome?"
 """
 
+import sys
+import threading
 from dataclasses import dataclass
-from functools import lru_cache
 
 import regex
+from cachetools import LRUCache, cached
 
 from .. import limits
 from ..errors import InvalidRequest, shown
@@ -74,7 +76,11 @@ class Pattern:
     bans_characters: bool  # whether it only lists characters, each of which is a match wherever it stands
 
 
-@lru_cache(maxsize=512)
+def _size_in_bytes(pattern: Pattern) -> int:
+    return sum(map(sys.getsizeof, (pattern.source, pattern.full, pattern.probe)))
+
+
+@cached(LRUCache(limits.COMPILED_REGEX_BYTES, getsizeof=_size_in_bytes), lock=threading.Lock())
 def compile_pattern(source: str) -> Pattern:
     """Compile a regex ban, or refuse it by name."""
     limits.check("characters in a regex", len(source), limits.REGEX_LENGTH)

@@ -8,6 +8,8 @@ from .code import CodeCursor, advance_code
 from .matches import Match, Span
 from .phrases import PhraseCursor, PhraseMatcher
 
+_READ_AT_ONCE = 256  # characters
+
 
 class SparingCursor(NamedTuple):
     """A position in the text."""
@@ -16,6 +18,7 @@ class SparingCursor(NamedTuple):
     code: CodeCursor | None  # None if code is not spared
     spans: tuple[Span, ...]  # spared text in which a match may yet be reported
     pending: tuple[Match, ...]  # matches inside what may yet become an allowed phrase
+    unread: str = ""  # most tokens bring no match, so text is read in batches
 
 
 class Sparing:
@@ -36,15 +39,18 @@ class Sparing:
 
         No later match starts before `open_from`.
         """
+        end = offset + len(text)
+        text = cursor.unread + text
+        if not matches and not cursor.pending and len(text) < _READ_AT_ONCE:
+            return SparingCursor(cursor.allowed, cursor.code, cursor.spans, (), text), matches
+        offset = end - len(text)
+
         spans = list(cursor.spans)
         code = cursor.code
         if code is not None:
             code, closed = advance_code(code, text, offset)
             spans += closed
-        if not (matches or spans or self._allowed):  # as for most tokens
-            return SparingCursor((), code, (), ()), matches
 
-        end = offset + len(text)
         allowed = []
         may_be_allowed_from = end
         for matcher, before in zip(self._allowed, cursor.allowed, strict=True):

@@ -152,3 +152,10 @@ def test_two_ray_workers_give_the_rows_of_a_plain_run_even_if_one_is_killed(job,
         workers[0].kill()
         assert process.wait(240) == 0
     assert rows_of(output) == expected
+
+
+def test_a_row_with_no_way_round_keeps_its_text_and_leaves_the_others_whole(command):
+    Path("in.jsonl").write_text('{"prompt": "a", "banned_strings": "delve"}\n"b"\n')
+    command("batch", "in.jsonl", "-o", "out.jsonl", "--slots", 2, policy=Wants("So· we· delve"))
+    stuck, whole = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert (stuck["error"]["code"], stuck["error"]["text"], whole["text"]) == ("ban_exhausted", "So we", "So we delve")

@@ -150,7 +150,8 @@ def test_matches_and_their_order_depend_on_neither_the_cuts_nor_the_list_order()
     assert total > 1300
 
 
-def test_allowed_phrases_and_code_spare_what_the_oracle_spares():
+def test_allowed_phrases_and_code_spare_what_the_oracle_spares(monkeypatch):
+    monkeypatch.setattr("exl_antislop.text.sparing._READ_AT_ONCE", 8)
     spared = 0
     for seed in range(600):
         rng = random.Random(seed)
