@@ -10,17 +10,20 @@ from ..errors import AntislopError
 
 DEFAULT_URL = "ws://127.0.0.1:8080"
 
+_PING_TIMEOUT = 120  # in seconds. A server that loads a model on a busy machine can miss the usual 20
+
 
 class _ConnectionOptions(TypedDict):
     additional_headers: dict[str, str]
     max_size: None
     compression: None
+    ping_timeout: float
 
 
 def connection_options(api_key: str | None) -> _ConnectionOptions:
     """The keywords for either of the websockets package's `connect` functions."""
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-    return {"additional_headers": headers, "max_size": None, "compression": None}
+    return {"additional_headers": headers, "max_size": None, "compression": None, "ping_timeout": _PING_TIMEOUT}
 
 
 @contextmanager
