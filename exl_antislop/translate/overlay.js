@@ -41,6 +41,8 @@ class Overlay {
     box.replaceChildren(...parts);
     box.tabIndex = 0;
     box.className = x > this.width / 2 ? "region waiting right" : "region waiting";
+    box.classList.toggle("high", y < this.width / 4); // no room above it for its source
+    box.style.setProperty("--left", `${(100 * x) / this.width}cqw`);
     Object.assign(box.style, {
       left: `${(100 * x) / this.width}%`,
       top: `${(100 * y) / this.height}%`,
@@ -48,12 +50,6 @@ class Overlay {
       height: `${(100 * height) / this.height}%`,
       transform: `rotate(${angle}rad)`,
     });
-  }
-
-  /** Show provisional text in a box. */
-  hold(index, text) {
-    this.boxes[index]?.classList.replace("waiting", "held");
-    if (this.boxes[index]) this.fit(this.boxes[index].firstChild, text);
   }
 
   /** Show a finished region. */
@@ -74,8 +70,8 @@ class Overlay {
     const largest = (className) => {
       words.className = className;
       let [low, high] = [0.2, 4.5]; // percent of the sheet's width, so that it scales with the image
-      for (let step = 0; step < 8; step++) {
-        const size = (low + high) / 2;
+      for (let step = 0; step < 5; step++) {
+        const size = Math.sqrt(low * high); // few distinct sizes, since the browser sets up a font for each
         words.style.fontSize = `${size}cqw`;
         if (span.offsetWidth <= words.clientWidth && span.offsetHeight <= words.clientHeight) low = size;
         else high = size;

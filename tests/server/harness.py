@@ -25,9 +25,10 @@ def without_giving_back_memory():
 class RunningService:
     def __init__(self, service):
         self.service, self.config = service, service.config
+        self.port = 0  # any free one, unless a test sets it
 
     def __enter__(self):
-        sockets = self.sockets = bind(self.config, 0, "--ws-port"), bind(self.config, 0, "--port")
+        sockets = self.sockets = bind(self.config, 0, "--ws-port"), bind(self.config, self.port, "--port")
         self.ws_port, self.port = (listener.getsockname()[1] for listener in sockets)
         self.ws, self.http = f"ws://127.0.0.1:{self.ws_port}", f"http://127.0.0.1:{self.port}"
         ready = Future()

@@ -10,6 +10,7 @@ from ..json_messages import JsonObject
 
 _STATUSES = {
     "invalid_request": 400,
+    "invalid_file": 400,
     "context_length_exceeded": 400,
     "regex_timeout": 400,
     "unauthorized": 401,

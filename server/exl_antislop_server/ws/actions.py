@@ -3,6 +3,7 @@
 import base64
 from contextlib import aclosing, suppress
 from dataclasses import asdict
+from functools import partial
 
 from exl_antislop import AntislopError, Done, Held, Released
 from exl_antislop.errors import InvalidRequest, shown
@@ -15,6 +16,7 @@ from exl_antislop.translate.translator import Attempt, Translator
 
 from ..json_messages import JsonObject
 from ..ticket import Ticket
+from .entries import as_entries
 from .exchange import Exchange, Handler
 from .frames import event_frame, warnings_field
 
@@ -99,6 +101,7 @@ async def info(exchange: Exchange) -> JsonObject:
 
 
 ACTIONS = {handler.__name__: handler for handler in (generate, translate, read_ocr, tokenize, info)}
+ACTIONS["translate_entries"] = partial(as_entries, translate)
 
 
 def handler_for(action: object) -> Handler:

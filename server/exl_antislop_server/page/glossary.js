@@ -1,0 +1,90 @@
+// The glossary's dialog. Its terms go with every request, and its files are read by the server.
+
+import { isWaiting, linesOf, pages } from "./chapter.js";
+import { upload } from "./connection.js";
+import { command } from "./controls.js";
+import { $, counted, download, drawList, onFiles, put } from "./dom.js";
+import { languages } from "./opening.js";
+import { redoLines } from "./running.js";
+import { changed, onDraw, state } from "./state.js";
+
+const FIELDS = ["source", "target", "note"];
+
+export function setUpGlossary() {
+  command("open-glossary", () => offerTerm("", ""));
+  command("import-glossary", () => $("glossary-file").click());
+  command("export-glossary", exportTerms, () => state.glossary.terms.length > 0);
+  command("apply-glossary", redoOutdated, () => !state.run && state.connection.isOpen);
+  onFiles($("glossary-file"), importTerms);
+  $("term-form").onsubmit = (event) => {
+    event.preventDefault();
+    addTerms([Object.fromEntries(FIELDS.map((name) => [name, $(`term-${name}`).value.trim()]))]);
+    $("term-form").reset();
+    $("term-source").focus();
+  };
+  onDraw(drawGlossary);
+}
+
+/** Open the dialog with a new term begun. */
+export function offerTerm(source, target) {
+  $("term-source").value = source;
+  $("term-target").value = target;
+  $("glossary").showModal();
+  $(source ? "term-target" : "term-source").focus();
+  changed();
+}
+
+/** A term replaces any with the same source. */
+function addTerms(terms, problems = []) {
+  const sources = new Set(terms.map(({ source }) => source));
+  state.glossary.terms = [...terms, ...state.glossary.terms.filter(({ source }) => !sources.has(source))];
+  state.glossaryProblem = problems.join("\n");
+  changed("glossary");
+}
+
+async function importTerms(files) {
+  try {
+    const { terms, warnings } = await (await upload("glossary", languages(), files)).json();
+    addTerms(terms, warnings);
+  } catch (error) {
+    addTerms([], [error.message]);
+  }
+}
+
+const exportTerms = () => download("glossary.json", `${JSON.stringify(state.glossary.terms, null, 2)}\n`);
+
+/** The model's lines that have a term's source and lack its target. */
+function outdatedLines() {
+  const has = (text, part) => text.toLowerCase().includes(part.toLowerCase());
+  const ignores = (line, { source, target }) => line.source.includes(source) && !has(line.translation, target);
+  const lines = pages().flatMap(linesOf).filter((line) => !isWaiting(line) && line.status !== "edited");
+  return lines.filter((line) => state.glossary.terms.some((term) => ignores(line, term)));
+}
+
+function redoOutdated() {
+  $("glossary").close();
+  return redoLines(outdatedLines());
+}
+
+function drawGlossary() {
+  const { terms } = state.glossary;
+  put($("term-count"), "textContent", terms.length ? String(terms.length) : "");
+  if (!$("glossary").open) return;
+  drawList($("terms"), terms, createRow, (row, term) => {
+    FIELDS.forEach((name, column) => put(row.cells[column], "textContent", term[name]));
+    put(row.querySelector("button"), "ariaLabel", `Remove ${term.source}`);
+  });
+  const outdated = outdatedLines().length;
+  put($("apply-glossary"), "hidden", !outdated);
+  put($("apply-glossary"), "textContent", `Redo ${counted(outdated, "line")} with these terms`);
+  put($("glossary-problem"), "textContent", state.glossaryProblem);
+}
+
+function createRow(index) {
+  const row = $("term").content.firstElementChild.cloneNode(true);
+  command(row.querySelector("button"), () => {
+    state.glossary.terms.splice(index, 1);
+    changed("glossary");
+  });
+  return row;
+}

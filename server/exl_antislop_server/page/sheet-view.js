@@ -1,0 +1,117 @@
+// Draws the page on show: its image under the translations, or lettered by the server. `Overlay` is from overlay.js.
+
+import { currentPage, isWaiting, linesOf } from "./chapter.js";
+import { $, element, put } from "./dom.js";
+import { focusLine } from "./lines-view.js";
+import { fileOf } from "./pictures.js";
+import { letter } from "./running.js";
+import { changed, complain, onDraw, say, state } from "./state.js";
+
+const FITTING_MILLISECONDS = 12; // in one frame; the other boxes wait for the next
+const PAUSE_MILLISECONDS = 500; // in typing, before the page is lettered again
+
+let sheet = null; // { key, url, overlay, lettered, chosen, drawn }, where `drawn` tells what each box shows
+let awaitedPreview = { key: null, timer: 0 };
+
+const isWide = () => matchMedia("(width > 56rem)").matches;
+
+export function setUpSheet() {
+  $("sheet").onclick = ({ target }) => {
+    const index = sheet.overlay?.boxes.findIndex((box) => box.contains(target)) ?? -1;
+    if (index < 0) return;
+    state.line = index;
+    changed();
+    if (isWide()) focusLine(index); // else the lines are below, and the box shows its text
+  };
+  onDraw(drawSheet);
+}
+
+/** Text is fitted by measuring it, so nothing is drawn while the tab is hidden. */
+function drawSheet() {
+  const page = currentPage();
+  if (state.form.tab !== "translate" || !page) return;
+  const lines = linesOf(page);
+  const key = JSON.stringify([page.picture?.key, lines.map(({ polygon }) => polygon)]);
+  if (sheet?.key !== key) replaceSheet(key, page);
+  put($("sheet").dataset, "view", state.form.view);
+  if (state.form.view === "lettered" && isWorthLettering(page)) askForPreview(page);
+  if (!sheet.overlay) return;
+  const preview = state.form.view === "lettered" && state.preview?.picture === page.picture?.key ? state.preview : null;
+  put(sheet.lettered, "hidden", !preview?.url);
+  if (preview?.url) put(sheet.lettered, "src", preview.url);
+  const deadline = performance.now() + FITTING_MILLISECONDS;
+  for (const [index, line] of lines.entries()) {
+    const box = sheet.overlay.boxes[index];
+    if (drawBox(line, index) && performance.now() > deadline) return changed();
+    box.classList.toggle("in-image", preview?.contents[index] === contentOf(line));
+    box.classList.toggle("held", state.run?.page === page && state.run.held?.index === index);
+    box.classList.toggle("chosen", index === state.line);
+  }
+  if (sheet.chosen !== state.line && isWide()) sheet.overlay.boxes[state.line]?.scrollIntoView({ block: "nearest" });
+  sheet.chosen = state.line;
+}
+
+/** The new sheet is made aside, so that a slow image never shows under another page's text. */
+async function replaceSheet(key, page) {
+  URL.revokeObjectURL(sheet?.url);
+  const made = (sheet = { key, drawn: [], lettered: element("img", { className: "lettered", alt: "The lettered page" }) });
+  const polygons = linesOf(page).map(({ polygon }) => polygon);
+  const file = page.picture && (await fileOf(page.picture).catch(complain));
+  if (sheet !== made) return;
+  made.url = file && URL.createObjectURL(file);
+  const overlay = await Overlay.create(element("div"), made.url, polygons);
+  if (sheet !== made) return;
+  made.overlay = overlay;
+  made.lettered.hidden = true;
+  overlay.sheet.insertBefore(made.lettered, overlay.boxes[0] ?? null);
+  $("sheet").style.setProperty("--shape", overlay.width / overlay.height);
+  $("sheet").replaceChildren(overlay.sheet);
+  changed();
+}
+
+const contentOf = (line) => JSON.stringify([line.source, line.translation, line.status]);
+
+/** The result is whether the box had to be drawn again. */
+function drawBox(line, index) {
+  const { overlay, drawn } = sheet;
+  if (drawn[index] === contentOf(line)) return false;
+  drawn[index] = contentOf(line);
+  if (isWaiting(line)) overlay.place(index, line.polygon);
+  else overlay.show(index, line);
+  overlay.boxes[index].tabIndex = -1; // the keyboard goes through the list of lines
+  return true;
+}
+
+/** Not while it is being translated, since lettering would slow the model down. */
+const isWorthLettering = (page) => page.picture && page !== state.run?.page && !linesOf(page).every(isWaiting);
+
+const previewKey = (page) => JSON.stringify([page.picture?.key, state.form.to, linesOf(page)]);
+
+/** The lettering of the page on show, unless its lines have changed since. */
+export function currentPreview() {
+  return state.preview && currentPage() && state.preview.key === previewKey(currentPage()) ? state.preview : null;
+}
+
+function askForPreview(page) {
+  const key = previewKey(page);
+  if (key === awaitedPreview.key || !state.connection.isOpen) return;
+  clearTimeout(awaitedPreview.timer);
+  const pause = state.preview?.picture === page.picture.key ? PAUSE_MILLISECONDS : PAUSE_MILLISECONDS / 5;
+  awaitedPreview = { key, timer: setTimeout(() => fetchPreview(key, page), pause) };
+}
+
+async function fetchPreview(key, page) {
+  const contents = linesOf(page).map(contentOf);
+  try {
+    const { image, problems } = await letter(page);
+    if (key !== awaitedPreview.key) return;
+    URL.revokeObjectURL(state.preview?.url);
+    state.preview = { key, picture: page.picture.key, url: URL.createObjectURL(image), problems, contents };
+  } catch (error) {
+    awaitedPreview.key = null;
+    if (error.code === "lost") return;
+    state.form.view = "text";
+    say(`This page cannot be lettered, so it has an overlay: ${error.message}`);
+  }
+  changed("form");
+}

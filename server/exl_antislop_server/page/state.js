@@ -1,0 +1,101 @@
+// The page's one state. An action changes it and calls `changed`; the views then draw from it, and from nothing else.
+
+import { openStorage, read, write } from "./storage.js";
+
+export const emptyChapter = () => ({ name: "", notes: {}, pages: [] });
+
+const savedParts = () => ({
+  form: {
+    tab: "write",
+    prompt: "Write a short story about a young mapmaker who finds a hidden valley.",
+    chat: true,
+    stops: "",
+    tokens: "300",
+    temperature: "0.8",
+    minP: "0.1",
+    seed: "",
+    compare: false,
+    showsRewinds: true,
+    from: "ja",
+    to: "en",
+    bubbles: true,
+    view: "lettered", // of a page: "text", "lettered" or "original"
+    page: 0,
+  },
+  bans: { text: null }, // null until the starter list has been fetched
+  story: { drafts: [], index: 0 }, // see drafts.js
+  chapter: emptyChapter(), // see chapter.js
+  glossary: { terms: [] },
+});
+
+export const state = {
+  ...savedParts(),
+  connection: { isOpen: false, needsKey: false, problem: "", about: null, model: null },
+  models: { names: [], isAdmin: false, percent: null, problem: "" },
+  notice: null, // { lines, isError, action }
+  banReading: null, // what the server made of the bans: { text, phrases, regexes, warnings } or { text, problem }
+  writing: null, // { controller }, and for a replay also its `shown` draft
+  isEditing: false,
+  selection: null, // { start, end } in the draft's text
+  opening: null, // { name, count } while files are being opened
+  run: null, // { controller, activity, page, held, done, total } while a chapter is translated or lettered
+  outcome: "", // why the last run ended early
+  line: null, // the chosen line's index on the page
+  preview: null, // { key, picture, url, problems, contents } of the page that was last lettered for display
+  glossaryProblem: "",
+  isElsewhere: false, // another browser tab has taken over
+};
+
+const views = [];
+const unsaved = new Set();
+let isDrawDue = false;
+
+export const onDraw = (view) => views.push(view);
+
+/** Draw the views again, and save these parts. */
+export function changed(...parts) {
+  if (parts.length && !unsaved.size) queueMicrotask(save);
+  parts.forEach((part) => unsaved.add(part));
+  if (!isDrawDue) requestAnimationFrame(draw);
+  isDrawDue = true;
+}
+
+/** Views are drawn once a frame. Call this before moving the focus to something that a change brings. */
+export function draw() {
+  isDrawDue = false;
+  views.forEach((view) => view());
+}
+
+export function say(lines, { isError = false, action = null } = {}) {
+  state.notice = { lines: [...new Set([lines].flat())], isError, action };
+  changed();
+}
+
+export const complain = (error) => say(error.message, { isError: true });
+
+export function warnUnsaved(error) {
+  const cause = error?.name ?? "no storage";
+  say(`This browser cannot keep your work (${cause}). Save it to a file before you leave.`, { isError: true });
+}
+
+function save() {
+  if (!state.isElsewhere) unsaved.forEach((part) => write("parts", part, state[part]).catch(warnUnsaved));
+  unsaved.clear();
+}
+
+/** Take up the saved work. Two tabs would overwrite each other's, so the older one steps back. */
+export async function restore() {
+  const tabs = new BroadcastChannel("exl-antislop");
+  tabs.postMessage("opened");
+  tabs.onmessage = () => {
+    state.isElsewhere = true;
+    [state.writing, state.run].forEach((work) => work?.controller.abort());
+    changed();
+  };
+  try {
+    await openStorage();
+    for (const part of Object.keys(savedParts())) Object.assign(state[part], await read("parts", part));
+  } catch (error) {
+    warnUnsaved(error);
+  }
+}

@@ -1,0 +1,132 @@
+// Draws the Translate tab's frame: its commands, its status and its row of pages.
+
+import { asJson, currentPage, flaggedPlaces, hasText, hasWork, isFinished, isUnfinished } from "./chapter.js";
+import { linesOf, needsChecking, pages } from "./chapter.js";
+import { command } from "./controls.js";
+import { $, counted, download, drawList, element, onFiles, put } from "./dom.js";
+import { showTab } from "./frame-view.js";
+import { focusLine } from "./lines-view.js";
+import { openFiles } from "./opening.js";
+import { forgetUnusedPictures } from "./pictures.js";
+import { downloadLettered, fileStem, translateAll, translatePage } from "./running.js";
+import { changed, emptyChapter, onDraw, state } from "./state.js";
+
+const canRun = () => !state.run && state.connection.isOpen;
+const canRemove = () => pages().length > 0 && !state.run && !state.opening;
+
+export function setUpTranslate() {
+  const checked = (action) => () => $("languages").reportValidity() && action();
+  const canTranslatePage = () => canRun() && pages().length > 0 && Boolean(currentPage().picture ?? hasText(currentPage()));
+  $("languages").onsubmit = (event) => event.preventDefault();
+  onFiles($("files"), openFiles);
+  for (const id of ["open", "open-first"]) command(id, () => $("files").click());
+  command("translate-all", checked(translateAll), () => canRun() && pages().some(isUnfinished));
+  command("translate-page", checked(() => translatePage(currentPage())), canTranslatePage);
+  command("stop-run", () => state.run.controller.abort(), () => Boolean(state.run));
+  command("save-json", () => download(`${fileStem()}.json`, asJson()), () => pages().length > 0);
+  command("save-cbz", checked(downloadLettered), () => canRun() && pages().some((page) => page.picture));
+  command("close-chapter", closeChapter, canRemove);
+  command("remove-page", removePage, canRemove);
+  command("previous-page", () => showPage(state.form.page - 1), () => state.form.page > 0);
+  command("next-page", () => showPage(state.form.page + 1), () => state.form.page < pages().length - 1);
+  command("previous-flag", () => stepToFlagged(-1), () => flaggedPlaces().length > 0);
+  command("next-flag", () => stepToFlagged(1), () => flaggedPlaces().length > 0);
+  $("page").onchange = () => showPage($("page").selectedIndex);
+  acceptDrops();
+  onDraw(drawTranslate);
+}
+
+function acceptDrops() {
+  document.ondragover = (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    document.body.classList.add("dragging");
+  };
+  document.ondragleave = () => document.body.classList.remove("dragging");
+  document.ondrop = (event) => {
+    document.body.classList.remove("dragging");
+    if (!event.dataTransfer.files.length) return;
+    event.preventDefault();
+    showTab("translate");
+    openFiles([...event.dataTransfer.files]);
+  };
+}
+
+function showPage(number) {
+  state.form.page = Math.max(0, Math.min(number, pages().length - 1));
+  state.line = null;
+  changed("form");
+}
+
+/** Go to the next flagged line or the one before, through all pages and round again. */
+function stepToFlagged(step) {
+  const places = step > 0 ? flaggedPlaces() : flaggedPlaces().reverse();
+  const isAhead = ([page, line]) => step * (page - state.form.page || line - (state.line ?? -0.5)) > 0;
+  const [page, line] = places.find(isAhead) ?? places[0];
+  showPage(page);
+  focusLine(line);
+}
+
+function removePage() {
+  if (hasWork(currentPage()) && !confirm(`Remove ${currentPage().title} and its translations?`)) return;
+  pages().splice(state.form.page, 1);
+  afterRemoving();
+}
+
+function closeChapter() {
+  if (pages().some(hasWork) && !confirm("Close this chapter? Translations that you have not saved will be gone.")) return;
+  state.chapter.pages = [];
+  afterRemoving();
+}
+
+function afterRemoving() {
+  if (!pages().length) state.chapter = emptyChapter();
+  state.outcome = "";
+  state.notice = null;
+  showPage(state.form.page);
+  changed("chapter");
+  forgetUnusedPictures();
+}
+
+function drawTranslate() {
+  if (state.form.tab !== "translate") return;
+  const { run } = state;
+  put($("welcome"), "hidden", pages().length > 0);
+  put($("desk"), "hidden", !pages().length);
+  put($("bubbles"), "disabled", pages().some(hasWork));
+  put($("translate-status"), "textContent", status());
+  put($("progress"), "hidden", !run);
+  put($("progress"), "value", run?.total ? run.done / run.total : 0);
+  drawList($("page"), pages(), () => element("option"), (option, page, number) => {
+    put(option, "textContent", `${number + 1} · ${page.title}`);
+  });
+  put($("page"), "selectedIndex", state.form.page);
+  drawList($("strip"), pages(), createChip, drawChip);
+  put($("strip"), "hidden", pages().length < 2);
+  put($("translate-page"), "textContent", currentPage() && isFinished(currentPage()) ? "Redo page" : "Translate page");
+}
+
+/** It is worked out from the pages each time, so it cannot fall behind them. */
+function status() {
+  const { run, opening, outcome } = state;
+  const parts = [];
+  if (opening) parts.push(`Opening ${opening.name}… (${counted(opening.count, "page")} so far)`);
+  if (run) parts.push(`${run.activity} page ${pages().indexOf(run.page) + 1}…`);
+  else if (outcome) parts.push(outcome);
+  if (pages().length) {
+    const done = `${pages().filter(isFinished).length} of ${counted(pages().length, "page")} translated`;
+    parts.push(`${done} · ${counted(flaggedPlaces().length, "line")} to check`);
+  }
+  return parts.join(" ");
+}
+
+/** The menu of pages does the same for the keyboard. */
+const createChip = (number) => element("button", { tabIndex: -1, onclick: () => showPage(number) }, String(number + 1));
+
+function drawChip(chip, page, number) {
+  put(chip, "title", page.title);
+  put(chip, "ariaCurrent", String(number === state.form.page));
+  chip.classList.toggle("finished", isFinished(page));
+  chip.classList.toggle("flagged", linesOf(page).some(needsChecking));
+  chip.classList.toggle("busy", page === state.run?.page);
+}

@@ -1,0 +1,116 @@
+// Draws the Write tab. Held and rewound text are attributes that the style sheet shows, so they are never copied.
+
+import { command } from "./controls.js";
+import { $, copyText, counted, download, drawList, element, put } from "./dom.js";
+import { addDraft, blankDraft, currentDraft, editDraft, piecesOf } from "./drafts.js";
+import { changed, draw, onDraw, say, state } from "./state.js";
+import { banAndWriteOn, generate, replay, tryAgain, writeOn } from "./writing.js";
+
+const isIdle = () => !state.writing;
+const canWrite = () => isIdle() && state.connection.isOpen;
+const hasText = () => currentDraft().text !== "";
+
+export function setUpWrite() {
+  const checked = (action) => () => {
+    if (!$("write-form").reportValidity()) return;
+    if (!state.isEditing) $("drafts").scrollIntoView({ block: "nearest" });
+    return action();
+  };
+  $("write-form").onsubmit = (event) => event.preventDefault();
+  command("generate", checked(generate), canWrite);
+  command("continue", checked(writeOn), () => canWrite() && hasText());
+  command("again", checked(tryAgain), () => canWrite() && state.story.drafts.length > 0);
+  command("ban", checked(banAndWriteOn), () => canWrite() && state.selection !== null);
+  command("stop", () => state.writing.controller.abort(), () => !isIdle());
+  command("replay", replay, () => isIdle() && hasText());
+  command("edit", toggleEditing, isIdle);
+  command("copy", () => say(copyText(currentDraft().text) ? "Copied." : "The browser refused to copy."), hasText);
+  command("save-story", () => download("story.txt", currentDraft().text), hasText);
+  command("older", () => turnDraft(-1), () => isIdle() && state.story.index > 0);
+  command("newer", () => turnDraft(1), () => isIdle() && state.story.index < state.story.drafts.length - 1);
+  $("editor").oninput = () => {
+    editDraft(state.story.drafts.length ? currentDraft() : addDraft(blankDraft()), $("editor").value);
+    changed("story");
+  };
+  $("ban").onmousedown = (event) => event.preventDefault(); // pressing it would end the selection
+  document.addEventListener("selectionchange", noteSelection);
+  onDraw(drawWrite);
+}
+
+function turnDraft(step) {
+  state.story.index += step;
+  state.selection = null;
+  changed("story");
+}
+
+function toggleEditing() {
+  const end = currentDraft().text.length;
+  const selection = state.selection ?? { start: end, end };
+  state.isEditing = !state.isEditing;
+  draw();
+  $(state.isEditing ? "editor" : "edit").focus();
+  if (state.isEditing) $("editor").setSelectionRange(selection.start, selection.end);
+}
+
+function noteSelection() {
+  const { start, end } = state.isEditing ? selectionInEditor() : selectionInStory();
+  state.selection = start < end ? { start, end } : null;
+  changed();
+}
+
+const selectionInEditor = () => ({ start: $("editor").selectionStart, end: $("editor").selectionEnd });
+
+function selectionInStory() {
+  const story = $("banned").querySelector(".text");
+  const range = getSelection().rangeCount ? getSelection().getRangeAt(0) : null;
+  if (!range || !story.contains(range.startContainer)) return {};
+  const before = new Range();
+  before.setStart(story, 0);
+  before.setEnd(range.startContainer, range.startOffset);
+  const start = before.toString().length;
+  return { start, end: Math.min(start + range.toString().length, story.textContent.length) };
+}
+
+function drawWrite() {
+  if (state.form.tab !== "write") return;
+  const { story, writing, isEditing } = state;
+  const draft = writing?.shown ?? currentDraft();
+  put($("draft-number"), "textContent", story.drafts.length ? `Draft ${story.index + 1} of ${story.drafts.length}` : "No draft yet");
+  put($("edit"), "ariaPressed", String(isEditing));
+  put($("editor"), "hidden", !isEditing);
+  if (isEditing) put($("editor"), "value", draft.text.replaceAll("\r\n", "\n"));
+  put($("banned").querySelector(".text"), "hidden", isEditing);
+  put($("plain"), "hidden", !draft.plain);
+  $("drafts").classList.toggle("compared", Boolean(draft.plain));
+  $("drafts").classList.toggle("clean", !state.form.showsRewinds);
+  drawPane($("banned"), draft);
+  if (draft.plain) drawPane($("plain"), draft.plain);
+}
+
+function drawPane(pane, draft) {
+  const [stats, thought, text] = [".stats", ".thought", ".text"].map((selector) => pane.querySelector(selector));
+  const isRunning = !isIdle() && !draft.summary && !draft.problem;
+  const isBlank = !draft.text && !draft.summary && !isRunning;
+  const counts = isBlank ? [] : [counted(draft.rewinds.length, "rewind"), draft.summary];
+  put(stats, "textContent", draft.problem || (isRunning ? "Writing…" : counts.filter(Boolean).join(" · ")));
+  stats.classList.toggle("error", Boolean(draft.problem));
+  put(thought, "hidden", !draft.thought.trim());
+  put(thought.lastElementChild, "textContent", draft.thought.trim());
+
+  const wasAtEnd = text.scrollHeight - text.scrollTop - text.clientHeight < 40;
+  drawList(text, piecesOf(draft), createPiece, drawPiece);
+  put(text.dataset, "held", isRunning ? draft.held : "");
+  text.classList.toggle("running", isRunning);
+  text.classList.toggle("blank", isBlank);
+  if (isRunning && wasAtEnd) text.scrollTop = text.scrollHeight;
+}
+
+const createPiece = () => element("span", {}, "", element("del"));
+
+function drawPiece({ firstChild: words, lastChild: struck }, { text, rewind }) {
+  if (!text.startsWith(words.data)) words.data = text;
+  else if (text.length > words.length) words.appendData(text.slice(words.length)); // this keeps a selection
+  put(struck, "hidden", !rewind);
+  put(struck.dataset, "text", rewind?.text ?? "");
+  put(struck.dataset, "rule", rewind?.match ?? "");
+}

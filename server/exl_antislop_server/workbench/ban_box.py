@@ -1,0 +1,93 @@
+"""The page's box of bans. It is a list file, in which a line may also be `/a regex/flags` or `phrase = weight`."""
+
+import io
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from exl_antislop import load_regex_list, load_slop_list
+from exl_antislop.errors import InvalidRequest, shown
+from exl_antislop.files import starts_like_json, to_json, without_code_fence
+from exl_antislop.generation.settings import parse_settings
+
+from .sent_files import SentFile, reading
+
+_REGEX = re.compile(r"/(?P<source>[^/*].*)/(?P<flags>[A-Za-z]*)")  # // and /* start comments
+_INLINE_FLAGS = re.compile(r"\(\?(?P<flags>[imsa]+)\)(?P<source>.+)")
+_ALWAYS_ON = re.compile("[gu]")  # JavaScript's flags for every match, and for Unicode
+_LOOKS_LIKE_A_REGEX = re.compile(r"^/[^/*]|\\[bdswBDSW]|\.[*+]|\(\?")
+_EQUALS_A_WEIGHT = re.compile(r"(?<=\S) ?= ?(?=\d*\.?\d+$)")
+_PLAIN_PHRASE = re.compile(r"[^\W\d_]+([ '’-][^\W\d_]+)*")
+
+
+@dataclass
+class BanBox:
+    """The box's text, and what it bans."""
+
+    text: str
+    phrases: dict[str, float] = field(default_factory=dict)
+    regexes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def with_more(self, phrases: Mapping[str, float], regexes: Iterable[str] = ()) -> "BanBox":
+        """The box with a line for each ban that it lacks."""
+        text = self.text.rstrip()
+        if starts_like_json(text) or without_code_fence(text) != text:  # no line can follow those
+            text = "\n".join([*_phrase_lines(self.phrases), *map(_regex_line, self.regexes)])
+        stricter = {phrase: weight for phrase, weight in phrases.items() if weight < self.phrases.get(phrase, 2)}
+        added = [*_phrase_lines(stricter), *(_regex_line(regex) for regex in regexes if regex not in self.regexes)]
+        return read_box("\n".join([text, *added]).lstrip("\n"))
+
+    def with_file(self, file: SentFile, of_regexes: bool) -> "BanBox":
+        """The box with the bans of a file that `--slop` reads, or else `--regex-file`."""
+        warnings: list[str] = []
+        with reading(file, warnings) as path:
+            phrases = {} if of_regexes else load_slop_list(path)
+            regexes = load_regex_list(path) if of_regexes else []
+        box = self.with_more(phrases, regexes)
+        box.warnings += warnings
+        return box
+
+
+def read_box(text: str) -> BanBox:
+    """What a text bans. Each line keeps its number, for messages."""
+    box = BanBox(text)
+    lines = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if regex := _REGEX.fullmatch(line.strip()):
+            box.regexes.append(_checked_regex(number, regex["source"], _ALWAYS_ON.sub("", regex["flags"])))
+            lines.append("")
+        else:
+            lines.append(_EQUALS_A_WEIGHT.sub("\t", line.rstrip()))
+    if any(lines):
+        listed = SentFile("The list", io.BytesIO("\n".join(lines).encode(errors="replace")))
+        with reading(listed, box.warnings) as path:
+            box.phrases = dict(load_slop_list(path))
+    quoted = {line.strip() for line in lines if line.lstrip().startswith('"')}
+    if suspects := [one for one in box.phrases if _LOOKS_LIKE_A_REGEX.search(one) and to_json(one) not in quoted]:
+        box.warnings.append(f"These are read as plain phrases, since a regex is written /…/: {shown(suspects)}")
+    return box
+
+
+def _phrase_lines(phrases: Mapping[str, float]) -> list[str]:
+    """A line for each phrase, which a list file reads back as it was."""
+    lines = []
+    for phrase, weight in phrases.items():
+        cell = phrase if _PLAIN_PHRASE.fullmatch(phrase) else to_json(phrase)
+        lines.append(f"{cell} = {weight:.12f}".rstrip("0").rstrip(".") if weight else cell)
+    return lines
+
+
+def _checked_regex(number: int, source: str, flags: str) -> str:
+    try:
+        parse_settings({"prompt": "", "regex_bans": [source], "regex_flags": flags})
+    except InvalidRequest as error:
+        raise InvalidRequest(f"The list: line {number}: {error}") from None
+    return f"(?{flags}){source}" if flags else source
+
+
+def _regex_line(regex: str) -> str:
+    source, flags = regex.replace("\n", r"\n"), ""
+    if inline := _INLINE_FLAGS.fullmatch(source):
+        source, flags = inline["source"], inline["flags"]
+    return f"/\\{source}/{flags}" if source.startswith("/") else f"/{source}/{flags}"

@@ -1,0 +1,103 @@
+"""Opens what a translator drops on the page: an image, a CBZ, an OCR file or a saved translation."""
+
+import base64
+from collections.abc import Collection, Generator, Sequence
+from pathlib import Path
+
+from exl_antislop import limits
+from exl_antislop.errors import InvalidFile
+from exl_antislop.files import naming_the_file, read_text, suffix_of
+from exl_antislop.ocr.archives import ARCHIVE_SUFFIXES
+from exl_antislop.ocr.blocks import group_into_blocks, join_lines
+from exl_antislop.ocr.pages import Region, Translation, bounds, rectangle, translation_fields
+from exl_antislop.ocr.pictures import IMAGE_SUFFIXES, decode_image, for_a_browser
+from exl_antislop.translate.output import Document, Entry, from_json
+from exl_antislop.translate.revising import Revision
+from exl_antislop.translate.sheets import Sheet, sheets_of_file
+
+from ..json_messages import JsonObject
+from .sent_files import SentFile, on_disk, reading
+
+PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *ARCHIVE_SUFFIXES)  # any other file is read as text
+
+_KEYS_OF_SAVED_WORK = ('"version"', '"pages"', '"regions"')  # no OCR format has all three
+
+
+def contents_of(file: SentFile, language_code: str | None) -> Generator[JsonObject, None, None]:
+    """An item for each page, and for each problem that leaves the other pages whole."""
+    if suffix_of(file.name) not in PICTURE_SUFFIXES:
+        yield from _text_pages(file, language_code)
+        return
+    with on_disk(file) as path:
+        sheets = sheets_of_file(path, None).sheets
+        for sheet in sheets:
+            is_the_file = sheet.title == path.name
+            yield _picture(sheet, file.name, None if is_the_file else sheet.page.image)
+
+
+def _picture(sheet: Sheet, file_name: str, member: str | None) -> JsonObject:
+    assert sheet.picture
+    try:
+        with naming_the_file(f"{file_name}, {member}" if member else file_name):
+            data = sheet.picture.read()
+            width, height = decode_image(data).size
+            media_type, shown_data = for_a_browser(data)
+    except InvalidFile as error:
+        return {"kind": "problem", "message": str(error)}
+    image = {"type": media_type, "data": base64.b64encode(shown_data).decode(), "width": width, "height": height}
+    return {"kind": "picture", "name": member or file_name, "input": sheet.checksum, **image}
+
+
+def _text_pages(file: SentFile, language_code: str | None) -> list[JsonObject]:
+    warnings: list[str] = []
+    with reading(file, warnings) as path:
+        document = _saved_work(path)
+        if document:
+            items = _saved_pages(document)
+        else:
+            items = [_ocr_page(sheet, language_code) for sheet in sheets_of_file(path, None).sheets]
+    return items + [{"kind": "problem", "message": warning} for warning in dict.fromkeys(warnings)]
+
+
+def _saved_work(path: Path) -> Document | None:
+    with naming_the_file(path):
+        text = read_text(path)
+        return from_json(text) if all(key in text for key in _KEYS_OF_SAVED_WORK) else None
+
+
+def _saved_pages(document: Document) -> list[JsonObject]:
+    items: list[JsonObject] = [{"kind": "notes", "notes": document.notes}]
+    for page in document.pages:
+        limits.check("regions", len(page.entries), limits.REGIONS)
+        lines = list(map(_saved_line, page.entries)) if page.is_finished else None
+        items.append({"kind": "saved", "notes": page.notes, "lines": lines})
+    return items
+
+
+def _saved_line(entry: Entry) -> JsonObject:
+    """With the status that the command line would act on, after any edit by hand."""
+    status = "redo" if Revision().is_due(entry) else entry.result.status
+    return {**entry.fields, "status": status, "unclear": status == "unclear"}
+
+
+def _ocr_page(sheet: Sheet, language_code: str | None) -> JsonObject:
+    notes = {"image": sheet.page.image} if sheet.page.image else {}
+    units = waiting_lines(sheet.page.regions, language_code)
+    return {"kind": "ocr", "notes": {**notes, "input": sheet.checksum}, "units": units}
+
+
+def waiting_lines(regions: Sequence[Region], language_code: str | None, unclear: Collection[int] = ()) -> JsonObject:
+    """A page's untranslated entries for each unit, `line` and `block`. `unclear` numbers the hard-to-read blocks."""
+    limits.check("regions", len(regions), limits.REGIONS)
+    lines = [_waiting(Translation(line.polygon, line.text, "", "redo"), line.block in unclear) for line in regions]
+    blocks = []
+    for block in group_into_blocks(regions):
+        polygons = [line.polygon for line in block]
+        outline = polygons[0] if len(polygons) == 1 else rectangle(*bounds(*polygons))
+        source = join_lines((line.text for line in block), language_code)
+        blocks.append(_waiting(Translation(outline, source, "", "redo", polygons), block[0].block in unclear))
+    return {"line": lines, "block": blocks}
+
+
+def _waiting(result: Translation, is_unclear: bool) -> JsonObject:
+    return {**translation_fields(result), "unclear": is_unclear}

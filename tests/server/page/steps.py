@@ -1,0 +1,125 @@
+"""What a person does on the page."""
+
+import io
+import json
+import re
+import zipfile
+
+from playwright.sync_api import expect
+
+from tests.browser import blank_png
+from tests.scripted import Answers
+
+expect.set_options(timeout=20_000)
+
+MARKUP = '<img src=x onerror="window.broken=1">'
+PHONE = {"width": 375, "height": 740}
+ENGLISH = {
+    "猫がいる": "There is a cat.",
+    "犬が走った": "The dog ran.",
+    "雨が降っている": "It is raining.",
+    "ありがとう": "Thank you.",
+    "ミケは元気だ": "The kitten is well.",
+    "誰だお前は": "",  # the model has no answer for this one
+}
+CAT, DOG, RAIN, THANKS, MIKE, UNANSWERED = ENGLISH
+
+
+def visit(page, server, tab="write"):
+    page.goto(server.http)
+    expect(page.locator("#model")).to_contain_text("tokens")
+    page.click(f"#{tab}-tab")
+
+
+def until_idle(page):
+    expect(page.locator("#banned .stats")).to_contain_text("seed")
+    expect(page.locator("#stop")).to_be_disabled()
+
+
+def story(page):
+    return page.locator("#banned .text")
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        page.click(button)
+    return download.value
+
+
+def saved_json(page):
+    return json.loads(downloaded(page, "#save-json").path().read_bytes())
+
+
+def choose(page, field, files):
+    """`files` maps names to contents."""
+    contents = {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}
+    page.set_input_files(field, [{"name": name, "mimeType": "", "buffer": data} for name, data in contents.items()])
+
+
+def open_files(page, files, pages):
+    choose(page, "#files", files)
+    expect(page.locator("#page option")).to_have_count(pages)
+    expect(status(page)).not_to_contain_text("Opening")
+
+
+def status(page):
+    return page.locator("#translate-status")
+
+
+def translate_all(page, outcome):
+    page.click("#translate-all")
+    expect(status(page)).to_have_text(outcome)
+
+
+def expect_translations(page, *texts):
+    expect(page.locator("#lines .translation")).to_have_count(len(texts))
+    for field, text in zip(page.locator("#lines .translation").all(), texts, strict=True):
+        expect(field).to_have_value(text)
+
+
+def expect_image(page, width):
+    expect(page.locator("#sheet img:not(.lettered)")).to_have_js_property("naturalWidth", width)
+
+
+def box(index):
+    left, top = 20 + 200 * (index % 2), 20 + 110 * index
+    return [[left, top], [left + 150, top], [left + 150, top + 36], [left, top + 36]]
+
+
+def ocr(*texts):
+    """A page of text-and-polygon lines, each far enough from the next to be a bubble."""
+    return "".join(f"{text}\n{box(index)}\n" for index, text in enumerate(texts))
+
+
+def volume(texts_by_image):
+    """A mokuro volume."""
+    pages = []
+    for image, texts in texts_by_image.items():
+        blocks = [{"lines": [text], "lines_coords": [box(index)]} for index, text in enumerate(texts)]
+        pages.append({"img_path": image, "img_width": 400, "img_height": 600, "blocks": blocks})
+    return json.dumps({"version": "0.2.1", "pages": pages})
+
+
+def png(width=400):
+    return blank_png(width, 600)
+
+
+def cbz(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return buffer.getvalue()
+
+
+class Translates(Answers):
+    """Answers for the last source in the prompt. A test may change `english`, and read the `prompts`."""
+
+    def __init__(self, **more):
+        super().__init__(self._answer)
+        self.english, self.prompts = ENGLISH | more, []
+
+    def _answer(self, prompt):
+        if prompt not in self.prompts[-1:]:
+            self.prompts.append(prompt)
+        return self.english[re.findall("|".join(map(re.escape, self.english)), prompt)[-1]]

@@ -1,0 +1,381 @@
+import io
+import json
+import threading
+import zipfile
+
+import pytest
+from PIL import Image, ImageChops, ImageDraw, ImageFont
+from playwright.sync_api import expect
+
+from exl_antislop.translate import load_glossary
+from tests.server.page.steps import (
+    CAT,
+    DOG,
+    MARKUP,
+    MIKE,
+    PHONE,
+    RAIN,
+    THANKS,
+    UNANSWERED,
+    Translates,
+    cbz,
+    choose,
+    downloaded,
+    expect_image,
+    expect_translations,
+    ocr,
+    open_files,
+    png,
+    saved_json,
+    status,
+    translate_all,
+    visit,
+    volume,
+)
+
+ONE_DONE = "1 of 1 page translated · 0 lines to check"
+TWO_DONE = "2 of 2 pages translated · 0 lines to check"
+OVERFLOWING = """() => [...document.querySelectorAll("#sheet .words")].filter((words) => {
+  const { offsetWidth, offsetHeight } = words.firstChild;
+  const isTiny = parseFloat(getComputedStyle(words).fontSize) < 10;
+  return isTiny || offsetWidth > words.clientWidth || offsetHeight > words.clientHeight;
+}).length"""
+
+
+@pytest.fixture
+def model():
+    return Translates()
+
+
+@pytest.fixture
+def server(page, serve, model):
+    server = serve(model, {"max_seq_len": 8192})
+    visit(page, server, "translate")
+    page.get_by_label("Overlay").dispatch_event("input")  # only one test pays for lettering
+    return server
+
+
+@pytest.fixture
+def hold_at(server, model):
+    """Makes the model wait before it answers for a source. The result lets it go on."""
+    may_go_on = threading.Event()
+
+    def hold_at(source):
+        def answer(prompt):
+            text = unheld(prompt)
+            assert text != model.english[source] or may_go_on.wait(30)
+            return text
+
+        unheld, model.answer = model.answer, answer
+        return may_go_on.set
+
+    yield hold_at
+    may_go_on.set()
+
+
+def line(page, number, part):
+    return page.locator(f"#lines li:nth-child({number}) .{part}")
+
+
+def press_on_line(page, number, button):
+    line(page, number, "translation").focus()
+    line(page, number, button).click()
+
+
+def test_several_ocr_files_are_all_opened_and_translated(page, server, model):
+    open_files(page, {"p10.txt": ocr(RAIN), "p2.txt": ocr(CAT, DOG), "p10.png": png(410), "p2.png": png(402)}, 2)
+    translate_all(page, TWO_DONE)
+    expect_image(page, 402)
+    expect(page.locator("#sheet .words")).to_have_text(["There is a cat.", "The dog ran."])
+    page.keyboard.press("Alt+PageDown")
+    expect_image(page, 410)
+    expect_translations(page, "It is raining.")
+    assert "The dog ran." in model.prompts[-1]  # the page before is its context
+
+
+@pytest.mark.parametrize("order", ["together", "images first", "text first", "archive"])
+def test_each_page_of_a_volume_lies_over_its_own_image(page, server, order):
+    text = {"vol.mokuro": volume({"vol/b.png": [CAT], "vol\\A.PNG": [DOG], "absent.png": [RAIN]})}
+    images = {"a.png": png(401), "b.png": png(402), "cover.png": png(403)}
+    drops = {
+        "together": [(text | images, 4)],
+        "images first": [(images, 3), (text, 4)],
+        "text first": [(text, 3), (images, 4)],
+        "archive": [(text | {"vol.cbz": cbz(images)}, 4)],
+    }
+    for files, pages in drops[order]:
+        open_files(page, files, pages)
+    titles = [title.partition(" · ")[2] for title in page.locator("#page option").all_text_contents()]
+    for title, source, width in [("a.png", DOG, 401), ("b.png", CAT, 402), ("absent.png", RAIN, None)]:
+        page.select_option("#page", index=titles.index(title))
+        expect(line(page, 1, "source")).to_have_value(source)
+        if width:
+            expect_image(page, width)
+    expect(page.locator("#sheet img:not(.lettered)")).to_have_count(0)
+
+
+def test_translations_outlast_a_wrong_file_a_lost_server_and_a_reload(page, server):
+    open_files(page, {"p1.txt": ocr(CAT), "p2.txt": ocr(DOG), "p1.png": png()}, 2)
+    translate_all(page, TWO_DONE)
+    page.click("#next-page")
+    choose(page, "#files", {"notes.txt": "just some notes", "cut.png": png()[:90], f"{MARKUP}.jpg": b"no image"})
+    expect(page.locator("#notice p")).to_contain_text(
+        [f"{MARKUP}.jpg: this is not a PNG", "cut.png: this image is damaged", "notes.txt: no known OCR format"]
+    )
+    page.reload()
+    expect_translations(page, "The dog ran.")
+    expect(page.locator("#model")).to_contain_text("tokens")
+    server.stop()
+    expect(page.locator("#offline")).to_be_visible()
+    page.click("#previous-page")
+    expect_image(page, 400)
+    line(page, 1, "translation").fill("A cat!")
+    saved = saved_json(page)["pages"]
+    assert [one["regions"][0]["translation"] for one in saved] == ["A cat!", "The dog ran."]
+
+
+def test_a_file_dropped_during_a_run_joins_it_and_the_status_is_true(page, server, hold_at):
+    go_on = hold_at(DOG)
+    open_files(page, {"p1.txt": ocr(CAT, DOG)}, 1)
+    translate_all(page, "Translating page 1… 0 of 1 page translated · 0 lines to check")
+    dropped = page.evaluate_handle(
+        "(text) => { const data = new DataTransfer(); data.items.add(new File([text], 'p2.txt')); return data; }",
+        ocr(RAIN),
+    )
+    page.dispatch_event("#desk", "drop", {"dataTransfer": dropped})
+    expect(status(page)).to_have_text("Translating page 1… 0 of 2 pages translated · 0 lines to check")
+    expect(page.locator("#progress")).to_be_visible()
+    go_on()
+    expect(status(page)).to_have_text(TWO_DONE)
+
+
+def test_a_stopped_run_goes_on_where_it_was(page, server, model, hold_at):
+    go_on = hold_at(DOG)
+    open_files(page, {"p1.txt": ocr(CAT, DOG), "p2.txt": ocr(RAIN)}, 2)
+    page.keyboard.press("Control+Enter")
+    expect_translations(page, "There is a cat.", "")
+    page.keyboard.press("Escape")
+    go_on()
+    expect(status(page)).to_contain_text("Stopped.")
+    expect(status(page)).not_to_contain_text("2 of 2")
+    model.english[CAT] = "Asked for twice."
+    translate_all(page, TWO_DONE)
+    expect_translations(page, "There is a cat.", "The dog ran.")
+
+
+def test_an_edit_during_a_run_is_not_overwritten(page, server, hold_at):
+    go_on = hold_at(DOG)
+    open_files(page, {"p1.txt": ocr(CAT, DOG)}, 1)
+    page.click("#translate-all")
+    expect_translations(page, "There is a cat.", "")
+    line(page, 2, "translation").fill("Mine.")
+    go_on()
+    expect(status(page)).to_have_text(ONE_DONE)
+    expect_translations(page, "There is a cat.", "Mine.")
+
+
+def test_text_fits_after_a_run_in_a_hidden_tab(page, server, model, hold_at):
+    model.english[DOG] = "The dog ran all the way home."
+    go_on = hold_at(CAT)
+    open_files(page, {"p1.txt": ocr(CAT, DOG), "p1.png": png()}, 1)
+    page.click("#translate-all")
+    page.click("#write-tab")
+    go_on()
+    page.wait_for_function("async () => !(await import('/page/state.js')).state.run")
+    page.click("#translate-tab")
+    expect(page.locator("#sheet .words")).to_have_text(["There is a cat.", "The dog ran all the way home."])
+    assert page.evaluate(OVERFLOWING) == 0
+
+
+def test_flagged_lines_are_stepped_through_and_corrected_by_keyboard(page, server):
+    open_files(page, {"p1.txt": ocr(CAT, UNANSWERED), "p2.txt": ocr(DOG), "p3.txt": ocr(UNANSWERED)}, 3)
+    translate_all(page, "3 of 3 pages translated · 2 lines to check")
+    for keys, number, index in [("F8", 2, 0), ("F8", 1, 2), ("F8", 2, 0), ("Shift+F8", 1, 2)]:
+        page.keyboard.press(keys)
+        expect(page.locator("#page")).to_have_js_property("selectedIndex", index)
+        expect(line(page, number, "translation")).to_be_focused()
+    expect(line(page, 1, "status")).to_have_text("The model gave no answer")
+    page.keyboard.insert_text(MARKUP)
+    expect(page.locator("#sheet .region:not(.flagged) .words")).to_have_text([MARKUP])
+
+    for keys in ("F8", "Shift+Tab", "Control+A"):
+        page.keyboard.press(keys)
+    page.keyboard.insert_text(THANKS)
+    expect(line(page, 2, "status")).to_have_text("Waiting")
+    page.keyboard.press("Control+Enter")
+    expect_translations(page, "There is a cat.", "Thank you.")
+    expect(status(page)).to_have_text("3 of 3 pages translated · 0 lines to check")
+
+
+def test_redoing_takes_one_bubble_or_a_page_without_its_edits(page, server, model):
+    open_files(page, {"p1.txt": ocr(CAT, DOG, UNANSWERED, UNANSWERED)}, 1)
+    translate_all(page, "1 of 1 page translated · 2 lines to check")
+    press_on_line(page, 3, "accept")
+    press_on_line(page, 4, "original")
+    line(page, 2, "translation").fill("Mine.")
+    model.english |= {CAT: "A cat is here.", DOG: "A dog was running."}
+    press_on_line(page, 2, "redo")
+    expect_translations(page, "There is a cat.", "A dog was running.", UNANSWERED, UNANSWERED)
+    page.get_by_role("button", name="Undo").click()
+    page.get_by_role("button", name="Redo page").click()
+    expect_translations(page, "A cat is here.", "Mine.", UNANSWERED, UNANSWERED)
+    expect(status(page)).to_have_text(ONE_DONE)
+
+
+def test_a_new_term_reaches_the_model_and_the_glossary_file(page, server, model):
+    open_files(page, {"p1.txt": ocr(MIKE, DOG)}, 1)
+    translate_all(page, ONE_DONE)
+    line(page, 1, "source").evaluate("(field) => field.setSelectionRange(0, 2)")
+    press_on_line(page, 1, "term")
+    page.keyboard.type("Mike")
+    page.keyboard.press("Tab")
+    page.keyboard.insert_text(MARKUP)
+    page.keyboard.press("Enter")
+    choose(page, "#glossary-file", {"terms.txt": "東京->Tokyo"})
+    expect(page.locator("#terms td:not(:last-child)")).to_have_text(["東京", "Tokyo", "", "ミケ", "Mike", MARKUP])
+    terms = load_glossary(downloaded(page, "#export-glossary").path())
+    assert (terms, terms.notes) == ({"東京": "Tokyo", "ミケ": "Mike"}, {"ミケ": MARKUP})
+    model.english |= {MIKE: "Mike is well.", DOG: "Asked for twice."}
+    page.get_by_role("button", name="Redo 1 line with these terms").click()
+    expect_translations(page, "Mike is well.", "The dog ran.")
+    assert MARKUP in model.prompts[-1]
+
+
+def test_the_command_line_goes_on_with_the_pages_json_and_the_other_way_round(page, server, model, command, tmp_path):
+    files = {"vol.mokuro": volume({"1.png": [CAT, DOG], "2.png": [RAIN]}), "1.png": png(401), "2.png": png(402)}
+    (tmp_path / "vol.mokuro").write_text(files["vol.mokuro"])
+    open_files(page, files, 2)
+    page.click("#translate-page")
+    expect_translations(page, "There is a cat.", "The dog ran.")
+    line(page, 1, "translation").fill("Mine.")
+    downloaded(page, "#save-json").save_as(tmp_path / "work.json")
+
+    flags = ("--from", "ja", "--to", "en", "--unit", "block", "--model", "any", "--redo", "all", "-o", "work.json")
+    other_model = Translates(**{CAT: "Not mine.", DOG: "A dog was running."})
+    assert command("translate", "vol.mokuro", *flags, policy=other_model).code == 0
+    work = (tmp_path / "work.json").read_text()
+    translations = [[region["translation"] for region in one["regions"]] for one in json.loads(work)["pages"]]
+    assert translations == [["Mine.", "A dog was running."], ["It is raining."]]
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    open_files(page, {"work.json": work.replace("It is raining.", "Rain, by hand.")}, 2)
+    expect_translations(page, "Mine.", "A dog was running.")
+    page.click("#close-chapter")
+    expect(page.locator("#welcome")).to_be_visible()
+    open_files(page, {"work.json": work.replace("It is raining.", "Rain, by hand."), "2.png": files["2.png"]}, 2)
+    page.click("#next-page")
+    expect_image(page, 402)
+    expect_translations(page, "Rain, by hand.")
+    expect(line(page, 1, "status")).to_have_text("Yours")
+
+
+def test_saved_work_replaces_nothing_unasked(page, server):
+    open_files(page, {"p1.txt": ocr(CAT)}, 1)
+    translate_all(page, ONE_DONE)
+    older = json.dumps(saved_json(page))
+    line(page, 1, "translation").fill("Newer.")
+    with page.expect_event("dialog") as asked:
+        choose(page, "#files", {"older.json": older, "p1.txt": ocr(CAT)})
+    asked.value.dismiss()
+    expect(page.locator("#notice")).to_contain_text("p1.txt is open already")
+    expect_translations(page, "Newer.")
+    expect(status(page)).to_have_text(ONE_DONE)
+
+
+def test_a_cbz_is_read_translated_and_lettered(page, server, command, tmp_path):
+    pytest.importorskip("rapidocr")
+    font = ImageFont.truetype(str(pytest.importorskip("noto_cjk_sans_jp_regular").FONT_PATH), 28)
+    original = Image.new("L", (256, 160), 120)
+    draw = ImageDraw.Draw(original)
+    draw.ellipse((18, 20, 238, 140), "white", "black", 3)
+    draw.text((128, 80), THANKS, "black", font, "mm")
+    original.save(tmp_path / "page.png")
+    (tmp_path / "one.cbz").write_bytes(cbz({"1.png": (tmp_path / "page.png").read_bytes(), "2.png": b"damaged"}))
+    open_files(page, {"one.cbz": (tmp_path / "one.cbz").read_bytes()}, 1)
+    expect(page.locator("#notice")).to_contain_text("one.cbz, 2.png: this is not a PNG")
+    translate_all(page, ONE_DONE)
+    expect(line(page, 1, "source")).to_have_value(THANKS)
+    line(page, 1, "translation").fill("Hello!")
+    page.get_by_label("Lettered", exact=True).check()
+    expect(page.locator("#sheet .lettered")).to_be_visible()
+
+    download = downloaded(page, "#save-cbz")
+    assert download.suggested_filename == "one.en.cbz"
+    with zipfile.ZipFile(download.path()) as archive:
+        lettered = Image.open(io.BytesIO(archive.read("0001-1.png")))
+    assert ImageChops.difference(lettered, original).getbbox()
+    downloaded(page, "#save-json").save_as(tmp_path / "work.json")
+    command("translate", "one.cbz", "--from", "ja", "--to", "en", "--translation", "work.json", "-o", "out")
+    assert ImageChops.difference(lettered, Image.open(tmp_path / "out" / "1.png")).getbbox() is None
+
+    line(page, 1, "translation").fill("Far too long. " * 60)
+    expect(line(page, 1, "status")).to_contain_text("would be readable")
+
+
+def test_a_long_chapter_draws_one_page_at_a_time(page, server):
+    names = [f"{number}.png" for number in range(1, 41)]
+    archive = cbz({name: png(400 + number) for number, name in enumerate(names, 1)})
+    open_files(page, {"long.cbz": archive, "long.mokuro": volume({name: ["……"] * 5 for name in names})}, 40)
+    translate_all(page, "40 of 40 pages translated · 0 lines to check")
+    page.locator("#strip button").last.click()
+    expect_image(page, 440)
+    assert page.locator("#sheet .region").count() == page.locator("#lines li").count() == 5
+
+
+def test_a_file_past_its_limit_is_refused_unsent(page, server, tmp_path):
+    sent = []
+    page.on("request", lambda request: sent.append(request.url))
+    for name, mebibytes in [("huge.cbz", 256), ("huge.json", 8)]:
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(mebibytes * 2**20 + 1)
+        page.set_input_files("#files", tmp_path / name)
+        expect(page.locator("#notice")).to_contain_text(f"{name} is too large: the limit is {mebibytes} MiB")
+    assert not [url for url in sent if "workbench/open" in url]
+
+
+def expect_a_readable_bubble(page, translation):
+    for bubble in page.locator(".region").all():
+        bubble.click()
+        tip = bubble.locator(".source")
+        shown = tip.evaluate(
+            "(tip) => { const s = getComputedStyle(tip, '::before'); return [s.content, s.fontSize]; }"
+        )
+        assert shown == [f'"{translation}"', "16px"]
+        place = tip.bounding_box()
+        assert place["x"] >= 0 and place["y"] >= 0 and place["x"] + place["width"] <= PHONE["width"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_a_tapped_bubble_is_readable_on_a_phone(page, server, model, command, tmp_path):
+    translation = model.english[RAIN] = "It has been raining since the morning."
+    page.set_viewport_size(PHONE)
+    files = {"p1.txt": ocr(RAIN, RAIN).encode(), "p1.png": png(500)}
+    open_files(page, files, 1)
+    translate_all(page, ONE_DONE)
+    expect(page.locator("#sheet .words")).to_have_text([translation] * 2)
+    expect_a_readable_bubble(page, translation)
+    page.click("#write-tab")
+    expect(page.locator("#prompt")).to_be_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    command("translate", "p1.txt", "--from", "ja", "--to", "en", "--model", "any", "--overlay", policy=model)
+    page.goto((tmp_path / "p1.en.html").as_uri())
+    expect(page.locator(".words")).to_have_text([translation] * 2)
+    expect_a_readable_bubble(page, translation)
+
+
+def test_every_control_is_reached_by_tab(page, server):
+    open_files(page, {"p1.txt": ocr(CAT), "p2.txt": ocr(DOG)}, 2)
+    for tab, keys in [("translate", "Shift"), ("write", "ArrowLeft")]:
+        page.press("#translate-tab", keys)
+        expect(page.locator(f"#{tab}")).to_be_visible()
+        page.evaluate("window.reached = new Set()")
+        page.evaluate("document.addEventListener('focusin', ({ target }) => reached.add(target))")
+        for _ in range(30):
+            page.keyboard.press("Tab")
+        # The row of pages repeats their menu, and arrows move among the views.
+        controls = page.locator(f"#{tab} :is(button, input, textarea, select):not(#strip *, .choice :not(:checked))")
+        missed = "(all) => all.filter((one) => !one.closest('[hidden]') && !reached.has(one)).map(({ id }) => id)"
+        assert controls.evaluate_all(missed) == []

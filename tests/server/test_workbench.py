@@ -1,0 +1,68 @@
+"""The page's routes, as a client that is not the page may call them."""
+
+import io
+import json
+import zipfile
+
+import httpx
+import pytest
+
+from tests.browser import blank_png
+from tests.scripted import Wants
+
+LANGUAGES = {"source_language": "ja", "target_language": "en"}
+
+
+def post(server, route, fields, files=(), **options):
+    head = json.dumps({"names": [name for name, _ in files]} | fields).encode()
+    parts = [("fields", ("fields", head)), *(("file", ("file", data)) for _, data in files)]
+    return httpx.post(f"{server.http}/workbench/{route}", files=parts, timeout=60, **options)
+
+
+def events(response):
+    return [json.loads(line.removeprefix("data: ")) for line in response.text.split("\n") if line]
+
+
+def test_every_route_needs_the_key(serve):
+    server = serve(Wants("ok"), api_key="secret")
+    assert httpx.get(f"{server.http}/workbench/about").status_code == 401
+    for route in ("bans", "glossary", "open", "recognise", "letter", "pack"):
+        assert post(server, route, {}).status_code == 401
+    assert post(server, "bans", {"text": "a"}, headers={"x-api-key": "secret"}).json()["phrases"] == {"a": 0}
+
+
+def test_a_misshapen_or_large_request_is_refused_with_its_cause(serve, monkeypatch):
+    server = serve(Wants("ok"))
+    url = f"{server.http}/workbench/bans"
+    refusals = {
+        "multipart form": httpx.post(url, json={"text": "a"}),
+        "cannot be read": httpx.post(url, content=b"x", headers={"content-type": "multipart/form-data; boundary=b"}),
+        "Content-Length": httpx.post(url, content=iter([b"x"])),
+        "text is required": post(server, "bans", {}),
+        "names must be": post(server, "bans", {"text": "", "names": ["a"]}),
+        "expected one file": post(server, "open", LANGUAGES),
+        "big.txt is too large": post(server, "open", LANGUAGES, [("big.txt", b" " * (8 * 2**20 + 1))]),
+        "not a PNG": post(server, "letter", LANGUAGES | {"lines": []}, [("a.png", b"no image")]),
+        "terms.json: ": post(server, "glossary", LANGUAGES, [("terms.json", b"{")]),
+    }
+    monkeypatch.setattr("exl_antislop_server.http.uploads.UPLOAD_BYTES", 100)
+    refusals["the upload is too large"] = post(server, "pack", {}, [("a.png", b"x" * 100)])
+    for cause, response in refusals.items():
+        assert response.status_code in (400, 413) and cause in response.json()["error"]["message"]
+
+
+def test_a_files_name_is_never_a_path(serve, tmp_path):
+    server = serve(Wants("ok"))
+    name = str(tmp_path / "page.png")
+    (item,) = events(post(server, "open", LANGUAGES, [(name, blank_png(30, 20))]))
+    assert (item["name"], item["width"], item["height"]) == (name, 30, 20) and not list(tmp_path.iterdir())
+    packed = post(server, "pack", {}, [("../b.jpg", b"1"), ("c\\a.png", b"2")]).content
+    assert zipfile.ZipFile(io.BytesIO(packed)).namelist() == ["0001-b.png", "0002-a.png"]
+
+
+@pytest.mark.parametrize("phrase", ["# one", "1. two", "a = 0.5", "x,0", "/r/", '"quoted"', "[1, 2]", "a\\b", "猫、"])
+def test_any_phrase_can_be_added_to_any_box(serve, phrase):
+    server = serve(Wants("ok"))
+    for text, held in [("", {}), ("old = 0.25\n", {"old": 0.25}), ('[["old", 0.25]]', {"old": 0.25})]:
+        box = post(server, "bans", {"text": text, "add": phrase}).json()
+        assert (box["phrases"], box["regexes"]) == (held | {phrase: 0}, [])
