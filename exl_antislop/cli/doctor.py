@@ -20,7 +20,7 @@ _FLASH_ATTENTION = (
     "optional, for speed and batching: pip install --force-reinstall --no-deps --no-build-isolation flash-attn"
 )
 _GIB = 2**30
-_SIZE_OPTIONS = ("revision", "max_seq_len", "slots", "chunk_size", "prefix_cache", "device")
+_SIZE_OPTIONS = ("revision", "max_seq_len", "slots", "chunk_size", "prefix_cache", "device", "rope_scale", "rope_alpha")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -28,14 +28,15 @@ def devices_of_parts(model: PreTrainedModel, layer_devices: Sequence[torch.devic
         if name == stack:
             devices |= {f"{stack}.{index}": device for index, device in enumerate(layer_devices)}
             current = layer_devices[-1]
-        elif not name.startswith(f"{stack}.") and _has_tensors(module):
-            devices[name] = CPU if isinstance(module, torch.nn.Embedding) else current
+        elif name.startswith(f"{stack}.") or list(module.children()):
+            continue
+        elif isinstance(module, torch.nn.Embedding):
+            devices[name] = CPU
+        elif list(module.parameters()):
+            devices[name] = current
+        elif list(module.buffers()):  # a rotary embedding, which runs before the layers wherever it is listed
+            devices[name] = layer_devices[0]
     return devices
-
-
-def _has_tensors(module: torch.nn.Module) -> bool:
-    """A rotary embedding has only buffers. A module that has others inside it is no part, but holds the parts."""
-    return not list(module.children()) and bool([*module.parameters(), *module.buffers()])
 
 
 def connect_parts(model: PreTrainedModel, devices: Mapping[str, torch.device], first: torch.device) -> None:
