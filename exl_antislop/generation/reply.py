@@ -67,10 +67,10 @@ def warnings_for(settings: Settings, tokenizer: Tokenizer, calling: Calling | No
     """What the request asked of a template that cannot give it."""
     template = tokenizer.chat_template or ""
     warnings = []
-    if settings.messages is None and (settings.reasoning_effort or settings.chat_template_kwargs):
-        return ("reasoning_effort and chat_template_kwargs have no effect on a prompt: they need messages",)
     if settings.offered_tools and calling is None:
         warnings.append(f"tools were left out: {_NO_TOOLS}")
+    if settings.messages is None and (settings.reasoning_effort or settings.chat_template_kwargs):
+        return (*warnings, "reasoning_effort and chat_template_kwargs have no effect on a prompt: they need messages")
     if settings.reasoning_effort and "reasoning_effort" not in template and "enable_thinking" not in template:
         warnings.append("reasoning_effort has no effect: this model's chat template does not read it")
     unread = [name for name in settings.chat_template_kwargs if name not in template]

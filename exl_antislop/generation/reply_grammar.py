@@ -86,22 +86,22 @@ class ReplyGrammar:
 
     def _value(self, tool: Tool, name: str, pairs: Pairs) -> str:
         """A parameter's value, with what follows it."""
-        schema = tool.properties[name]
-        if pairs.quote is None or "string" not in tool.types_of(name):
+        types, choices = tool.types_of(name), tool.string_choices(name)
+        if pairs.quote is None or "string" not in types or choices == []:
             # Its references point into the whole of the tool's schema.
             definitions = {key: value for key, value in tool.parameters.items() if key in ("$defs", "definitions")}
-            return f"{self._part(json_source({**definitions, **schema}))} {self._literal(pairs.after_value)}"
+            source = json_source({**definitions, **tool.properties[name]})
+            return f"{self._part(source)} {self._literal(pairs.after_value)}"
         closer = pairs.quote + pairs.after_value
-        match schema:
-            case {"enum": list(choices)} if choices:
-                value = " | ".join(self._literal(f"{choice}{closer}") for choice in choices)
-            case {"const": str(choice)}:
-                value = self._literal(choice + closer)
-            case _:
-                # The reader ends the value at the tag, with or without the line breaks around it.
-                tag = closer.strip()
-                value = f"{self._text_until(tag)} {self._literal(closer.partition(tag)[2])}"
-        return f"{self._literal(pairs.quote)} ({value})"
+        if choices:
+            forms = [self._literal(pairs.quote + choice + closer) for choice in choices]
+        else:
+            # The reader ends the value at the tag, with or without the line breaks around it.
+            tag = closer.strip()
+            forms = [f"{self._literal(pairs.quote)} {self._text_until(tag)} {self._literal(closer.partition(tag)[2])}"]
+        if "null" in types and (choices or pairs.quote):  # free text without quotes can say null as it is
+            forms.append(self._literal("null" + pairs.after_value))
+        return f"({' | '.join(forms)})"
 
     def _text_until(self, tag: str) -> str:
         return self._rule(f"{_ANY_TEXT} {self._literal(tag)}", options="[lazy]")

@@ -166,6 +166,47 @@ def test_a_required_call_fits_its_schema_whatever_the_model_wants(name):
         jsonschema.validate(call.arguments, schema | {"additionalProperties": False})
 
 
+@pytest.mark.parametrize("name", ["Qwen3.5", "GLM", "Gemma 4"])  # those that write strings outside JSON
+@pytest.mark.parametrize(
+    "unit",
+    [
+        {"anyOf": [{"enum": ["1", "F"], "type": "string"}, {"type": "null"}]},  # pydantic's Literal or None
+        {"anyOf": [{"$ref": "#/$defs/unit"}, {"type": "null"}]},  # and its Enum or None
+        {"type": ["string", "null"], "enum": [None, "F"]},  # OpenAI's strict form
+        {"type": "string", "oneOf": [{"const": "1"}, {"const": "F"}]},
+        {"type": "array", "items": {"const": 'a, b: {c:"d"}'}, "minItems": 1, "maxItems": 1},
+    ],
+)
+def test_a_required_argument_is_one_of_its_choices_however_they_are_written(name, unit):
+    schema = {"properties": {"unit": unit}, "required": ["unit"], "$defs": {"unit": {"enum": ["1", "F"]}}}
+    tool = {"function": {"name": "set", "parameters": schema}}
+    for seed in range(2):
+        run = ask(
+            name, [], tools=[tool], tool_choice=tool, seed=seed, reasoning_budget=0, temperature=50, max_tokens=220
+        )
+        (call,) = run.done.tool_calls
+        jsonschema.validate(call.arguments, schema)
+
+
+@pytest.mark.parametrize("name", ["Qwen3.5", "GLM", "Gemma 4"])
+@pytest.mark.parametrize("string", [{"type": "string"}, {"enum": ["São Paulo"]}])
+def test_a_required_call_may_give_null_for_an_optional_string(name, string):
+    properties = {"city": {"anyOf": [string, {"type": "null"}]}, "days": {"type": "integer"}}
+    tool = {"function": {"name": "get_weather", "parameters": {"properties": properties}}}
+    wanted = FAMILIES[name].calls.replace('<|"|>', "").replace("São Paulo", "null")
+    assert calls(ask(name, [wanted], tools=[tool], tool_choice=tool)) == [("get_weather", {"city": None, "days": 2})]
+
+
+@pytest.mark.parametrize(
+    "city", [{"$ref": "#/$defs/a"}, {"allOf": [{"$ref": "#/$defs/a"}]}, {"const": "7"}, {"$ref": "#/$defs/loop"}]
+)
+def test_a_bare_value_is_a_string_wherever_its_schema_says_so(city):
+    definitions = {"a": {"type": "string"}, "loop": {"anyOf": [{"$ref": "#/$defs/loop"}, {"type": "string"}]}}
+    tool = {"function": {"name": "go", "parameters": {"properties": {"city": city}, "$defs": definitions}}}
+    run = ask("GLM", ["<tool_call>go<arg_key>city</arg_key><arg_value>7</arg_value></tool_call>"], tools=[tool])
+    assert calls(run) == [("go", {"city": "7"})]
+
+
 def test_tools_that_alone_overflow_the_context_are_left_out_unless_a_call_is_required():
     many = [{"function": {"name": f"tool_{number:025}"}} for number in range(100)]
     prompt, done = prompt_of(FAMILIES["Hermes"].template, tools=many)

@@ -12,6 +12,7 @@ Tools = Mapping[str, Tool]
 
 GEMMA_QUOTE = '<|"|>'
 _JSON = json.JSONDecoder(strict=False)  # models put real line breaks in strings
+_STRING_OR_BARE_KEY = re.compile(r'"(?:[^"\\]|\\.)*+"?|(?<=[{,])\s*(?P<key>[^\s"{}\[\],:][^"{}\[\],:]*):')
 _PYTHON_NAMES = {"True": True, "False": False, "None": None}
 _JSON_NAMES = {"true": True, "false": False, "null": None}
 
@@ -58,9 +59,13 @@ def gemma(text: str, tools: Tools) -> Iterator[ToolCall]:
     pieces = text[head.end() :].split(GEMMA_QUOTE)
     if len(pieces) % 2 == 0:
         raise UnfinishedString
-    pieces[0::2] = [re.sub(r'(?<=[{,])\s*([^\s"{}\[\],:][^"{}\[\],:]*):', r'"\1":', piece) for piece in pieces[0::2]]
+    pieces[0::2] = [_STRING_OR_BARE_KEY.sub(_with_key_quoted, piece) for piece in pieces[0::2]]
     pieces[1::2] = [json.dumps(piece) for piece in pieces[1::2]]
     yield _call(head[1], _JSON.decode("".join(pieces)))
+
+
+def _with_key_quoted(found: re.Match[str]) -> str:
+    return f'"{found["key"]}":' if found["key"] else found[0]
 
 
 def pythonic(text: str, tools: Tools) -> Iterator[ToolCall]:
