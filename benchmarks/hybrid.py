@@ -39,7 +39,7 @@ def run(lists: Lists) -> Iterator[Row]:
                 with mock.patch.object(checkpoints, "REWIND_BYTES", 0):
                     cramped.append(measure(hybrid, **settings))
     yield _row("Tokens evaluated with 517 phrases, hybrid ÷ plain", roomy, plain)
-    yield _row("The same, with room for only two checkpoints", cramped, plain)
+    yield _row("The same, with room for only three checkpoints", cramped, plain)
 
 
 def _row(name: str, hybrid: list[Measured], plain: list[Measured]) -> Row:

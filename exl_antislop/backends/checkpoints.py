@@ -15,7 +15,7 @@ from .logits import Logits
 
 MOST_BOOKMARKS = 3
 REWIND_BYTES = 256 * 2**20  # for each running request, unless the fewest checkpoints take more
-_FEWEST_FOR_REWINDS = 2
+_FEWEST_FOR_REWINDS = 3
 
 
 class SavedState(Protocol):
@@ -42,16 +42,23 @@ class Checkpoints(Generic[State]):
         """Both kinds together."""
         return self.bookmarks | self.for_rewinds
 
+    def copy(self) -> "Checkpoints[State]":
+        """The same states for another slot. They are shared, and so take no more memory."""
+        return Checkpoints(self.for_rewinds.copy(), self.bookmarks.copy())
+
     def nearest(self, length: int) -> int:
         """The last checkpoint at or before `length`. The empty state, at 0, needs none."""
         return max((saved for saved in self.states if saved <= length), default=0)
 
     def add_for_rewinds(self, length: int, state: State) -> None:
-        """Past the bound in bytes, they are thinned out where they are densest. The first one stays."""
+        """Past the bound in bytes, they are thinned out where they are densest.
+
+        The first one stays, and so does this one, to which a wrong guess returns.
+        """
         self.for_rewinds[length] = state
         room = max(_FEWEST_FOR_REWINDS, REWIND_BYTES // state.nbytes)
         while len(self.for_rewinds) > room:
-            gaps = {later: later - earlier for earlier, later in pairwise(sorted(self.for_rewinds))}
+            gaps = {later: later - earlier for earlier, later in pairwise(sorted(self.for_rewinds)[:-1])}
             del self.for_rewinds[min(gaps, key=gaps.__getitem__)]
 
     def add_bookmark(self, length: int, state: State) -> None:
@@ -131,7 +138,7 @@ class CheckpointingBackend(Backend, Generic[State]):
         self._duplicate(source, target)
         if length < len(source.tokens):
             self._restore(target, length, self.checkpoints[source].states[length])
-        self.checkpoints[target] = Checkpoints(bookmarks=self.checkpoints[source].bookmarks.copy())
+        self.checkpoints[target] = self.checkpoints[source].copy()
         self.checkpoints[target].drop_after(length)
 
     @abstractmethod

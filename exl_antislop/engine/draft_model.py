@@ -1,18 +1,25 @@
 """A small model that guesses what the large one will write, clichés and their replacements included."""
 
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import zip_longest
+
+import numpy as np
 
 from ..backends.base import Backend, Feed, Slot
-from ..backends.logits import Logits
+from ..backends.logits import HostLogits, Logits
 from ..errors import LoadError, shown
 from ..generation.loop import Generation
+from ..tokenizers.base import Tokenizer
 from .drafting import Tail
 from .payoff import Payoff
 from .prefix_cache import PrefixCache, common_prefix_length
 
 _READ_WITH_A_GUESS = 4  # so few unread tokens cost no more than one
+
+logger = logging.getLogger("exl_antislop")
 
 
 class DraftModel:
@@ -22,8 +29,27 @@ class DraftModel:
         self.backend = backend
         self.slots = PrefixCache(backend)
         self.drafters = 0
+        self._large_vocabulary = backend.tokenizer.size
         # A step's time depends on how many jobs share it, so each number of them has a record of its own.
         self.payoffs: defaultdict[int, Payoff] = defaultdict(lambda: Payoff(max_depth))
+
+    def pair_with(self, large: Backend) -> None:
+        """Refuse a model whose tokens mean something else. The two vocabularies may be padded to different sizes."""
+        ours, theirs = self.backend.tokenizer, large.tokenizer
+        refusal = f"{self.backend.model_name} cannot draft for {large.model_name}, since it has another vocabulary"
+        for token, (our_piece, their_piece) in enumerate(zip_longest(ours.pieces, theirs.pieces)):
+            if our_piece == their_piece or _is_spare(token, ours) or _is_spare(token, theirs):
+                continue
+            if ours.size != theirs.size:
+                raise LoadError(f"{refusal}: {ours.size:,} tokens against {theirs.size:,}")
+            raise LoadError(f"{refusal}: token {token} is {shown(ours.decode([token]))} to it")
+        self._large_vocabulary = theirs.size
+
+    def read(self, slot: Slot, tokens: list[int], scored: int = 0) -> list[Logits]:
+        """One pass, with tokens and logits as the large model has them. Any token stands in for one that it lacks."""
+        size = self.backend.tokenizer.size
+        [rows] = self.backend.forward([Feed(slot, [min(token, size - 1) for token in tokens], scored)])
+        return [_resized(row, self._large_vocabulary) for row in rows]
 
     def reset(self) -> None:
         """After a fault: forget every drafter, empty the cache, and raise if the model still cannot run."""
@@ -31,17 +57,19 @@ class DraftModel:
         self.backend.reset()
 
 
-def check_vocabulary(draft: Backend, large: Backend) -> None:
-    """Refuse a draft model whose tokens mean something else."""
-    ours, theirs = draft.tokenizer, large.tokenizer
-    refusal = f"{draft.model_name} cannot draft for {large.model_name}, since it has another vocabulary"
-    if ours.size != theirs.size:
-        raise LoadError(f"{refusal}: {ours.size:,} tokens against {theirs.size:,}")
-    for token in range(ours.size):
-        # A base model and its tuned version often name their spare control tokens differently.
-        is_control = token in ours.control_ids or token in theirs.control_ids
-        if ours.piece(token) != theirs.piece(token) and not is_control:
-            raise LoadError(f"{refusal}: token {token} is {shown(ours.decode([token]))} to it")
+def _is_spare(token: int, tokenizer: Tokenizer) -> bool:
+    """Whether it is padding or a control token, which a base model and its tuned version often name differently."""
+    return token < tokenizer.size and (token in tokenizer.control_ids or not tokenizer.piece(token))
+
+
+def _resized(logits: Logits, size: int) -> Logits:
+    """The row cut to `size` tokens, or filled up with impossible ones."""
+    if len(logits) == size:
+        return logits
+    shared = np.arange(min(len(logits), size))
+    values = np.full(size, -np.inf, np.float32)
+    values[shared] = logits.take(shared)
+    return HostLogits(values)
 
 
 class ModelDrafter:
@@ -85,7 +113,12 @@ class ModelDrafter:
 
     def _guesses(self, fork: Generation, base: int, depth: int) -> Iterator[Tail]:
         for _ in range(depth):
-            fork.advance(self._logits_after(fork.tokens))
+            logits = self._logits_after(fork.tokens)
+            try:
+                fork.advance(logits)
+            except Exception:  # if the request itself meets this fault, it ends there, and no other with it
+                logger.debug("a guess failed", exc_info=True)
+                return
             if fork.finish_reason or fork.failure:
                 return
             yield tuple(fork.tokens[base:])
@@ -95,7 +128,7 @@ class ModelDrafter:
         unread = self._unread(tokens)
         if len(unread) > _READ_WITH_A_GUESS:
             chunk = unread[: min(self._backend.shape.chunk_size, len(unread) - 1)]
-            self._backend.forward([Feed(self._slot, chunk, scored=0)])
+            self._model.read(self._slot, chunk)
         self._agreed = min(base, len(self._slot.tokens))
         self._backend.settle(self._slot, base)
         return len(tokens) - len(self._slot.tokens) <= _READ_WITH_A_GUESS
@@ -104,9 +137,9 @@ class ModelDrafter:
         unread = self._unread(tokens)
         size = self._backend.shape.chunk_size
         while len(unread) > size:  # a recurrent model may have gone far back
-            self._backend.forward([Feed(self._slot, unread[:size], scored=0)])
+            self._model.read(self._slot, unread[:size])
             unread = unread[size:]
-        [[logits]] = self._backend.forward([Feed(self._slot, unread, scored=1)])
+        [logits] = self._model.read(self._slot, unread, scored=1)
         return logits
 
     def _unread(self, tokens: list[int]) -> list[int]:

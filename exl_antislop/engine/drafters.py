@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..backends.base import Backend
-from .draft_model import DraftModel, ModelDrafter, check_vocabulary
+from .draft_model import DraftModel, ModelDrafter
 from .drafting import Drafter, PromptLookup
 
 
@@ -25,16 +25,21 @@ class Drafters:
         self._depth = min(options.depth, Backend.max_scored - 1)
         self._model = DraftModel(options.load_model(), self._depth) if options.load_model else None
 
-    def check_fit(self, large: Backend) -> None:
+    def pair_with(self, large: Backend) -> None:
         """Refuse a model for which these cannot guess."""
         if self._model:
-            check_vocabulary(self._model.backend, large)
+            self._model.pair_with(large)
 
     def new(self, prompt: list[int]) -> Drafter | None:
         """One job's drafter, if there is to be any."""
         if self._model:
             return ModelDrafter(self._model, prompt)
         return PromptLookup(self._depth) if self._depth else None
+
+    def clear_prefix_cache(self) -> None:
+        """Forget what the draft model's idle slots hold."""
+        if self._model:
+            self._model.slots.clear()
 
     def reset(self) -> None:
         """After a fault, which ends every job."""

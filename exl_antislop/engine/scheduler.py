@@ -105,7 +105,7 @@ class Scheduler:
                 models.callback(self._drafters.unload)
                 self.backend = load()
                 models.callback(self.backend.unload)
-                self._drafters.check_fit(self.backend)
+                self._drafters.pair_with(self.backend)
                 loaded_models = models.pop_all()
         except BaseException as error:
             loaded.set_exception(error)
@@ -140,6 +140,7 @@ class Scheduler:
             if self._cache_is_unwanted:
                 self._cache_is_unwanted = False
                 self._prefix_cache.clear()
+                self._drafters.clear_prefix_cache()
             job.start(self.backend, self._prefix_cache, self._drafters.new(job.generation.request.prompt))
 
     def _running_for(self, client: Hashable) -> int:
@@ -207,11 +208,11 @@ class Scheduler:
             message, code = f"the model failed: {first_line(error)}", "backend_error"
         error.__traceback__ = None  # its frames hold the tensors that filled the memory
         self._prefix_cache = PrefixCache(self.backend)
-        try:
-            self._drafters.reset()
-            self.backend.reset()
-        except Exception as again:
-            logger.error("the model does not answer any more: %s", first_line(again))
-            self._healthy = False
+        for reset in (self.backend.reset, self._drafters.reset):
+            try:
+                reset()
+            except Exception as again:
+                logger.error("the model does not answer any more: %s", first_line(again))
+                self._healthy = False
         for job in list(self._active):
             self._retire(job, AntislopError(message, code))

@@ -154,6 +154,8 @@ class LoadOptions(BaseModel):
 
     @model_validator(mode="after")
     def _check_draft(self) -> Self:
+        if self.draft_model == "":
+            raise ValueError("draft_model must be a path or a hub id, got an empty string")
         if self.draft_model and self.draft == 0:
             raise ValueError("draft_model has nothing to do with a draft of 0")
         return self
@@ -189,6 +191,13 @@ class DraftModelOptions(LoadOptions):
 
     def context(self, trained: int) -> int:
         return min(trained, self.max_seq_len or _DEFAULT_CONTEXT)
+
+    def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:
+        """`prefix_cache` is the large model's memory, so here it can only lower the default."""
+        most = LoadOptions().spare_slots(slot_bytes, on_gpu)
+        if self.prefix_cache is None:
+            return most
+        return min(most, int(self.prefix_cache * _MIB // max(slot_bytes, 1)))
 
 
 def parse_load_options(values: Mapping[str, object]) -> LoadOptions:

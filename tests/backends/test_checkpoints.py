@@ -63,8 +63,8 @@ def test_with_nothing_to_rewind_only_the_prompt_gets_a_checkpoint():
     assert backend.saved_at == [100 - 16]
 
 
-@pytest.mark.parametrize(("state_bytes", "room"), [(32 * MIB, 8), (1024 * MIB, 2)])
-def test_a_long_hold_keeps_within_256_mib_or_two_checkpoints(state_bytes, room):
+@pytest.mark.parametrize(("state_bytes", "room"), [(32 * MIB, 8), (1024 * MIB, 3)])
+def test_a_long_hold_keeps_within_256_mib_or_three_checkpoints(state_bytes, room):
     backend = Recurrent(Wants("·".join(["<", *"a" * 60, ">"]), "fine"), state_bytes)
     with engine_on(backend) as engine:
         assert Run(engine, regex_bans=["<a*>"]).text == "fine"

@@ -2,14 +2,30 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine, limits
+from exl_antislop.backends.registry import load_draft_backend
 from exl_antislop.engine.payoff import Payoff
+from exl_antislop.generation.loop import Generation
 from exl_antislop.models.default import quantised_copy
-from tests.scripted import Babbles, CheckpointBackend, Policy, Run, ScriptedBackend, Wants, engine_on
+from exl_antislop.models.options import LoadOptions
+from tests.backends.test_checkpoints import MIB, Recurrent
+from tests.families import FAMILIES, TOOLS, backend_that_says
+from tests.scripted import (
+    BOS,
+    Babbles,
+    CheckpointBackend,
+    Policy,
+    Run,
+    ScriptedBackend,
+    ScriptedTokenizer,
+    Wants,
+    engine_on,
+)
 
 WORDS = ["a", "b", " ", "c", "ab ", "\n", " ca", '"', "<think>", "</think>", "`"]
 
@@ -79,6 +95,7 @@ def outcome(engine, request):
         (ScriptedBackend, ScriptedBackend, {"spare": 2}),
         (ScriptedBackend, ScriptedBackend, {"slots": 3, "spare": 2, "chunk_size": 16}),
         (CheckpointBackend, CheckpointBackend, {"slots": 2, "spare": 2, "chunk_size": 4}),
+        (Recurrent, partial(Recurrent, state_bytes=1024 * MIB), {"slots": 2, "spare": 2, "chunk_size": 16}),
     ],
 )
 def test_every_event_is_the_same_with_a_draft_model(make_engine, any_depth, monkeypatch, large, small, options):
@@ -123,6 +140,84 @@ def test_a_fault_in_the_draft_model_ends_only_the_requests_that_run(full_depth):
         assert Run(engine).text == "abcd"
 
 
+def test_a_fault_in_guessing_costs_only_the_guess(full_depth, monkeypatch):
+    fork = Generation.fork
+
+    def faulty_fork(generation):
+        other = fork(generation)
+        other.advance = lambda logits: 1 / 0
+        return other
+
+    monkeypatch.setattr(Generation, "fork", faulty_fork)
+    policy = Wants("a·b·c·d")
+    with engine_on(ScriptedBackend(policy), 6, ScriptedBackend(policy)) as engine:
+        assert Run(engine).text == "abcd"
+
+
+@pytest.mark.parametrize("lingering", ["draft", "large"])
+def test_each_model_is_reset_after_a_fault_even_if_the_other_cannot_be(full_depth, lingering):
+    policy = Babbles(["a", "b", "c"])
+    models = {"draft": ScriptedBackend(policy), "large": ScriptedBackend(policy)}
+    large, fails_again = models["large"], []
+
+    def fail_half_way(feeds):
+        if large.passes == 4 and not fails_again:
+            large.caches[0] += feeds[0].tokens
+            fails_again.append(models[lingering])
+            raise RuntimeError("out of memory")
+        fail_if_asked(large)
+
+    def fail_if_asked(model):
+        if model in fails_again:
+            fails_again[0] = None
+            raise RuntimeError("still out of memory")
+
+    large.before_pass, models["draft"].before_pass = fail_half_way, lambda _: fail_if_asked(models["draft"])
+    with engine_on(large, 6, models["draft"]) as engine:
+        with pytest.raises(AntislopError, match="ran out of memory"):
+            Run(engine, max_tokens=99)
+        assert all(not cache for model in models.values() for cache in model.caches)
+        assert Run(engine, max_tokens=9).reason == "length"
+
+
+@pytest.mark.parametrize("name", ["Hermes", "gpt-oss", "Gemma 4"])
+@pytest.mark.parametrize("tool_choice", ["auto", "required"])
+def test_thoughts_and_calls_are_the_same_with_a_draft_model(any_depth, name, tool_choice):
+    family = FAMILIES[name]
+    reply = family.thought + family.calls
+    replies = [reply, reply.replace("São Paulo", "Rome")]
+    request = {"messages": [{"role": "user", "content": "Hi"}], "tools": TOOLS, "tool_choice": tool_choice, "seed": 0}
+    request |= {"split_reasoning": True, "slop_phrases": ["são"], "slop_exempt": "reasoning", "max_tokens": 300}
+    saying = partial(backend_that_says, template=family.template, controls=family.controls, spare=2)
+    with engine_on(saying(replies)) as plain:
+        expected = outcome(plain, request)
+    assert "{'city': 'Rome', 'days': 2}" in str(expected)
+    with engine_on(saying(replies), 6, saying([each.replace("2", "3") for each in replies])) as engine:
+        assert outcome(engine, request) == expected
+
+
+def test_a_branch_that_wins_keeps_a_recurrent_models_checkpoints(monkeypatch):
+    """One guess is a cliché's last token, and the next its replacement. The hold reaches back past both."""
+    monkeypatch.setattr(Payoff, "best_depth", lambda _: 2)
+    evaluated = []
+    for padding in range(3):  # so that a pass starts at each token
+        start = "·".join("a" * (90 + padding))
+        policy = Wants(f"{start}·<·b·b·b·b·x", f"{start}·<·b·b·b·b·c·c·c·>", f"{start}·.")
+        large = Recurrent(policy, spare=2)
+        with engine_on(large, 6, ScriptedBackend(policy)) as engine:
+            assert Run(engine, regex_bans=["x$", "<[bcx]+>"]).text.endswith("a.")
+        evaluated.append(large.evaluated_tokens)
+    assert max(evaluated) < 130  # reading the reply again would make it 200
+
+
+def test_wrong_guesses_in_a_long_hold_cost_a_recurrent_model_little(full_depth):
+    policy = Babbles(["a", "b", "c"])
+    large = Recurrent(policy, state_bytes=1024 * MIB)
+    with engine_on(large, 6, ScriptedBackend(Imitates(policy, 1))) as engine:
+        Run(engine, regex_bans=["[abc]+!"], regex_window=512, max_tokens=200, seed=0)
+    assert large.evaluated_tokens < 200 * 5
+
+
 def depths_chosen(acceptance, draft_seconds):
     """On a simulated machine whose large model takes a second a pass."""
     payoff, rng, depths, seconds, rows = Payoff(6), random.Random(0), [], 0, 0
@@ -151,6 +246,29 @@ def test_a_draft_with_another_vocabulary_is_refused(words, message):
     with pytest.raises(AntislopError, match=f"another vocabulary: {message}"):
         engine_on(large, 4, small)
     assert large.unloaded and small.unloaded
+
+
+@pytest.mark.parametrize(("large_padding", "small_padding"), [(3, 0), (0, 3), (5, 2)])
+def test_vocabularies_may_differ_in_their_padding(full_depth, large_padding, small_padding):
+    """As those of Qwen2.5's small and large GGUF files do."""
+    policy = Wants("a·b·c·d·e")
+    large, small = ScriptedBackend(policy), ScriptedBackend(policy)
+    large.tokenizer = ScriptedTokenizer([*policy.words, *[b""] * large_padding])
+    small.tokenizer = ScriptedTokenizer([*policy.words, *[b""] * small_padding])
+    read_by_small = []
+    small.before_pass = lambda feeds: read_by_small.extend(feeds[0].tokens)
+    with engine_on(large, 6, small) as engine:
+        run = Run(engine, [large.tokenizer.size - 1, BOS], grammar="root ::= [a-e]+", repetition_penalty=1.1)
+    assert (run.text, run.usage.model_passes) == ("abcde", 2)
+    assert max(read_by_small) < small.tokenizer.size
+
+
+@pytest.mark.parametrize(("budget", "has_spares"), [(None, True), (0, False)])
+def test_the_options_that_save_memory_reach_the_draft_model(small_folder, budget, has_spares):
+    options = LoadOptions(chunk_size=16, prefix_cache=budget, device="cpu", progress=False)
+    draft = load_draft_backend(small_folder, options)
+    assert (draft.shape.chunk_size, draft.shape.spare_slots > 0) == (16, has_spares)
+    draft.unload()
 
 
 def test_the_flags_load_a_draft_model_with_a_shorter_context(command, small_folder, tmp_path):
