@@ -1,6 +1,7 @@
 """Quantised folders on the CPU, against their dequantised twins under stock transformers."""
 
 import json
+import re
 from unittest import mock
 
 import numpy as np
@@ -153,11 +154,11 @@ def folder(tmp_path):
 
 
 def test_drafts_and_slots_leave_seeded_text_as_it_is(folder):
-    request = {"seed": 3, "max_tokens": 40, "min_tokens": 40, "banned_strings": ["e"], "top_k": 2}
+    request = {"seed": 3, "max_tokens": 40, "min_tokens": 40, "regex_bans": "[a-z]{3}", "top_k": 2}
     prompt = "one two three " * 8
     with Engine.load(folder, progress=False) as engine:
         plain = engine.generate(prompt, **request)
-        assert engine.backend == "transformers" and plain.usage.rewinds > 0 and "e" not in plain.text
+        assert engine.backend == "transformers" and plain.usage.rewinds > 0 and not re.search("[a-z]{3}", plain.text)
     with Engine.load(folder, draft=8, slots=3, chunk_size=16, progress=False) as engine:
         other = engine.stream("Another request.", max_tokens=500, min_tokens=500)
         next(other)
