@@ -20,27 +20,36 @@ _QUIET = [
 
 @contextmanager
 def chromium():
-    """While this is open, the thread has an event loop, so `asyncio.run` cannot be used in it."""
+    """A window. While it is open, the thread has an event loop, so `asyncio.run` cannot be used in it."""
     if not CHROMIUM and not os.environ.get("CI"):
         pytest.skip("Chromium is not installed")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=_QUIET)
+        window = playwright.chromium.launch(executable_path=CHROMIUM, args=_QUIET).new_context()
+        window.new_page()  # it keeps the window open, which costs a second to open again
+        yield window
 
 
 @contextmanager
-def page_in(browser):
-    """A page with storage of its own. It fails if a script on it raised an error."""
-    with browser.new_context() as context:
-        errors = []
-        context.on("weberror", lambda event: errors.append(event.error))
-        yield context.new_page()
+def page_in(window):
+    """A new tab, which fails if a script on it raised an error. What it stored is cleared afterwards."""
+    page, errors, origins = window.new_page(), [], set()
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("framenavigated", lambda frame: origins.add(frame.url.rstrip("/")))
+    try:
+        yield page
+    finally:
+        for tab in window.pages[1:]:
+            tab.close()
+        tools = window.new_cdp_session(window.pages[0])
+        for origin in filter(lambda origin: origin.startswith("http"), origins):
+            tools.send("Storage.clearDataForOrigin", {"origin": origin, "storageTypes": "indexeddb"})
     assert not errors
 
 
 def open_page():
-    with chromium() as browser, page_in(browser) as page:
+    with chromium() as window, page_in(window) as page:
         yield page
 
 

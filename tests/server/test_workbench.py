@@ -66,3 +66,13 @@ def test_any_phrase_can_be_added_to_any_box(serve, phrase):
     for text, held in [("", {}), ("old = 0.25\n", {"old": 0.25}), ('[["old", 0.25]]', {"old": 0.25})]:
         box = post(server, "bans", {"text": text, "add": phrase}).json()
         assert (box["phrases"], box["regexes"]) == (held | {phrase: 0}, [])
+
+
+def test_saved_work_is_known_however_it_was_edited(serve):
+    server = serve(Wants("ok"))
+    region = "{polygon: [[0, 0], [9, 9]], source: '猫', translation: 'A cat', status: 'ok',}"
+    text = f"// mine\r\n{{version: 1, pages: [{{regions: [{region}]}}]}}"
+    _, page = events(post(server, "open", LANGUAGES, [("work.txt", text.encode("utf-16"))]))
+    assert [line["translation"] for line in page["lines"]] == ["A cat"]
+    (failure,) = events(post(server, "open", LANGUAGES, [("new.json", text.replace("1,", "2,").encode())]))
+    assert failure["error"]["message"].startswith("new.json: it has format version 2")

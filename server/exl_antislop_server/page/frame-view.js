@@ -1,6 +1,6 @@
 // What surrounds both tabs: the header, the state of the connection, and the notice.
 
-import { connect } from "./connection.js";
+import { connect, refreshModel } from "./connection.js";
 import { command } from "./controls.js";
 import { $, drawList, element, put } from "./dom.js";
 import { changed, onDraw, state } from "./state.js";
@@ -26,6 +26,7 @@ export function setUpFrame() {
     $("key").select();
     connect($("key").value.trim());
   };
+  window.onfocus = () => state.connection.isOpen && refreshModel(); // another client may have changed it
   command("dismiss", dismiss);
   command("notice-action", () => {
     const { run } = state.notice.action;

@@ -5,8 +5,8 @@ from collections.abc import Collection, Generator, Sequence
 from pathlib import Path
 
 from exl_antislop import limits
-from exl_antislop.errors import InvalidFile
-from exl_antislop.files import naming_the_file, read_text, suffix_of
+from exl_antislop.errors import InvalidFile, InvalidRequest
+from exl_antislop.files import naming_the_file, parse_edited_json, read_text, suffix_of
 from exl_antislop.ocr.archives import ARCHIVE_SUFFIXES
 from exl_antislop.ocr.blocks import group_into_blocks, join_lines
 from exl_antislop.ocr.pages import Region, Translation, bounds, rectangle, translation_fields
@@ -19,8 +19,6 @@ from ..json_messages import JsonObject
 from .sent_files import SentFile, on_disk, reading
 
 PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *ARCHIVE_SUFFIXES)  # any other file is read as text
-
-_KEYS_OF_SAVED_WORK = ('"version"', '"pages"', '"regions"')  # no OCR format has all three
 
 
 def contents_of(file: SentFile, language_code: str | None) -> Generator[JsonObject, None, None]:
@@ -62,7 +60,14 @@ def _text_pages(file: SentFile, language_code: str | None) -> list[JsonObject]:
 def _saved_work(path: Path) -> Document | None:
     with naming_the_file(path):
         text = read_text(path)
-        return from_json(text) if all(key in text for key in _KEYS_OF_SAVED_WORK) else None
+        try:
+            value = parse_edited_json(text)
+        except InvalidRequest:  # the OCR readers take other text, and say what is wrong with broken JSON
+            return None
+        match value:
+            case {"version": _, "pages": [{"regions": _}, *_]}:
+                return from_json(text)
+    return None
 
 
 def _saved_pages(document: Document) -> list[JsonObject]:

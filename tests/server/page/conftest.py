@@ -4,13 +4,13 @@ from tests.browser import chromium, page_in
 
 
 @pytest.fixture(scope="package")
-def browser():
-    with chromium() as browser:
-        yield browser
+def window():
+    with chromium() as window:
+        yield window
 
 
 @pytest.fixture
-def page(browser):
-    with page_in(browser) as page:
+def page(window):
+    with page_in(window) as page:
         yield page
         assert page.evaluate("window.broken") is None, "a user's text ran as markup"
