@@ -2,7 +2,9 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from functools import partial
+from itertools import islice, product
 
 import pytest
 
@@ -13,6 +15,8 @@ from exl_antislop.engine.payoff import Payoff
 from exl_antislop.generation.loop import Generation
 from exl_antislop.models.default import quantised_copy
 from exl_antislop.models.options import LoadOptions
+from tests.backends import hybrids
+from tests.backends.reference import needs_llama_cpp
 from tests.backends.test_checkpoints import MIB, Recurrent
 from tests.families import FAMILIES, TOOLS, backend_that_says
 from tests.scripted import (
@@ -216,6 +220,52 @@ def test_wrong_guesses_in_a_long_hold_cost_a_recurrent_model_little(full_depth):
     with engine_on(large, 6, ScriptedBackend(Imitates(policy, 1))) as engine:
         Run(engine, regex_bans=["[abc]+!"], regex_window=512, max_tokens=200, seed=0)
     assert large.evaluated_tokens < 200 * 5
+
+
+def test_faults_and_cancellations_anywhere_leave_other_requests_as_they_were(make_engine, any_depth, monkeypatch):
+    monkeypatch.setattr(limits, "HELD_BYTES", 40_000)
+    policy, requests = Babbles(WORDS, spread=3, eos=0), list(map(random_request, range(60)))
+    plain = make_engine(policy)
+    options = {"slots": 3, "spare": 2, "chunk_size": 16}
+    large, small = Recurrent(policy, **options), Recurrent(Imitates(policy, 0.5), **options)
+    rng, faults = random.Random(0), []
+
+    def now_and_then_failing(method):
+        def call(*arguments):
+            result = method(*arguments)
+            if rng.random() < 0.003:
+                faults.append(method)
+                raise RuntimeError("the card fell off")
+            return result
+
+        return call
+
+    def patiently(request):
+        with closing(engine.stream(**request)) as events, suppress(AntislopError):
+            list(islice(events, request["seed"] % 7))
+        while "the card fell off" in (result := outcome(engine, request))[1]:
+            pass
+        return result
+
+    for backend, name in product((large, small), ("_forward", "_save", "_restore", "_duplicate")):
+        setattr(backend, name, now_and_then_failing(getattr(backend, name)))
+    with engine_on(large, 6, small) as engine, ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(patiently, requests)) == [outcome(plain, request) for request in requests]
+    assert len(faults) > 3
+
+
+@needs_llama_cpp
+@pytest.mark.parametrize("family", ["qwen3_5_text", "mamba"])
+def test_a_hybrid_gguf_model_writes_the_same_with_itself_as_its_draft(full_depth, tmp_path, family):
+    model = hybrids.write_gguf(hybrids.make_hybrid(tmp_path / family, family))
+    options = {"max_seq_len": 256, "prefix_cache": 0, "threads": 1, "progress": False}
+    request = {"seed": 1, "max_tokens": 60, "min_tokens": 60, "top_k": 8, "regex_bans": ["[a-m] [a-m]", "e[n-z]"]}
+    with Engine.load(model, **options) as engine:
+        plain = Run(engine, "The story begins", **request)
+    with Engine.load(model, draft_model=model, **options) as engine:
+        drafted = Run(engine, "The story begins", **request)
+    assert drafted.events == plain.events and plain.usage.rewinds > 3
+    assert drafted.usage.model_passes < 0.7 * plain.usage.model_passes
 
 
 def depths_chosen(acceptance, draft_seconds):
