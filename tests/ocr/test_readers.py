@@ -73,3 +73,16 @@ def test_unwarped_polygons_are_warned_about(caplog):
 def test_a_file_in_no_format_says_what_was_found(text, message):
     with pytest.raises(AntislopError, match=re.escape(message)):
         parse_ocr(text)
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        '<span class="alternatives"><ins class="alt">cat</ins><del class="alt">cot</del></span>',
+        "cat<span id='lstm_choices_1'><span id='choice_1'>c</span><span id='choice_2'>e</span></span>",
+    ],
+)
+def test_hocr_gives_only_the_reading_that_was_chosen(word):
+    words = f"<span class='ocrx_word'>{word}</span><span class='ocrx_word'>food</span>"
+    (page,) = parse_ocr(f"<div class='ocr_page'><span class='ocr_line' title='bbox 0 0 9 9'>{words}</span></div>")
+    assert [region.text for region in page.regions] == ["cat food"]

@@ -17,6 +17,7 @@ _HOCR_PAGE = re.compile(r"""class\s*=\s*["']?[\w ]*\bocr_page\b""")
 _HOCR_LINES = {"ocr_line", "ocrx_line", "ocr_header", "ocr_footer", "ocr_caption", "ocr_textfloat"}
 _HOCR_BOX = re.compile(rf"\bbbox\s+({NUMBER})\s+({NUMBER})\s+({NUMBER})\s+({NUMBER})")
 _HOCR_IMAGE = re.compile(r'\bimage\s+(?:"([^"]*)"|([^;]+))')
+_TESSERACT_CHOICES = re.compile(r"lstm_choices_|timestep|symbol_")  # the ids that lstm_choice_mode adds
 _ALTO_ROOT = re.compile(r"<(\w+:)?alto[\s>]")
 
 
@@ -37,6 +38,7 @@ class _OpenLine:
     tag: str
     outline: Polygon
     depth: int = 1  # how many elements with its tag are open
+    open_alternatives: list[str] = field(default_factory=list)  # the open tags of readings that were not chosen
     words: list[str] = field(default_factory=lambda: [""])
 
 
@@ -54,7 +56,10 @@ class _HocrParser(HTMLParser):
         title = attributes.get("title") or ""
         if self.line:
             self.line.depth += tag == self.line.tag
-            if "ocrx_word" in classes:
+            is_alternative = tag == "del" or _TESSERACT_CHOICES.match(attributes.get("id") or "")
+            if is_alternative or tag in self.line.open_alternatives:
+                self.line.open_alternatives.append(tag)
+            elif "ocrx_word" in classes:
                 self.line.words.append("")
         elif "ocr_page" in classes:
             image = _HOCR_IMAGE.search(title)
@@ -67,10 +72,12 @@ class _HocrParser(HTMLParser):
 
     def handle_data(self, data: str) -> None:
         is_indentation = data.isspace() and "\n" in data  # Tesseract puts each character's element on its own line
-        if self.line and not is_indentation:
+        if self.line and not is_indentation and not self.line.open_alternatives:
             self.line.words[-1] += data
 
     def handle_endtag(self, tag: str) -> None:
+        if self.line and tag in self.line.open_alternatives:
+            self.line.open_alternatives.remove(tag)
         if self.line is None or tag != self.line.tag:
             return
         self.line.depth -= 1
