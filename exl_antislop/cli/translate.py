@@ -9,7 +9,7 @@ from ..translate.revising import REDO_CHOICES
 from . import translate_text
 from .translate_options import add_task_flags
 
-_PAGE_FLAGS = ("unit", "format", "redo", "font", "translation", "overlay", "image")
+_PAGE_FLAGS = ("unit", "format", "font", "translation", "overlay", "image")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,12 +17,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", type=Path, metavar="FILE_OR_FOLDER", help="a CBZ, page images, OCR results, subtitles or a script")
     add("-o", "--output", type=Path, metavar="PATH", help="a .cbz, .png, .mokuro or .json file, or a folder")
+    add("--redo", choices=REDO_CHOICES, action="append", help="translate these saved lines again, but no edited one")
     add_task_flags(parser)
 
     add = parser.add_argument_group("pages").add_argument
     add("--unit", choices=("line", "block"), help="block groups lines into bubbles (default for images and lettering)")
     add("--format", choices=tuple(OUTPUT_FORMATS), help="text alternates translations and polygons (default: json)")
-    add("--redo", choices=REDO_CHOICES, action="append", help="translate these saved lines again, but no edited one")
     add("--font", type=Path, action="append", metavar="FILE", help="a font to letter with; repeat it for fallbacks")
     add("--translation", type=Path, metavar="JSON", help="where lettered pages' text is kept (default: OUTPUT.json)")
     add("--overlay", nargs="?", const=True, type=Path, metavar="HTML", help="also write a page to look at")

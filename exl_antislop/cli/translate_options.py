@@ -14,6 +14,7 @@ from ..fields import Keywords
 from ..files import naming_the_file, read_text
 from ..translate import Region, Translation, load_glossary, translate_page
 from ..translate.glossary import Pair
+from ..translate.languages import language
 from ..translate.task import Preset, parse_task
 from . import flags
 
@@ -42,6 +43,16 @@ def option_files(args: argparse.Namespace) -> list[Path]:
 def target_label(args: argparse.Namespace) -> str:
     """The target language, as a part of a file's name."""
     return re.sub(r"\W+", "-", args.target_language.lower())
+
+
+def languages_of(args: argparse.Namespace) -> dict[str, str]:
+    """The languages as a saved translation records them, however the flags spell them."""
+    return {"from": language(args.source_language).name, "to": language(args.target_language).name}
+
+
+def is_a_pipe(output: Path) -> bool:
+    """A pipe or a device is written once, and holds nothing for a rerun."""
+    return output.exists() and not output.is_file() and not output.is_dir()
 
 
 def task_options(args: argparse.Namespace) -> Keywords:

@@ -16,7 +16,7 @@ from ..translate.languages import language
 from ..translate.output import OUTPUT_FORMATS, checksum
 from ..translate.sheets import sheets_of_file, sheets_of_folder
 from ..translate.store import FileStore, FolderStore, NoStore, Store
-from .translate_options import option_files, target_label
+from .translate_options import is_a_pipe, languages_of, option_files, target_label
 
 
 class Plan:
@@ -54,14 +54,14 @@ class Plan:
             return None
         if suffix_of(output) in EDITION_SUFFIXES:
             return Edition(output)
-        is_text = suffix_of(output) in (".json", ".txt") or _is_a_pipe(output)
+        is_text = suffix_of(output) in (".json", ".txt") or is_a_pipe(output)
         return Edition(output) if self.found.are_images and not is_text else None
 
     def _saved_in(self) -> Path | None:
         """The file or folder in which a rerun finds its pages."""
         if self.edition:
             return Path(self._args.translation or self.edition.translation)
-        return None if self._output is None or _is_a_pipe(self._output) else Path(self._output)
+        return None if self._output is None or is_a_pipe(self._output) else Path(self._output)
 
     def _overlay(self) -> Path | None:
         """`--overlay` with no name after it is True."""
@@ -139,9 +139,8 @@ class Plan:
             return NoStore()
         if self._has_a_file_a_page:
             return self._folder_store()
-        languages = {"from": language(args.source_language).name, "to": language(args.target_language).name}
         settings = json.dumps([options, args.model, args.server], default=str)
-        notes = {"made_for": {**languages, "unit": self.unit}, "settings": checksum(settings)}
+        notes = {"made_for": {**languages_of(args), "unit": self.unit}, "settings": checksum(settings)}
         store = FileStore(self.saved_in, self.sheets, self.form, notes, args.encoding)
         if not args.translation:  # a file that is named outright is trusted
             store.make_way(if_settings_differ=not (args.redo or self.found.are_images or self.edition))
@@ -150,7 +149,3 @@ class Plan:
 
     def _folder_store(self) -> FolderStore:
         return FolderStore(self._output, self._suffix, self.form, self._args.encoding)
-
-
-def _is_a_pipe(path: Path) -> bool:
-    return path.exists() and not path.is_file() and not path.is_dir()

@@ -57,7 +57,7 @@ def for_a_browser(data: bytes) -> tuple[str, bytes]:
         if image.format == "MPO":  # a camera's JPEG with a second picture in it
             return "image/jpeg", data
         if image.format in _BROWSER_FORMATS:
-            return str(image.get_format_mimetype()), data
+            return Image.MIME[image.format], data
     return "image/png", encode_png(decode_image(data))
 
 

@@ -96,7 +96,7 @@ def from_json(text: str) -> Document:
     """A saved file, with the user's edits."""
     match parse_edited_json(text):
         case {"version": 1, "pages": list(pages), **notes}:
-            return Document(list(map(_page_from, pages)), notes)
+            return Document(list(map(_page_from, pages)), {str(name): note for name, note in notes.items()})
         case {"version": version} if version != VERSION:
             raise InvalidFile(f"it has format version {shown(version)}, and this release reads version {VERSION}")
     raise InvalidFile("this is not a translation")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from ..ocr.pages import Translation
 from .glossary import Glossary, terms_of
 from .output import Entry
 
@@ -36,3 +37,8 @@ class Revision:
         if "all" in self._redo or ("flagged" in self._redo and entry.result.flagged):
             return True
         return "glossary" in self._redo and self.terms_in(entry.result.source) != entry.fields.get("terms", [])
+
+
+def is_a_loss(old: Entry, new: Translation) -> bool:
+    """Whether redoing a line would leave it untranslated, where it has a translation that may stand."""
+    return new.flagged and new.translation == new.source and old.result.status == "ok" and not old.has_new_source

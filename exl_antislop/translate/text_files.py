@@ -1,7 +1,6 @@
 """Subtitles, visual-novel scripts and plain lines: the texts in a file, and the file again with other texts."""
 
 import re
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,17 +8,20 @@ from typing import NamedTuple
 
 import pysubs2
 
-from ..errors import InvalidFile, first_line, shown
+from ..errors import AntislopError, InvalidFile, shown
 from ..files import naming_the_file, parse_edited_json, read_text, suffix_of, to_json
+from ..ocr.readers import parse_ocr
 from .markup import GAMES, SUBTITLES, Syntax
 
 SUBTITLE_SUFFIXES = (".srt", ".ass", ".ssa")
 TEXT_SUFFIXES = (*SUBTITLE_SUFFIXES, ".json", ".txt")
 
+_USUAL_FIELD_COUNT = 10
+_EVENTS_SECTION = re.compile(r"(?im)^[ \t]*\[events\]")
 _SCRIPT_START = re.compile(r"""[^"'\[{]*\[[^"'\[{]*\{[^{}]*?["']?\bmessage["']?\s*:""")
 
 
-class Entry(NamedTuple):
+class Text(NamedTuple):
     """A text, and where a person finds it in the file. A speaker's name is translated once for the whole file."""
 
     text: str
@@ -31,7 +33,7 @@ class TextFile(ABC):
     """A file's `entries`, in order."""
 
     syntax: Syntax = GAMES
-    entries: list[Entry]
+    entries: list[Text]
 
     @abstractmethod
     def with_texts(self, texts: Sequence[str]) -> str:
@@ -42,40 +44,61 @@ class _Lines(TextFile):
     def __init__(self, content: str) -> None:
         self._ending = "\n" if content.endswith("\n") else ""
         lines = content.removesuffix("\n").split("\n")
-        self.entries = [Entry(line, f"line {number}") for number, line in enumerate(lines, 1)]
+        self.entries = [Text(line, f"line {number}") for number, line in enumerate(lines, 1)]
 
     def with_texts(self, texts: Sequence[str]) -> str:
         return "\n".join(texts) + self._ending
 
 
-class _Subtitles(TextFile):
+class _SubRip(TextFile):
     syntax = SUBTITLES
 
     def __init__(self, content: str) -> None:
-        try:
-            with warnings.catch_warnings(action="error", category=RuntimeWarning):  # it would go on with a default
-                self._file = pysubs2.SSAFile.from_string(content, keep_html_tags=True)
-        except pysubs2.FormatAutodetectionError:
-            raise InvalidFile("it holds no SRT or ASS subtitles") from None
-        except (pysubs2.Pysubs2Error, RuntimeWarning, ValueError) as error:
-            raise InvalidFile(
-                f"these subtitles are damaged: {first_line(error).removesuffix(', using default')}"
-            ) from None
-        self._format = self._file.format or ""
-        if f".{self._format}" not in SUBTITLE_SUFFIXES:
-            raise InvalidFile(f"these are {self._format} subtitles; convert them to SRT or ASS")
-        self._events = self._file.get_text_events()  # without comments and drawings
-        self.entries = [
-            Entry(event.text, pysubs2.time.ms_to_str(event.start, fractions=True)) for event in self._events
-        ]
+        # pysubs2 takes a subtitle's last line for the next one's number if it is all digits, so the last gets a next.
+        self._file = pysubs2.SSAFile.from_string(f"{content}\n\n0\n", "srt", keep_html_tags=True)
+        if not self._file:
+            raise InvalidFile("it holds no SRT or ASS subtitles")
+        self._events = self._file.get_text_events()
+        self.entries = [Text(event.text, pysubs2.time.ms_to_str(event.start, fractions=True)) for event in self._events]
         for entry in self.entries:
-            if self._format == "srt" and re.search(r"\d\s*-->|-->\s*\d", entry.text):
+            if re.search(r"\d\s*-->|-->\s*\d", entry.text):
                 raise InvalidFile(f"the times of the subtitle after {entry.place} cannot be read")
 
     def with_texts(self, texts: Sequence[str]) -> str:
         for event, text in zip(self._events, texts, strict=True):
             event.text = text
-        return self._file.to_string(self._format, keep_ssa_tags=True)
+        return self._file.to_string("srt", keep_ssa_tags=True)
+
+
+class _SubStation(TextFile):
+    """ASS and SSA. Only each Dialogue's last field is replaced.
+
+    pysubs2 would write the file anew, but it disregards `Format:` lines, and so loses the text and styles of some.
+    """
+
+    syntax = SUBTITLES
+
+    def __init__(self, content: str) -> None:
+        self._lines = content.split("\n")
+        self._heads: dict[int, str] = {}  # what stands before each entry's text, by its line's index
+        self.entries = []
+        field_count = _USUAL_FIELD_COUNT
+        for index, line in enumerate(self._lines):
+            kind = line.partition(":")[0].strip().lower()
+            if kind == "format" and line.rpartition(",")[2].strip().lower() == "text":
+                field_count = line.count(",") + 1
+            elif kind == "dialogue":
+                *fields, text = line.split(",", field_count - 1)
+                if len(fields) < field_count - 1:
+                    raise InvalidFile(f"line {index + 1} is damaged: a Dialogue has {field_count} fields in this file")
+                if not pysubs2.SSAEvent(text=text).is_drawing:
+                    self._heads[index] = line.removesuffix(text)
+                    self.entries.append(Text(text, f"line {index + 1}"))
+
+    def with_texts(self, texts: Sequence[str]) -> str:
+        for (index, head), text in zip(self._heads.items(), texts, strict=True):
+            self._lines[index] = head + text
+        return "\n".join(self._lines)
 
 
 class _Script(TextFile):
@@ -96,8 +119,8 @@ class _Script(TextFile):
                 raise InvalidFile(f"the names of item {number} must be strings, got {shown(item)}")
             if item.get("name"):
                 names = [item["name"], *names]
-            self.entries += [Entry(name, f"the name of item {number}", is_name=True) for name in names]
-            self.entries.append(Entry(item["message"], f"item {number}"))
+            self.entries += [Text(name, f"the name of item {number}", is_name=True) for name in names]
+            self.entries.append(Text(item["message"], f"item {number}"))
 
     def with_texts(self, texts: Sequence[str]) -> str:
         remaining = iter(texts)
@@ -115,9 +138,11 @@ def read_text_file(path: Path, encoding: str | None = None, suffix: str | None =
     suffix = suffix or suffix_of(path)
     with naming_the_file(path):
         content = read_text(path, encoding)
-        if suffix in SUBTITLE_SUFFIXES:
-            return _Subtitles(content)
-        return _Script(content) if suffix == ".json" else _Lines(content)
+        if suffix not in SUBTITLE_SUFFIXES:
+            return _Script(content) if suffix == ".json" else _Lines(content)
+        if content.lstrip().startswith("WEBVTT"):
+            raise InvalidFile("these are WebVTT subtitles; convert them to SRT or ASS")
+        return _SubStation(content) if _EVENTS_SECTION.search(content) else _SubRip(content)
 
 
 def is_text_file(path: Path, encoding: str | None = None) -> bool:
@@ -125,4 +150,11 @@ def is_text_file(path: Path, encoding: str | None = None) -> bool:
     if suffix_of(path) != ".json":
         return suffix_of(path) in SUBTITLE_SUFFIXES
     with naming_the_file(path):
-        return _SCRIPT_START.match(read_text(path, encoding)[:10_000]) is not None
+        content = read_text(path, encoding)
+    if not _SCRIPT_START.match(content[:10_000]):
+        return False
+    try:
+        parse_ocr(content)  # an OCR service's reply may have a "message" too
+    except AntislopError:
+        return True
+    return False

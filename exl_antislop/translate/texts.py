@@ -9,7 +9,7 @@ from .glossary import Pair
 from .markup import Syntax, passages
 from .measures import needs_translation
 
-_NOWHERE = rectangle(0, 0, 0, 0)
+NOWHERE = rectangle(0, 0, 0, 0)
 
 
 class TranslatedText(NamedTuple):
@@ -28,7 +28,7 @@ class TextPage:
             limits.check("characters in a text", len(text), limits.REGION_LENGTH)
         self._texts = [passages(text, syntax) for text in texts]
         self.regions = [
-            Region(passage.words, _NOWHERE)
+            Region(passage.words, NOWHERE)
             for text in self._texts
             for passage in text
             if needs_translation(passage.words)

@@ -16,7 +16,7 @@ from ..progress import progress_bar
 from .glossary import Pair
 from .output import BROKEN_STATUSES, Entry, TranslatedPage
 from .repeats import REMEMBERED_LINES
-from .revising import Revision
+from .revising import Revision, is_a_loss
 from .sheets import Sheet
 from .store import Store, page_for
 
@@ -128,6 +128,11 @@ class Volume(ExitStack):
                 self._outcome.failed += 1
                 return
             new = replace(results[0], polygons=old.polygons)
+            if is_a_loss(entry, new):
+                logger.warning(
+                    "%s: %r keeps its translation; the new one is %s", sheet.title, old.source[:60], new.status
+                )
+                continue
             if new.status == "ok" and old.status == "unclear" and not entry.has_new_source:
                 new = replace(new, status="unclear")
             page.entries = (self._store.saved(sheet) or page).entries

@@ -37,10 +37,10 @@ def before_page(monkeypatch, first_text, action):
     translate = LazyModel.translate
     actions = [action]
 
-    def interrupted(self, regions, *rest):
+    def interrupted(self, regions, *rest, **named):
         if regions[0].text == first_text and actions:
             actions.pop()()
-        return translate(self, regions, *rest)
+        return translate(self, regions, *rest, **named)
 
     monkeypatch.setattr(LazyModel, "translate", interrupted)
 

@@ -10,6 +10,7 @@ from exl_antislop.ocr.pages import Translation
 from exl_antislop.translate.markup import GAMES, SUBTITLES
 from exl_antislop.translate.texts import TextPage
 from tests.scripted import Answers
+from tests.translate.test_revising import before_page
 from tests.translate.test_translator import Translates
 
 JA_EN = ("--from", "ja", "--to", "en")
@@ -97,7 +98,25 @@ def test_subtitles_keep_their_times_and_tags(command):
     srt = command("translate", "a.srt", *JA_EN, policy=Translates(PETS)).out
     assert srt == SRT.replace("猫だ", "A cat").replace("犬だ", "A dog")
     ass = command("translate", "a.ass", *JA_EN, policy=Translates(PETS)).out
-    assert ass.splitlines()[-3:] == ASS.replace("猫だ", "A cat").splitlines()[-3:] and ASS.splitlines()[4] in ass
+    assert ass == ASS.replace("猫だ", "A cat")
+
+
+def test_ass_is_read_by_its_own_format_line_and_all_else_stays(command):
+    odd = "[Script Info]\n; mine\n[V4+ Styles]\nFormat: Name, Alignment\nStyle: Default,2\n[Events]\n"
+    odd += "Format: Layer, Start, End, Style, Text\nDialogue: 0,0:00:01.00,0:00:02.00,Default,{\\pos(1,2)}猫だ\n"
+    odd += "[Aegisub Extradata]\nData: 1,a,b\n"
+    write("a.ass", odd)
+    assert command("translate", "a.ass", *JA_EN, policy=Translates(PETS)).out == odd.replace("猫だ", "A cat")
+
+
+def test_a_number_that_ends_the_last_subtitle_stays(command):
+    write("a.srt", "1\n00:00:01,000 --> 00:00:02,000\n猫だ。\n101\n")
+    assert command("translate", "a.srt", *JA_EN, policy=Translates({"猫だ。": " A cat."})).out.endswith("cat.\n101\n\n")
+
+
+def test_an_ocr_services_reply_with_a_message_is_no_script(command):
+    write("a.json", json.dumps([{"message": "ok", "result": [[[[0, 0], [40, 20]], "猫だ"]]}]))
+    assert '"translation": "A cat"' in command("translate", "a.json", *JA_EN, policy=Translates(PETS)).out
 
 
 def test_a_script_keeps_its_other_fields_and_gives_a_speaker_one_name(command):
@@ -132,12 +151,48 @@ def test_lines_resume_keep_edits_and_redo_what_was_left_untranslated(command):
     assert "left as it is" in command(*arguments).err and Path("b.txt").read_text("utf-8") == "Something else\n"
 
 
+LINES = ("translate", "a.txt", "--text", *JA_EN, "-o", "b.txt")
+
+
+def test_an_edit_made_while_lines_are_being_translated_is_kept(command, monkeypatch):
+    write("a.txt", "猫だ\n" + "\n" * 19 + "犬だ\n凛\n")
+    edited = "Mine\n" + "\n" * 19 + "犬だ\nMy Rin\n"
+    before_page(monkeypatch, "犬だ", lambda: write("b.txt", edited))
+    command(*LINES, policy=Translates(PETS))
+    command(*LINES, "--redo", "all", policy=Translates(PETS))
+    assert Path("b.txt").read_text("utf-8") == edited.replace("犬だ", "A dog")
+
+
+def test_a_flagged_text_stays_flagged_in_a_rerun_until_it_is_redone(command):
+    write("a.txt", "猫だ\nOK\n犬だ\n")
+    write("terms.txt", "猫->Tama")
+    arguments = (*LINES, "--glossary", "terms.txt")
+    command(*arguments, policy=Translates(PETS | {"OK": " OK"}))
+    again = command(*arguments, policy=Answers(lambda prompt: pytest.fail("the model was asked")))
+    assert again.code == 0 and "line 1: check '猫だ' (glossary)" in again.err and "1 flagged" in again.err
+    redone = command(*arguments, "--redo", "flagged", policy=Translates({"猫だ": " Tama", "犬だ": " A hound"}))
+    assert "0 flagged" in redone.err and Path("b.txt").read_text("utf-8") == "Tama\nOK\nA dog\n"
+
+
+def test_a_changed_source_line_is_redone_and_other_work_is_not_taken_for_this(command):
+    write("a.txt", "猫だ\n凛\n")
+    write("b.txt", "")
+    command(*LINES, policy=Translates(PETS))
+    write("a.txt", "犬だ\n凛\n")
+    command(*LINES, policy=Translates(PETS))
+    assert "made for other languages" in command(*LINES, "--to", "fr").err
+    assert "has the format of its source" in command(*LINES, "-o", "b.srt").err
+    write("a.txt", "鳥だ\n桜\n")
+    assert "made from another file" in command(*LINES).err
+    assert Path("b.txt").read_text("utf-8") == "A dog\nRin\n"
+
+
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("bad.srt", SRT.replace("00:00:04,000", "soon"), "subtitle after 0:00:01.001 cannot be read"),
         ("bad.srt", "Just words", "no SRT or ASS subtitles"),
-        ("bad.ass", ASS.replace("0:00:02.50", "soon"), "damaged"),
+        ("bad.ass", ASS.replace(",0,0,0,fx", ""), "line 9 is damaged"),
         ("bad.json", '[{"message": "猫だ"}, {"message": 3}]', "item 2 must be"),
     ],
 )
@@ -146,4 +201,4 @@ def test_a_bad_file_in_a_folder_costs_only_itself(command, name, content, messag
     write("game/good.txt", "猫だ")
     result = command("translate", "game", "--text", *JA_EN, policy=Translates(PETS))
     assert result.code == 1 and name in result.err and message in result.err
-    assert [(path.name, path.read_text("utf-8")) for path in Path("game-en").iterdir()] == [("good.txt", "A cat")]
+    assert [(path.name, path.read_text("utf-8")) for path in Path("game-en").glob("[!.]*")] == [("good.txt", "A cat")]

@@ -104,7 +104,7 @@ class Bubble:
         """The stretch of paper that the text lies on, without what it reaches only through narrow gaps."""
         paper = ~self._marks | erased | self._pieces.lying_in(grown(self._others, 2), 0.8)
         gap = _LEAK * self._unit
-        return grown(pieces_of(shrunk(paper, gap)).covering(self._lines), gap) & paper
+        return np.asarray(grown(pieces_of(shrunk(paper, gap)).covering(self._lines), gap) & paper)
 
     def erase(self) -> None:
         """Take the text off the page."""

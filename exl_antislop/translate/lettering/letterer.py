@@ -59,7 +59,8 @@ class Letterer:
 
     def letter(self, image: Image.Image, regions: Sequence[Translation]) -> Lettered:
         """A copy of an image from `decode_image`. A region with no usable translation keeps its source text."""
-        pixels = np.atleast_3d(np.array(image))
+        canvas = np.array(image)
+        pixels = np.atleast_3d(canvas)  # a view, with a channel axis for grey too
         readable = max(round(_READABLE * min(image.size)), _LEAST_READABLE)
         plans = {}
         problems = []
@@ -83,7 +84,7 @@ class Letterer:
             plans[index] = plan
         for plan in plans.values():
             plan.bubble.erase()
-        lettered = Image.fromarray(pixels.reshape(np.shape(image)))
+        lettered = Image.fromarray(canvas)
         lettered.info = image.info.copy()
         for plan in plans.values():
             self._draw(lettered, plan)
