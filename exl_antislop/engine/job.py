@@ -16,7 +16,7 @@ Outcome = Event | AntislopError
 
 
 class Job:
-    """Once started, a job takes turns at `next_feeds` and `absorb`, with a pass of the model between them.
+    """Once started, a job goes round: `next_feeds`, a pass of the model, `absorb`, and `trim_slot`.
 
     `deliver` is called on the model thread. Its last item is a Done or an error, exactly once.
     """
@@ -33,7 +33,7 @@ class Job:
         self._cached_tokens = 0
         self._passes = 0
         self._drafter: Drafter | None = None
-        self._speculation: Speculation | None = None  # between the two turns
+        self._speculation: Speculation | None = None  # from `next_feeds` to `trim_slot`
         self._prompt_logprobs: list[Logprob] = []
         request = generation.request
         self._unscored = len(request.prompt) - 1 if request.settings.prompt_logprobs else 0
@@ -76,15 +76,22 @@ class Job:
         return [Feed(self.slot, tokens[start : start + chunk_size], scored=1 if is_last_chunk else 0)]
 
     def absorb(self, rows_of_feeds: Sequence[list[Logits]]) -> None:
-        """Use the logits that the feeds produced, and leave in the slot only tokens that the generation kept."""
+        """Use the logits that the feeds produced. It leaves the backend alone, so a fault here is this job's only."""
         self._passes += 1
-        speculation, self._speculation = self._speculation, None
-        if speculation:
-            self._check_guesses(speculation, rows_of_feeds)
+        if self._speculation:
+            self._check_guesses(self._speculation, rows_of_feeds)
         elif self._unscored:
             self._score_prompt(rows_of_feeds[0])
         elif rows_of_feeds[0]:
             self._advance(rows_of_feeds[0][0])
+
+    def trim_slot(self) -> None:
+        """Leave in the slot only tokens that the generation kept. Call it even if `absorb` has failed."""
+        speculation, self._speculation = self._speculation, None
+        if speculation and self._drafter:
+            self.slot = speculation.settle(self.generation.tokens)
+            self._drafter.record(speculation.guesses, speculation.accepted)
+        else:
             # If the backend has to go back further than this, the gap is unread again, and the next feeds fill it.
             self._backend.rewind(self.slot, len(self.generation.tokens) - 1)
         self._backend.settle(self.slot, self.generation.settled)
@@ -121,11 +128,7 @@ class Job:
         generation = self.generation
         known = speculation.logits_by_tail(rows_of_feeds)
         steps = 0
-        try:
-            while not generation.finish_reason and (tail := tuple(generation.tokens[speculation.base :])) in known:
-                self._advance(known[tail])
-                steps += 1
-        finally:
-            self.slot = speculation.settle(generation.tokens)
-        if self._drafter:
-            self._drafter.record(speculation.guesses, accepted=min(steps - 1, speculation.guesses))
+        while not generation.finish_reason and (tail := tuple(generation.tokens[speculation.base :])) in known:
+            self._advance(known[tail])
+            steps += 1
+        speculation.accepted = min(steps - 1, speculation.guesses)

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ..backends.base import Backend
+from ..backends.logits import Logits
 from ..errors import AntislopError, first_line
 from .drafters import NO_DRAFTS, Drafters, DraftOptions
 from .job import Job, Outcome
@@ -165,14 +166,23 @@ class Scheduler:
         results = iter(self.backend.forward([feed for feeds in feeds_of_jobs for feed in feeds]))
         self._healthy = True
         for job, feeds in zip(jobs, feeds_of_jobs, strict=True):
-            try:
-                job.absorb([next(results) for _ in feeds])
-            except AntislopError as error:
-                self._end(job, error)
-            except Exception as error:
-                if self.backend.is_out_of_memory(error):
-                    raise
-                self._abandon(job, error)
+            failure = self._absorb(job, [next(results) for _ in feeds])
+            job.trim_slot()
+            if failure:
+                self._end(job, failure)
+
+    def _absorb(self, job: Job, rows_of_feeds: list[list[Logits]]) -> AntislopError | None:
+        """Hand a job its logits, and return what ends it if its own code fails. The other jobs go on."""
+        try:
+            job.absorb(rows_of_feeds)
+        except AntislopError as error:
+            return error
+        except Exception as error:
+            if self.backend.is_out_of_memory(error):
+                raise
+            logger.error("a request failed", exc_info=error)
+            return AntislopError(f"this request failed unexpectedly: {first_line(error)}", "internal_error")
+        return None
 
     def _prefill_share(self, jobs: list[Job]) -> int:
         """Prompts share one chunk a pass, and a smaller one while other jobs are waiting for their next token."""
@@ -185,12 +195,6 @@ class Scheduler:
     def _end(self, job: Job, outcome: Outcome) -> None:
         job.stop()
         self._retire(job, outcome)
-
-    def _abandon(self, job: Job, error: Exception) -> None:
-        """End a job whose own code has failed. The pass itself worked, so the others go on."""
-        logger.error("a request failed", exc_info=error)
-        self.backend.rewind(job.slot, 0)  # if it was the backend that failed, this does too, and ends the pass
-        self._end(job, AntislopError(f"this request failed unexpectedly: {first_line(error)}", "internal_error"))
 
     def _retire(self, job: Job, outcome: Outcome) -> None:
         with self._changed:

@@ -20,6 +20,7 @@ class Speculation:
         self.base = base
         self.feeds = [Feed(slot, [tokens[-1]], scored=1)]
         self.guesses = 0
+        self.accepted = 0  # how many of them the job found to be right
         self._backend = backend
         self._slots = slots
         self._latest: Tail = tuple(tokens[base:])

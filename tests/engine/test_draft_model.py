@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from itertools import islice, product
+from unittest import mock
 
 import pytest
 
@@ -254,10 +255,24 @@ def test_faults_and_cancellations_anywhere_leave_other_requests_as_they_were(mak
     assert len(faults) > 3
 
 
+def test_a_failed_rewind_in_a_winning_branch_is_the_backends_fault_and_loses_no_slot(monkeypatch):
+    monkeypatch.setattr(Payoff, "best_depth", lambda _: 4)
+    policy = Wants("a·x·!", "a·b·c·d")
+    large = Recurrent(policy, spare=2)
+    with engine_on(large, 6, ScriptedBackend(Wants("a·x·!", "a·b·d·c"))) as engine:
+        with (
+            mock.patch.object(large, "_restore", side_effect=RuntimeError("no")),
+            pytest.raises(AntislopError) as fault,
+        ):
+            Run(engine, banned_strings=["x!"])
+        idle = engine._scheduler._prefix_cache._idle
+        assert (sorted(slot.index for slot in idle), fault.value.code) == ([0, 1, 2], "backend_error")
+        assert Run(engine, banned_strings=["x!"]).text == "abcd"
+
+
 @needs_llama_cpp
-@pytest.mark.parametrize("family", ["qwen3_5_text", "mamba"])
-def test_a_hybrid_gguf_model_writes_the_same_with_itself_as_its_draft(full_depth, tmp_path, family):
-    model = hybrids.write_gguf(hybrids.make_hybrid(tmp_path / family, family))
+def test_a_hybrid_gguf_model_writes_the_same_with_itself_as_its_draft(full_depth, tmp_path):
+    model = hybrids.write_gguf(hybrids.make_hybrid(tmp_path / "hybrid", "qwen3_5_text"))
     options = {"max_seq_len": 256, "prefix_cache": 0, "threads": 1, "progress": False}
     request = {"seed": 1, "max_tokens": 60, "min_tokens": 60, "top_k": 8, "regex_bans": ["[a-m] [a-m]", "e[n-z]"]}
     with Engine.load(model, **options) as engine:

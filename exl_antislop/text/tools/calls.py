@@ -46,15 +46,18 @@ class Tool:
         unread: list[object] = [self.properties.get(parameter)]
         followed = set()
         while unread:
-            match schema := unread.pop():
+            schema = unread.pop()
+            if not isinstance(schema, Mapping):
+                continue
+            own_type = {"type": schema["type"]} if "type" in schema else {}
+            match schema:
                 case {"$ref": str(reference)}:
                     if reference not in followed:
                         followed.add(reference)
                         unread.append(self._referred_to(reference))
                 case {"anyOf": list(options)} | {"oneOf": list(options)} | {"allOf": [_] as options}:
-                    inherited = {"type": schema["type"]} if "type" in schema else {}
-                    unread += [{**inherited, **option} for option in options if isinstance(option, Mapping)]
-                case Mapping():
+                    unread += [{**own_type, **option} for option in options if isinstance(option, Mapping)]
+                case _:
                     yield schema
 
     def _referred_to(self, reference: str) -> object:
