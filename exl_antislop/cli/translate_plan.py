@@ -18,6 +18,8 @@ from ..translate.sheets import sheets_of_file, sheets_of_folder
 from ..translate.store import FileStore, FolderStore, NoStore, Store
 from .translate_options import is_a_pipe, languages_of, option_files, target_label
 
+_NOT_WRITTEN = (".pdf", ".epub", ".cbr", ".rar", ".cb7", ".7z", ".html")  # these are not meant as folders
+
 
 class Plan:
     """The pages, and each path that will be written. Making one checks them all, and writes nothing."""
@@ -54,6 +56,8 @@ class Plan:
             return None
         if suffix_of(output) in EDITION_SUFFIXES:
             return Edition(output)
+        if self.found.are_images and suffix_of(output) in _NOT_WRITTEN:
+            raise InvalidRequest(f"{output}: pages are written as .cbz, .png, .mokuro or .json, or into a folder")
         is_text = suffix_of(output) in (".json", ".txt") or is_a_pipe(output)
         return Edition(output) if self.found.are_images and not is_text else None
 
@@ -142,8 +146,10 @@ class Plan:
         settings = json.dumps([options, args.model, args.server], default=str)
         notes = {"made_for": {**languages_of(args), "unit": self.unit}, "settings": checksum(settings)}
         store = FileStore(self.saved_in, self.sheets, self.form, notes, args.encoding)
-        if not args.translation:  # a file that is named outright is trusted
-            store.make_way(if_settings_differ=not (args.redo or self.found.are_images or self.edition))
+        if args.translation:  # it is trusted to be of these pages, whose images may have been cleaned since
+            store.check_languages()
+        else:
+            store.make_way(if_outdated=not (args.redo or self.found.are_images or self.edition))
         store.refresh()
         return store
 

@@ -87,11 +87,15 @@ class Edition:
         """Refuse, before the work is done, what could not be written after it."""
         if suffix_of(self.path) in IMAGE_SUFFIXES and (page_count != 1 or suffix_of(self.path) != ".png"):
             raise InvalidFile(f"{self.path}: one page can be written as a .png; for more, name a .cbz or a folder")
+        self._check_untouched()
+
+    def _check_untouched(self) -> None:
         if not self.is_folder and not self._may_replace(self.path):
             raise InvalidFile(f"{self.path} was changed or made by another program. Move it away, or name another")
 
     def write(self, pages: Iterable[FinishedPage], names: list[str], comic_info: Picture | None) -> None:
         """`names` are those of all pages, which are made one at a time."""
+        self._check_untouched()  # translating may have taken hours
         files = image_files(pages, names)
         if self.is_folder:
             for name, data in files:

@@ -4,6 +4,7 @@ import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple, Self
 
 from ..errors import InvalidFile, shown
@@ -134,6 +135,31 @@ def from_text(text: str) -> Document:
         elif not line.strip():
             pages.append(TranslatedPage([], {"unfinished": True}))
     return Document(pages)
+
+
+def record_of(path: Path) -> Path:
+    """The hidden file beside an output that holds what its format has no place for, such as statuses."""
+    return path.with_name(f".{path.name}.record")
+
+
+def with_record(pages: Sequence[TranslatedPage], record: Document) -> Document:
+    """A text file's pages, with the sources, statuses and checksums that they had when it was written."""
+    restored = list(pages)
+    for number, (page, recorded) in enumerate(zip(pages, record.pages, strict=False)):
+        unused = list(recorded.entries)
+        entries = []
+        for entry in page.entries:
+            known = next((other for other in unused if other.result.polygon == entry.result.polygon), None)
+            if known is None:
+                entries.append(entry)
+                continue
+            unused.remove(known)
+            if known.result.translation.split() != entry.result.translation.split():
+                known = Entry({**known.fields, "translation": entry.result.translation})
+            entries.append(known)
+        if len(unused) < len(recorded.entries):
+            restored[number] = TranslatedPage(entries, recorded.notes)
+    return Document(restored, record.notes)
 
 
 class OutputFormat(NamedTuple):

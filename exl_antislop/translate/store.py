@@ -8,11 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from ..errors import InvalidFile
+from ..errors import InvalidFile, shown
 from ..files import naming_the_file, read_text, write_atomically
 from ..ocr.blocks import block_box, group_into_blocks, join_lines
 from ..ocr.pages import Translation, rectangle
-from .output import Document, OutputFormat, TranslatedPage
+from .matching import following_their_sheets
+from .output import Document, OutputFormat, TranslatedPage, as_json, from_json, record_of, with_record
 from .sheets import Sheet
 
 logger = logging.getLogger("exl_antislop")
@@ -96,32 +97,46 @@ class FileStore:
         self._notes = notes
         self._pages: dict[object, TranslatedPage] = {}
 
-    def make_way(self, if_settings_differ: bool) -> None:
+    def make_way(self, if_outdated: bool) -> None:
         """Start afresh if the file is no translation of these sheets. The old one is renamed, and never lost.
 
-        With `if_settings_differ`, the same goes for a finished and unedited one from another model or glossary.
+        With `if_outdated`, the same goes for a finished and unedited one from another model or glossary.
         """
         text = self._read()
         if not text.strip():
             return
         if self._form.resembles(text):
             self._take(text)
-            pages = self._pages.values()
-            is_edited = any(entry.is_edited or entry.has_new_source for page in pages for entry in page.entries)
-            if self._is_of_these_sheets():
-                is_outdated = self._notes.get("settings") not in (None, self._new_notes.get("settings"))
-                if is_edited or not (if_settings_differ and is_outdated and all(page.is_finished for page in pages)):
-                    return
-            elif is_edited:
+            pages = self._pages
+            is_edited = any(
+                entry.is_edited or entry.has_new_source for page in pages.values() for entry in page.entries
+            )
+            may_go = if_outdated and not is_edited and all(page.is_finished for page in pages.values())
+            self._pages = following_their_sheets(pages, self._keys)
+            if self._is_of_these_sheets() and not (may_go and self._has_other_settings()):
+                if self._pages != pages:
+                    self._back_up("was made from pages that have since changed. Its old content")
+                    self._write()
+                if "made_for" not in self._notes:
+                    logger.warning(
+                        "%s is kept, but does not say for what language. Move it to start afresh", self._path
+                    )
+                elif self._has_other_settings():
+                    logger.info("%s was made with another model or options, and is kept but for --redo", self._path)
+                return
+            if is_edited:
                 raise InvalidFile(
                     f"{self._path} holds edits, but was made from other pages, or for another language or --unit. "
                     "Name another output, or move this file away"
                 )
-        backups = (self._path.with_name(f"{self._path.name}.{number}.bak") for number in itertools.count(1))
-        backup = next(path for path in backups if not path.exists())
-        with naming_the_file(self._path):
-            self._path.resolve().rename(backup)
-        logger.warning("%s held other work, which is now in %s", self._path, backup.name)
+        self._back_up("held other work, which")
+
+    def check_languages(self) -> None:
+        """Refuse a file that says it has other languages."""
+        self.refresh()
+        match self._notes.get("made_for"), self._new_notes.get("made_for"):
+            case {"from": source, "to": target}, dict(wanted) if (source, target) != (wanted["from"], wanted["to"]):
+                raise InvalidFile(f"{self._path} was made for other languages: {shown(source)} to {shown(target)}")
 
     def saved(self, sheet: Sheet) -> TranslatedPage | None:
         """The sheet's page as the file now has it."""
@@ -139,16 +154,34 @@ class FileStore:
         """Write the whole file. Pages still to come hold their places, and those that lost their sheet come last."""
         self.refresh()
         self._pages[self._keys[sheet]] = page
-        places = {key: page_for(other, unfinished=True) for other, key in self._keys.items()}
-        self._pages = places | self._pages
-        self._text = self._form.write(Document(list(self._pages.values()), self._notes))
-        write_atomically(self._path, self._text)
+        if self._has_other_settings():  # it is now the work of several, and no rerun should take it for outdated
+            self._notes = {name: note for name, note in self._notes.items() if name != "settings"}
+        self._write()
 
     def refresh(self) -> None:
         """Read the file, if it has changed."""
         text = self._read()
         if text != self._text:
             self._take(text)
+
+    def _write(self) -> None:
+        places = {key: page_for(sheet, unfinished=True) for sheet, key in self._keys.items()}
+        self._pages = places | self._pages
+        document = Document(list(self._pages.values()), self._notes)
+        self._text = self._form.write(document)
+        write_atomically(self._path, self._text)
+        if not self._form.keeps_sources:
+            write_atomically(record_of(self._path), as_json(document))
+
+    def _back_up(self, reason: str) -> None:
+        backups = (self._path.with_name(f"{self._path.name}.{number}.bak") for number in itertools.count(1))
+        backup = next(path for path in backups if not path.exists())
+        with naming_the_file(self._path):
+            self._path.resolve().rename(backup)
+        logger.warning("%s %s is now in %s", self._path, reason, backup.name)
+
+    def _has_other_settings(self) -> bool:
+        return self._notes.get("settings") not in (None, self._new_notes.get("settings"))
 
     def _read(self) -> str:
         with naming_the_file(self._path):
@@ -160,6 +193,11 @@ class FileStore:
         pages = document.pages
         if len(self._keys) == 1 and not self._form.keeps_sources and pages:
             pages = [_as_one(pages)]  # a blank line in it is only a blank line
+        record = record_of(self._path)
+        if pages and not self._form.keeps_sources and record.exists():
+            with naming_the_file(record):
+                document = with_record(pages, from_json(read_text(record)))
+            pages = document.pages
         self._pages = {}
         for number, page in enumerate(pages):
             key = self._key(number, page.notes.get("image"))
@@ -173,11 +211,12 @@ class FileStore:
         if self._notes.get("made_for") not in (None, self._new_notes.get("made_for")):
             return False
         pairs = [(self._pages[key], sheet) for sheet, key in self._keys.items() if key in self._pages]
-        if self._form.keeps_sources:
-            return any(page.is_finished and _was_made_from(page, sheet) for page, sheet in pairs)
-        # Only the polygons and the time can tell.
-        if any(sheet.source.stat().st_mtime > self._path.stat().st_mtime for sheet in self._keys):
-            return False
+        if self._form.keeps_sources or "made_for" in self._notes:
+            is_current = any(page.is_finished and _was_made_from(page, sheet) for page, sheet in pairs)
+        else:  # a text file with no record
+            is_current = all(sheet.source.stat().st_mtime <= self._path.stat().st_mtime for sheet in self._keys)
+        if self._form.keeps_sources or not is_current:
+            return is_current
         return all(sheet.picture or _restore_sources(page, sheet) or not page.entries for page, sheet in pairs)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..errors import InvalidFile
 from ..files import naming_the_file, parse_json, read_text, suffix_of, to_json, write_atomically
 from ..ocr.pages import Translation
-from .output import Entry
+from .output import Entry, record_of
 from .text_files import read_text_file
 from .texts import NOWHERE
 
@@ -50,7 +50,7 @@ class TextStore:
             write_atomically(self._output, self.content())
         self._on_disk = translations
         texts = [{name: entry.fields[name] for name in _RECORDED if name in entry.fields} for entry in self.entries]
-        write_atomically(_record_of(self._output), to_json({"made_for": self._languages, "texts": texts}))
+        write_atomically(record_of(self._output), to_json({"made_for": self._languages, "texts": texts}))
 
     def _read_output(self, output: Path) -> bool:
         """Take the output's times, styles and other fields, which may have been edited too. False if it is empty."""
@@ -64,7 +64,7 @@ class TextStore:
 
     def _read_record(self, output: Path) -> list[Mapping[str, object]]:
         """Some fields for each text. Without a record, every translation is taken for a person's."""
-        path = _record_of(output)
+        path = record_of(output)
         if not path.exists():
             return [{}] * len(self.texts)
         with naming_the_file(path):
@@ -79,10 +79,6 @@ class TextStore:
 
 def _entry(untranslated: Entry, translation: str, recorded: Mapping[str, object]) -> Entry:
     return Entry({**untranslated.fields, **recorded, "translation": translation})
-
-
-def _record_of(output: Path) -> Path:
-    return output.with_name(f".{output.name}.record")
 
 
 def _refusal(output: Path, reason: str) -> InvalidFile:

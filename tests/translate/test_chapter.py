@@ -112,6 +112,9 @@ def test_one_image_gives_json_and_saved_json_can_be_lettered(command):
     write("work.json", printed)
     assert command("translate", "p.png", *JA_EN, "-o", "out.png", "--translation", "work.json", *NO_MODEL).code == 0
     assert (np.asarray(Image.open("out.png")) != np.asarray(BUBBLE)).any()
+    assert "pages are written as" in command("translate", "p.png", *JA_EN, "-o", "out.pdf").err
+    write("fr.json", json.dumps({**json.loads(printed), "made_for": {"from": "Japanese", "to": "French"}}))
+    assert "other languages" in command("translate", "p.png", *JA_EN, "-o", "out.png", "--translation", "fr.json").err
     Path("theirs.cbz").write_bytes(b"someone's")
     assert "made by another program" in command("translate", "p.png", *JA_EN, "-o", "theirs.cbz").err
     assert "also an input" in command("translate", "p.png", *JA_EN, "-o", "p.png").err

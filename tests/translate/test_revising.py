@@ -160,3 +160,38 @@ def test_a_file_that_cannot_be_continued_is_left_alone(command, old, new, flags,
     edited = Path("out.json").read_bytes()
     result = command(*RUN, *flags, policy=Translates(ENGLISH))
     assert result.code == 1 and message in result.err and Path("out.json").read_bytes() == edited
+
+
+def test_pages_follow_their_input_when_one_is_inserted_replaced_or_removed(command):
+    volume("猫", "犬", "鳥")
+    command(*RUN, policy=Translates(ENGLISH))
+    edit("Dog", "Hound")
+    old = Path("out.json").read_bytes()
+    volume("魚", "猫", "犬", "鳥")
+    command(*RUN, policy=Translates(LOUD))
+    assert translations() == [["FISH"], ["Cat"], ["Hound"], ["Bird"]] and Path("out.json.1.bak").read_bytes() == old
+    volume("魚", "猫猫", "犬")
+    command(*RUN, policy=Translates(LOUD))
+    assert translations() == [["FISH"], ["CAT", "CAT"], ["Hound"]]
+    volume("猫猫", "魚")
+    command(*RUN, policy=Translates(LOUD))
+    assert translations() == [["CAT", "CAT"], ["FISH"], ["Hound"]]
+
+
+def test_a_text_output_is_made_afresh_for_other_options_and_remembers_what_was_flagged(command):
+    volume("猫", "犬")
+    text = (*RUN, "--format", "text")
+    command(*text, policy=Translates(ENGLISH))
+    command(*text, "--ban", "zebra", policy=Translates({**LOUD, "犬": ""}))
+    assert "CAT" in Path("out.json").read_text("utf-8")
+    assert "Lines to check: 1" in command(*text, "--ban", "zebra").err
+
+
+def test_redone_lines_are_not_lost_to_a_failed_redo_or_to_the_first_command(command):
+    volume("猫犬")
+    command(*RUN, policy=Translates(ENGLISH))
+    result = command(*RUN, "--redo", "all", "--ban", "zebra", policy=Translates({**LOUD, "犬": ""}))
+    assert "keeps its translation" in result.err
+    for flags in ([], ["--ban", "zebra"]):
+        command(*RUN, *flags, policy=Translates(ENGLISH))
+        assert translations() == [["CAT", "Dog"]]
