@@ -28,6 +28,7 @@ CAT, DOG, RAIN, THANKS, MIKE, UNANSWERED = ENGLISH
 def visit(page, server, tab="write"):
     page.goto(server.http)
     expect(page.locator("#model")).to_contain_text("tokens")
+    expect(page.locator("#ban-count")).to_contain_text("phrase")  # else the starter list may arrive in mid-fill
     page.click(f"#{tab}-tab")
 
 

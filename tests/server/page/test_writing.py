@@ -63,7 +63,6 @@ def test_only_released_text_is_copied_or_saved(page, serve):
 
 def test_the_prompt_the_bans_and_the_story_survive_a_reload(page, serve):
     visit(page, serve(Wants(*DELVES)))
-    expect(page.locator("#ban-count")).to_contain_text("phrases")
     assert "tapestry" in page.input_value("#bans")
     write(page, "delve")
     page.fill("#temperature", "0.3")
