@@ -32,7 +32,7 @@ class Syntax:
         )
 
 
-SUBTITLES = Syntax(line_break=r"\\[Nn]", tag=rf"\{{[^{{}}]*\}}|{_HTML_TAG}|\\h", placeholder=r"(?!)")
+SUBTITLES = Syntax(line_break=r"\\[Nn]|\n", tag=rf"\{{[^{{}}]*\}}|{_HTML_TAG}|\\h", placeholder=r"(?!)")
 GAMES = Syntax(
     line_break=r"\r?\n|\r|\\n(?![\[<])|(?i:<br\s*/?>)|\[r\]",
     tag="|".join(

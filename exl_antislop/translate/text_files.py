@@ -1,4 +1,8 @@
-"""Subtitles, visual-novel scripts and plain lines: the texts in a file, and the file again with other texts."""
+"""Subtitles, visual-novel scripts and plain lines: the texts in a file, and the file again with other texts.
+
+Subtitles are edited in place, so that every text reads back as it was written and a rerun can tell an edit. pysubs2's
+readers and writers would lose hard spaces, positions and unknown sections, and disregard an ASS file's `Format:` lines.
+"""
 
 import re
 from abc import ABC, abstractmethod
@@ -16,6 +20,9 @@ from .markup import GAMES, SUBTITLES, Syntax
 SUBTITLE_SUFFIXES = (".srt", ".ass", ".ssa")
 TEXT_SUFFIXES = (*SUBTITLE_SUFFIXES, ".json", ".txt")
 
+_SRT_TIME = r"\d{1,3}:\d{1,2}:\d{1,2}(?:[,.:]\d{1,3})?"
+_SRT_HEAD = re.compile(rf"(?m)^((?:[ \t]*\d+[ \t]*\n)?[ \t]*-?{_SRT_TIME}[ \t]*-+ ?>[ \t]*-?{_SRT_TIME}.*)")
+_DAMAGED_TIMES = re.compile(r"\d[ \t]*-->|-->[ \t]*\d")
 _USUAL_FIELD_COUNT = 10
 _EVENTS_SECTION = re.compile(r"(?im)^[ \t]*\[events\]")
 _SCRIPT_START = re.compile(r"""[^"'\[{]*\[[^"'\[{]*\{[^{}]*?["']?\bmessage["']?\s*:""")
@@ -54,27 +61,31 @@ class _SubRip(TextFile):
     syntax = SUBTITLES
 
     def __init__(self, content: str) -> None:
-        # pysubs2 takes a subtitle's last line for the next one's number if it is all digits, so the last gets a next.
-        self._file = pysubs2.SSAFile.from_string(f"{content}\n\n0\n", "srt", keep_html_tags=True)
-        if not self._file:
+        self._above, *parts = _SRT_HEAD.split(content)
+        self._heads, self._bodies = parts[::2], parts[1::2]
+        if not self._heads:
             raise InvalidFile("it holds no SRT or ASS subtitles")
-        self._events = self._file.get_text_events()
-        self.entries = [Text(event.text, pysubs2.time.ms_to_str(event.start, fractions=True)) for event in self._events]
-        for entry in self.entries:
-            if re.search(r"\d\s*-->|-->\s*\d", entry.text):
-                raise InvalidFile(f"the times of the subtitle after {entry.place} cannot be read")
+        if _DAMAGED_TIMES.search(self._above):
+            raise InvalidFile("the times of the first subtitle cannot be read")
+        self.entries = []
+        for head, body in zip(self._heads, self._bodies, strict=True):
+            start = re.findall(_SRT_TIME, head)[0]
+            if _DAMAGED_TIMES.search(body):
+                raise InvalidFile(f"the times of the subtitle after {start} cannot be read")
+            self.entries.append(Text(body.strip(), start))
 
     def with_texts(self, texts: Sequence[str]) -> str:
-        for event, text in zip(self._events, texts, strict=True):
-            event.text = text
-        return self._file.to_string("srt", keep_ssa_tags=True)
+        parts = [self._above]
+        for head, body, entry, text in zip(self._heads, self._bodies, self.entries, texts, strict=True):
+            if entry.text:
+                parts += [head, body.replace(entry.text, text, 1)]
+            else:
+                parts += [head, f"\n{text}{body}" if text else body]
+        return "".join(parts)
 
 
 class _SubStation(TextFile):
-    """ASS and SSA. Only each Dialogue's last field is replaced.
-
-    pysubs2 would write the file anew, but it disregards `Format:` lines, and so loses the text and styles of some.
-    """
+    """ASS and SSA. A Dialogue's text is the last of as many fields as the `Format:` line names."""
 
     syntax = SUBTITLES
 

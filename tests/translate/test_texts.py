@@ -109,9 +109,12 @@ def test_ass_is_read_by_its_own_format_line_and_all_else_stays(command):
     assert command("translate", "a.ass", *JA_EN, policy=Translates(PETS)).out == odd.replace("猫だ", "A cat")
 
 
-def test_a_number_that_ends_the_last_subtitle_stays(command):
-    write("a.srt", "1\n00:00:01,000 --> 00:00:02,000\n猫だ。\n101\n")
-    assert command("translate", "a.srt", *JA_EN, policy=Translates({"猫だ。": " A cat."})).out.endswith("cat.\n101\n\n")
+def test_srt_keeps_its_numbers_positions_and_hard_spaces(command):
+    times = "00:00:01,000 --> 00:00:02,000"
+    srt = f"7\n{times}\n犬だ\n\n" + f"8\n{times}\n\n" * 20 + f"9\n{times} X1:5\n\\h猫だ。\n101\n"
+    write("a.srt", srt)
+    command("translate", "a.srt", *JA_EN, "-o", "b.srt", policy=Translates({"猫だ。": " A cat.", "犬だ": " A dog"}))
+    assert Path("b.srt").read_text("utf-8") == srt.replace("猫だ。", "A cat.").replace("犬だ", "A dog")
 
 
 def test_an_ocr_services_reply_with_a_message_is_no_script(command):
@@ -190,7 +193,7 @@ def test_a_changed_source_line_is_redone_and_other_work_is_not_taken_for_this(co
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("bad.srt", SRT.replace("00:00:04,000", "soon"), "subtitle after 0:00:01.001 cannot be read"),
+        ("bad.srt", SRT.replace("00:00:04,000", "soon"), "subtitle after 00:00:01,001 cannot be read"),
         ("bad.srt", "Just words", "no SRT or ASS subtitles"),
         ("bad.ass", ASS.replace(",0,0,0,fx", ""), "line 9 is damaged"),
         ("bad.json", '[{"message": "猫だ"}, {"message": 3}]', "item 2 must be"),
