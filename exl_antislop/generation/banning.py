@@ -32,10 +32,19 @@ def _sparing(request: Request, tokenizer: Tokenizer, slop: Matchers) -> Sparing 
         names = names_in(prompt, slop, settings.slop_phrases.has_names)
         if len(names):
             allowed.append(names)
-    code = code_cursor_after(_continued_text(request, tokenizer)) if "code" in settings.exemptions else None
+    code = code_cursor_after(_continued_answer(request, tokenizer)) if "code" in settings.exemptions else None
     if not allowed and code is None:
         return None
     return Sparing(allowed, code)
+
+
+def _continued_answer(request: Request, tokenizer: Tokenizer) -> str:
+    """The start of the answer that the output goes on from. A fence in a thought does not reach into it."""
+    thoughts, so_far = request.reply.thoughts, request.reply.so_far
+    if thoughts and thoughts.opener in so_far and thoughts.closer not in so_far:
+        return ""
+    text = _continued_text(request, tokenizer)
+    return text.rpartition(thoughts.closer)[2] if thoughts else text
 
 
 def _continued_text(request: Request, tokenizer: Tokenizer) -> str:

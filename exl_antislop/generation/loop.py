@@ -200,10 +200,14 @@ class Generation:
         return self._transcript.parts.place is Place.THOUGHT and not self._transcript.inside_character
 
     def _closing_tokens(self) -> list[int]:
-        """The tag that closes the thought, less any start of it that the model has written."""
+        """The tag that closes the thought. Unless it is one token, the model may have written its start."""
         assert self.request.reply.thoughts
-        rest = self.request.reply.thoughts.closer.removeprefix(self._transcript.parts.pending)
-        return self._tokenizer.spell_markup(rest.encode(), self._tokenizer.control_tokens.values())
+        closer = self.request.reply.thoughts.closer
+        controls = self._tokenizer.control_tokens.values()
+        whole = self._tokenizer.spell_markup(closer.encode(), controls)
+        if len(whole) == 1:
+            return whole
+        return self._tokenizer.spell_markup(closer.removeprefix(self._transcript.parts.pending).encode(), controls)
 
     def _push(self, position: Position, token: int) -> list[Match]:
         """Pass a token through decoding, the parts of the reply, stops and bans. Returns the bans that it completes."""

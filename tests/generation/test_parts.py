@@ -152,6 +152,15 @@ def test_a_budget_of_nothing_and_one_that_runs_out_inside_the_tag():
     assert parts(chat(["Hm.</think>Four."], OPENS_A_THOUGHT, reasoning_budget=6)) == ("Hm.", "Four.")
 
 
+def test_a_budget_forces_a_closing_token_whole_after_text_that_starts_like_it():
+    family = FAMILIES["Mistral"]
+    backend, read = backend_that_says(["[THINK]a [b] c[/THINK]Four."], family.template, family.controls), []
+    backend.before_pass = lambda feeds: read.extend(feeds[0].tokens)
+    with engine_on(backend) as engine:
+        assert parts(Run(engine, None, messages=HELLO, reasoning_budget=4, max_tokens=40)) == ("a [", "Four.")
+    assert backend.policy.id("[/THINK]") in read
+
+
 @pytest.mark.parametrize("name", THINKERS)
 def test_a_schema_starts_after_the_thought(name):
     family = FAMILIES[name]

@@ -5,7 +5,7 @@ import pytest
 from exl_antislop import load_slop_list
 from exl_antislop.generation.settings import over_defaults
 from tests.families import FAMILIES, TOOLS
-from tests.generation.test_parts import chat
+from tests.generation.test_parts import HELLO, chat
 from tests.scripted import Run, Wants
 
 HOUSE = {"slop_phrases": load_slop_list("builtin"), "slop_exempt": ["names", "code", "reasoning", "tool_calls"]}
@@ -61,6 +61,19 @@ def test_a_house_list_spares_a_thought_and_a_tools_arguments():
     call = '<tool_call>{"name": "get_weather", "arguments": {"city": "notes/elara.md"}}</tool_call>'
     done = chat([f"<think>I delve.</think>{call}"], family.template, family.controls, tools=TOOLS, **HOUSE).done
     assert (done.reasoning, done.tool_calls[0].arguments) == ("I delve.", {"city": "notes/elara.md"})
+
+
+@pytest.mark.parametrize(
+    ("begun", "rest", "word"),
+    [
+        ("<think>```", "</think>", "rug"),
+        ("<think>```</think>So,", "", "rug"),
+        ("<think>Hm.</think>```", "", "tapestry"),
+    ],
+)
+def test_a_fence_in_a_continued_thought_does_not_reach_into_the_answer(begun, rest, word):
+    messages = [*HELLO, {"role": "assistant", "content": begun}]
+    assert chat([f"{rest}A tapestry.", f"{rest}A rug."], messages=messages, **HOUSE).text == f"A {word}."
 
 
 @pytest.mark.parametrize(
