@@ -77,7 +77,8 @@ async def over_http(web, prompt, tally):
 
 async def visit(server, web, rng, names, tally):
     """One connection: it sends all its requests, and then reads, perhaps late, perhaps not at all."""
-    async with connect(server.ws, max_queue=2, close_timeout=0.2) as peer:
+    # It sends no pings, since it would not read the answers in time.
+    async with connect(server.ws, max_queue=2, close_timeout=0.2, ping_interval=None) as peer:
         texts, cancelled, malformed = {}, set(), 0
         for name in names:
             kind = rng.random()
