@@ -46,7 +46,7 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
 def load_draft_backend(model: str | os.PathLike[str], large: LoadOptions) -> Backend:
     """Load a draft model with the best backend for it. It shares the large model's options for the machine."""
     shared = {"max_seq_len", "slots", "chunk_size", "prefix_cache", "threads", "progress"}
-    options = DraftModelOptions(**large.model_dump(include=shared))
+    options = DraftModelOptions(revision=large.draft_revision, **large.model_dump(include=shared))
     found = find_model(model, options)
     stays_on_cpu = large.device == "cpu" or large.gpu_layers == 0
     if found.format != "gguf":

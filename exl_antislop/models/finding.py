@@ -23,7 +23,7 @@ def find_model(model: str | os.PathLike[str], options: LoadOptions) -> ModelInfo
     hub_id = _HUB_ID.fullmatch(given)
     if given and path.exists():
         if options.revision:
-            raise LoadError(f"--revision is for hub ids, and {given} is on this disk")
+            raise LoadError(f"{options.revision_flag} is for hub ids, and {given} is on this disk")
         name = Path(os.path.abspath(path)).name
     elif hub_id:
         path = _download(hub_id["repository"], hub_id["file"], options)
@@ -31,7 +31,7 @@ def find_model(model: str | os.PathLike[str], options: LoadOptions) -> ModelInfo
     else:
         raise LoadError(f"the model {given!r} does not exist; give a folder, a GGUF file or a hub id like owner/name")
     if not path.is_file() and not (path / "config.json").is_file():
-        path = _only_gguf_file(path, given)
+        path = _only_gguf_file(path, given, options.revision_flag)
     if path.is_file():
         path = _first_shard(path)
     return inspect_model(path, name)
@@ -67,14 +67,14 @@ def _first_shard(file: Path) -> Path:
     return shards[0]
 
 
-def _only_gguf_file(folder: Path, given: str) -> Path:
+def _only_gguf_file(folder: Path, given: str, revision_flag: str) -> Path:
     if (folder / "adapter_config.json").is_file():
         raise LoadError(f"{given} is a LoRA adapter. Give it with --lora, and the model that it is for with --model")
     files = [file for file in folder.glob("*.gguf") if "mmproj" not in file.name]  # that is a vision tower
     if len({_shard_names(file.name)[0] for file in files}) != 1:
         raise LoadError(
             f"{given} has no config.json. For GGUF, name one file, as in {given.rstrip('/')}/FILE.gguf. "
-            "An EXL2 repository keeps each bitrate on a branch: name one with --revision"
+            f"An EXL2 repository keeps each bitrate on a branch: name one with {revision_flag}"
         )
     return files[0]
 

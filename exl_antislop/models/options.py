@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr, model_validator
 
@@ -48,6 +48,7 @@ class LoadOptions(BaseModel):
     """None leaves the choice to the backend. A field with a description is also a flag, and that is its help."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+    revision_flag: ClassVar[str] = "--revision"  # for messages
 
     model: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID] = Field(
         default=None, description=f"a folder, a GGUF file or a Hugging Face id (default: {DEFAULT_MODEL}, as EXL2)"
@@ -81,6 +82,7 @@ class LoadOptions(BaseModel):
     draft_model: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID, Metavar("MODEL")] = Field(
         default=None, description="a small model with the same vocabulary, to guess in place of the prompt"
     )
+    draft_revision: StrictStr | None = Field(default=None, description="the branch of a draft model's hub id")
     # In Python this is the template's text. The flag names a file, which the command reads.
     chat_template: Annotated[StrictStr | None, Metavar("FILE")] = Field(
         default=None, description="a Jinja file to use instead of the model's template"
@@ -158,6 +160,8 @@ class LoadOptions(BaseModel):
             raise ValueError("draft_model must be a path or a hub id, got an empty string")
         if self.draft_model and self.draft == 0:
             raise ValueError("draft_model has nothing to do with a draft of 0")
+        if self.draft_revision is not None and self.draft_model is None:
+            raise ValueError("draft_revision needs a hub id: give draft_model too")
         return self
 
     def context(self, trained: int) -> int:
@@ -188,6 +192,8 @@ class LoadOptions(BaseModel):
 
 class DraftModelOptions(LoadOptions):
     """A draft model's options. Its context may be the shorter one: drafting just ends where that does."""
+
+    revision_flag: ClassVar[str] = "--draft-revision"
 
     def context(self, trained: int) -> int:
         return min(trained, self.max_seq_len or _DEFAULT_CONTEXT)

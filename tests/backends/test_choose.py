@@ -163,6 +163,22 @@ def test_the_default_model_is_announced_and_a_revision_reaches_the_hub(monkeypat
     assert PLAIN_DEFAULT_MODEL in caplog.text
 
 
+def test_a_draft_model_has_a_revision_of_its_own(monkeypatch, small_folder):
+    asked = {}
+
+    def download(name, revision, **_):
+        asked[name] = revision
+        return small_folder
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    Engine.load("a/large", revision="4.0bpw", draft_model="a/small", draft_revision="6.0bpw", progress=False).close()
+    assert asked == {"a/large": "4.0bpw", "a/small": "6.0bpw"}
+    with pytest.raises(AntislopError, match="--draft-revision is for hub ids"):
+        Engine.load(small_folder, draft_model=small_folder, draft_revision="6.0bpw", progress=False)
+    with pytest.raises(AntislopError, match="give draft_model too"):
+        Engine.load(small_folder, draft_revision="6.0bpw")
+
+
 def test_a_missing_extra_says_how_to_install_it():
     with pytest.raises(AntislopError, match=re.escape('pip install ".[ray]"')):
         import_extra("not_installed_anywhere", "ray")

@@ -106,6 +106,14 @@ def test_a_draft_model_is_chosen_from_the_same_list(start, zoo):
     assert (zoo.loads[-1].model.name, zoo.loads[-1].draft_model.name) == ("two", "one")
 
 
+def test_a_chosen_draft_model_keeps_the_revision_of_its_section(start, zoo, tmp_path):
+    zoo.backend_for = lambda name, **shape: ScriptedBackend(Wants("one vocabulary"), **shape)
+    (tmp_path / "config.yaml").write_text("models: {small: {model: maker/small, revision: 6.0bpw}}")
+    server = start(*SWITCHING, "--config", "config.yaml")
+    load(server, "two", draft_model={"draft_model_name": "small"})
+    assert (zoo.loads[-1].draft_model, zoo.loads[-1].draft_revision) == ("maker/small", "6.0bpw")
+
+
 def test_running_requests_finish_on_the_old_model(start, zoo):
     server, go_on = start(*SWITCHING), threading.Event()
     zoo.backends[0].before_pass = lambda feeds: go_on.wait(20)

@@ -49,7 +49,9 @@ def _spec_for(asked: LoadRequest, catalog: Catalog) -> ModelSpec:
     spec = catalog.find(asked.name)
     options = spec.load_options | asked.options
     if asked.draft_name:
-        options["draft_model"] = catalog.find(asked.draft_name).load_options.get("model", asked.draft_name)
+        draft = catalog.find(asked.draft_name).load_options
+        options["draft_model"] = draft.get("model", asked.draft_name)
+        options["draft_revision"] = draft.get("revision")
     return replace(spec, load_options={name: value for name, value in options.items() if value is not None})
 
 
