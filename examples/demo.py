@@ -9,7 +9,7 @@ STORY = "Write a short fairy tale about a young mapmaker who finds a hidden vall
 PAGE = Path(__file__).with_name("page.txt")
 
 model = ["--model", sys.argv[1]] if len(sys.argv) > 1 else []
-serve = [*COMMAND, "serve", *model, "--slop", "builtin", "--ws-port", "0", "--port", "0"]
+serve = [*COMMAND, "serve", *model, "--slop", "builtin", "--no-request-log", "--ws-port", "0", "--port", "0"]
 with subprocess.Popen(serve, stdout=subprocess.PIPE, text=True) as server:
     try:
         banner = server.stdout.readline() if server.stdout else ""

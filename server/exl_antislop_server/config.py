@@ -64,6 +64,7 @@ class Config(BaseModel):
         default=30, ge=0, le=MAX_WHOLE, description="after SIGTERM (default: 30)"
     )
     log_prompts: StrictBool = Field(default=False, description="write prompts to the log")
+    no_request_log: StrictBool = Field(default=False, description="leave out the log's line for each request")
     stall_seconds: Annotated[Number, Metavar("SECONDS")] = Field(
         default=30, ge=0.1, le=86_400, description="drop a client that stops sending or reading (default: 30)"
     )

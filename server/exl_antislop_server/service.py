@@ -73,7 +73,8 @@ class Service:
             if not self._tickets:
                 self._idle.set()
             self.metrics.record(protocol, ticket)
-            _log(protocol, ticket)
+            if not self.config.no_request_log:
+                _log(protocol, ticket)
 
     async def _wanted_model(self, name: object) -> ModelSpec | None:
         """The model to change to. Clients must send some name, so an unknown one gets the current model."""

@@ -195,6 +195,14 @@ def test_draining_refuses_new_work_and_gives_running_requests_their_grace(serve,
         drained.result(10)
 
 
+def test_the_request_log_can_be_turned_off(serve, caplog):
+    server = serve(Wants("dig"), no_request_log=True)
+    with caplog.at_level(logging.INFO, "exl_antislop"), Client(server.ws) as client:
+        assert client.generate("> ").text == "dig"
+        wait_until(lambda: 'protocol="generate"} 1.0' in httpx.get(f"{server.http}/metrics").text)
+    assert "generate stop" not in caplog.text
+
+
 @pytest.mark.parametrize("log_prompts", [False, True])
 def test_a_request_leaves_one_log_line_and_its_counts(serve, caplog, log_prompts):
     server = serve(Wants("delve", "dig"), log_prompts=log_prompts)
