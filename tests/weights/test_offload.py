@@ -91,14 +91,17 @@ def test_a_model_of_another_build_runs_on_a_card(tmp_path):
 
 def test_a_draft_model_on_the_same_card_gives_the_same_text_in_fewer_passes(small_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(Payoff, "best_depth", lambda self: 3)
-    large, small = write_exl2(small_folder, tmp_path).folder, write_gptq(small_folder, tmp_path).folder
+    large, other = write_exl2(small_folder, tmp_path).folder, write_gptq(small_folder, tmp_path).folder
     request = {"seed": 1, "temperature": 0.3, "top_k": 2, "max_tokens": 16, "min_tokens": 16}
     results = []
-    for draft in ({}, {"draft_model": small, "draft": 3}):
+    for draft in ({}, {"draft_model": other, "draft": 3}, {"draft_model": large, "draft": 3}):
         with card_or_emulation(), Engine.load(large, device="cuda", **SIZES, **draft) as engine:
             results.append(engine.generate("The story begins", **request))
-    alone, drafted = results
-    assert drafted.text == alone.text and drafted.usage.model_passes < alone.usage.model_passes
+    # Two roundings of random weights may never agree, so only the model's own copy is sure to guess right.
+    alone, with_another, with_itself = results
+    assert with_another.text == with_itself.text == alone.text
+    assert alone.usage.model_passes == 16
+    assert with_itself.usage.model_passes <= 5  # one for the prompt, and then four tokens a pass
 
 
 # Ten layers of 100 bytes with 25 of cache. With the slack, a card needs 130 for each, 208 for the head, and 50 to work.
