@@ -4,18 +4,28 @@ _PRIOR_ACCEPTANCE = 0.6
 _EVIDENCE_KEPT = 0.98  # each step. As evidence fades, a draft that was given up is tried again.
 _WEIGHT_OF_A_TIMING = 0.3
 _OPTIMISM = 0.9996  # each step, for the depths that were not tried, so that one slow step is not held against them
+_MISSES_FORGIVEN = 16
+_LONGEST_REST = 256  # steps
 
 
 class Payoff:
-    """Picks the depth that should give the most tokens a second. Timing decides only that, and never the text."""
+    """Picks the depth that should give the most tokens a second. Timing decides only that, and never the text.
+
+    A draft that keeps missing rests for longer each time, whatever the clock says. Noise can make a step with guesses
+    look as quick as one without, and before each new try the draft model has to read all that it has missed.
+    """
 
     def __init__(self, max_depth: int) -> None:
         self._seconds: list[float] = [0.0] * (max_depth + 1)  # a step's, at each depth; 0 until it has been tried
         self._right = 0.0
         self._checked = 0.0
+        self._misses = 0  # steps in a row whose first guess was wrong
+        self._steps_to_rest = 0
 
     def best_depth(self) -> int:
         """The number of guesses for the next pass. It may be 0."""
+        if self._steps_to_rest:
+            return 0
         acceptance = (self._right + _PRIOR_ACCEPTANCE) / (self._checked + 1)
         useful_rows = 0.0
         seconds_a_row = []
@@ -31,3 +41,12 @@ class Payoff:
         earlier = self._seconds[depth] or seconds
         self._seconds = [each * _OPTIMISM for each in self._seconds]
         self._seconds[depth] = earlier + _WEIGHT_OF_A_TIMING * (min(seconds, 2 * earlier) - earlier)
+        self._plan_rest(proposed, accepted)
+
+    def _plan_rest(self, proposed: int, accepted: int) -> None:
+        if not proposed:
+            self._steps_to_rest = max(self._steps_to_rest - 1, 0)
+            return
+        self._misses = 0 if accepted else self._misses + 1
+        if self._misses > _MISSES_FORGIVEN:
+            self._steps_to_rest = min(2 ** (self._misses - _MISSES_FORGIVEN), _LONGEST_REST)

@@ -283,24 +283,39 @@ def test_a_hybrid_gguf_model_writes_the_same_with_itself_as_its_draft(full_depth
     assert drafted.usage.model_passes < 0.7 * plain.usage.model_passes
 
 
-def depths_chosen(acceptance, draft_seconds):
+def depths_chosen(acceptance, draft_seconds, payoff=None, noise=0):
     """On a simulated machine whose large model takes a second a pass."""
-    payoff, rng, depths, seconds, rows = Payoff(6), random.Random(0), [], 0, 0
+    payoff, rng, depths, seconds, rows = payoff or Payoff(6), random.Random(0), [], 0, 0
+    clock = random.Random(1)
     for _ in range(2000):
         depth, accepted = payoff.best_depth(), 0
         while accepted < depth and rng.random() < acceptance:
             accepted += 1
-        payoff.record(depth, depth, accepted, 1 + depth * draft_seconds)
+        payoff.record(depth, depth, accepted, (1 + depth * draft_seconds) * clock.lognormvariate(0, noise))
         depths.append(depth)
         seconds, rows = seconds + 1 + depth * draft_seconds, rows + 1 + accepted
     return depths, rows / seconds
 
 
-@pytest.mark.parametrize(("acceptance", "draft_seconds"), [(0, 0.15), (0.9, 1.0), (0.6, 0.15), (0.95, 0.05)])
+@pytest.mark.parametrize(
+    ("acceptance", "draft_seconds"), [(0, 0.15), (0.9, 1.0), (0.3, 0.1), (0.6, 0.15), (0.95, 0.05)]
+)
 def test_the_depth_follows_what_pays(acceptance, draft_seconds):
     best = max(sum(acceptance**k for k in range(depth + 1)) / (1 + depth * draft_seconds) for depth in range(7))
     depths, speed = depths_chosen(acceptance, draft_seconds)
     assert speed > 0.95 * best and any(depths[-500:])  # and a useless draft is still tried now and then
+
+
+def test_a_noisy_clock_does_not_keep_a_useless_draft_at_work():
+    depths, speed = depths_chosen(0, 0.15, noise=0.3)
+    assert speed > 0.98 and depths.count(0) > 0.97 * len(depths)
+
+
+def test_a_draft_that_becomes_useful_is_taken_up_again():
+    payoff = Payoff(6)
+    depths_chosen(0, 0.15, payoff)
+    depths, _ = depths_chosen(0.9, 0.15, payoff)
+    assert all(depths[500:])
 
 
 @pytest.mark.parametrize(
