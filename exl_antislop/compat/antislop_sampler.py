@@ -98,4 +98,4 @@ def _cached_tokenizer(
     tokenizer: "PreTrainedTokenizerBase", size: int, eos_ids: tuple[int, ...], *_changeable: object
 ) -> HuggingFaceTokenizer:
     """`_changeable` is part of the cache's key, since a script may add tokens or set a template between calls."""
-    return HuggingFaceTokenizer(tokenizer, size, eos_ids)
+    return HuggingFaceTokenizer.from_transformers(tokenizer, size, eos_ids)

@@ -34,7 +34,7 @@ def calling_for(settings: Settings, tokenizer: Tokenizer) -> Calling | None:
     """The calls that the reply may make: none if no tool is offered, or if the template cannot offer it."""
     if not settings.offered_tools:
         return None
-    template = tokenizer.chat_template or ""
+    template = tokenizer.template_for(with_tools=True)
     call_format = tool_format(template)
     if call_format is None or not lists_tools(template):
         if settings.tool_choice.required:

@@ -27,6 +27,7 @@ class Tokenizer(ABC):
     eos_ids: frozenset[int] = frozenset()
     control_ids: frozenset[int] = frozenset()  # tokens that give no text
     chat_template: str | None = None
+    tool_template: str | None = None  # some models keep a second template, for chats with tools
     template_variables: Mapping[str, object] = {}
 
     @abstractmethod
@@ -61,11 +62,18 @@ class Tokenizer(ABC):
 
     def render_chat(self, messages: Sequence[Message], variables: Mapping[str, object] | None = None) -> str:
         """The prompt for a conversation, through the model's template, which can read `variables`."""
-        return chat.render(self.chat_template, messages, {**self.template_variables, **(variables or {})})
+        variables = {**self.template_variables, **(variables or {})}
+        return chat.render(self.template_for(with_tools=bool(variables.get("tools"))), messages, variables)
+
+    def template_for(self, with_tools: bool) -> str:
+        """The chat template for a request with tools, or for one without. It is empty if there is none."""
+        if with_tools and self.tool_template:
+            return self.tool_template
+        return self.chat_template or self.tool_template or ""
 
     def use_template(self, template: str) -> None:
         """Replace the chat template. The tokens with which the new one ends a turn then end the output too."""
-        self.chat_template = template
+        self.chat_template, self.tool_template = template, None
         self.eos_ids = self._all_eos_ids(self.eos_ids)
 
     @cached_property

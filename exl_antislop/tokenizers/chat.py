@@ -4,17 +4,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from .. import limits
-from ..errors import InvalidRequest, first_line
+from ..errors import InvalidRequest
 from ..text.thoughts import HARMONY, ThoughtFormat, thought_format
 from .conversation import Message, in_form_for, in_strict_turns, loses_system_messages
+from .jinja import run_template
 
 # What a request cannot set as a template's variable: the renderer's own arguments.
 RESERVED_VARIABLES = frozenset(
-    {
-        *("messages", "conversations", "chat_template", "tools", "compiled_template"),
-        *("add_generation_prompt", "continue_final_message", "return_assistant_tokens_mask"),
-    }
+    {"messages", "tools", "chat_template", "add_generation_prompt", "continue_final_message"}
 )
+_CONTINUE_HERE = "CONTINUE_THE_REPLY_HERE"
 # Many quantised folders list only the base model's EOS, and would run on past the end of a chat turn.
 _TURN_ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>", "<|end|>", "<|end_of_text|>"),
@@ -80,28 +79,15 @@ def _run(template: str, conversation: Sequence[Message], variables: Mapping[str,
 
 
 def _run_once(template: str, conversation: Sequence[Message], variables: Mapping[str, object], continues: bool) -> str:
-    from transformers.utils.chat_template_utils import render_jinja_template  # in Jinja's immutable sandbox
-
-    try:
-        prompts, _ = render_jinja_template(
-            conversations=[conversation],
-            chat_template=template,
-            add_generation_prompt=not continues,
-            continue_final_message=continues,
-            **variables,
-        )
-    except Exception as error:  # a template is a program, and may raise anything
-        raise InvalidRequest(f"the model's chat template refuses these messages: {first_line(error)}") from None
-    return str(prompts[0])
-
-
-def default_template(stored: str | Mapping[str, str] | list[Mapping[str, str]] | None) -> str | None:
-    """The template for plain chats. A model stores one, or several by name, as a mapping or as a list."""
-    if isinstance(stored, list):
-        stored = {entry["name"]: entry["template"] for entry in stored}
-    if isinstance(stored, Mapping):
-        return stored.get("default")
-    return stored
+    if not continues:
+        return run_template(template, {**variables, "messages": conversation, "add_generation_prompt": True})
+    *earlier, last = conversation
+    marked = [*earlier, {**last, "content": last["content"] + _CONTINUE_HERE + " "}]
+    rendered = run_template(template, {**variables, "messages": marked, "add_generation_prompt": False})
+    prompt, mark, rest = rendered.rpartition(_CONTINUE_HERE)
+    if not mark:
+        raise InvalidRequest("the model's chat template drops the last message, so it cannot be continued")
+    return prompt if rest.startswith(" ") else prompt.rstrip()  # a template that trims a message trims this one too
 
 
 def turn_ends(template: str | None) -> list[str]:

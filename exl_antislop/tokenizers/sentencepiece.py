@@ -1,12 +1,9 @@
 """Bare SentencePiece, for older EXL2 and GPTQ folders that have only tokenizer.model."""
 
 import re
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any
 
-from .base import EosEntry, Tokenizer
-from .chat import default_template
+from .base import Tokenizer
+from .config import TokenizerConfig
 from .token_bytes import sentencepiece_bytes
 
 # A model is a protobuf, in which a later field overrides an earlier one. These bytes say:
@@ -15,48 +12,41 @@ _LEAVE_SPACES_ALONE = bytes.fromhex("1a04 1800 2000")
 
 
 class SentencePieceTokenizer(Tokenizer):
-    """A tokenizer.model, with what tokenizer_config.json (`config`) and added_tokens.json (`added`) say of it."""
+    """A tokenizer.model, with what the folder's configs say of it."""
 
-    def __init__(
-        self,
-        folder: Path,
-        config: Mapping[str, Any],
-        added: Mapping[str, int],
-        model_size: int,
-        eos: Iterable[EosEntry],
-    ) -> None:
+    def __init__(self, config: TokenizerConfig, model_size: int) -> None:
         from sentencepiece import SentencePieceProcessor
 
-        inner = SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
+        inner = SentencePieceProcessor(model_file=str(config.folder / "tokenizer.model"))
         self._inner = inner
         # SentencePiece puts a space before whatever it encodes. The config says where that is wanted.
         unspaced = SentencePieceProcessor(model_proto=inner.serialized_model_proto() + _LEAVE_SPACES_ALONE)
-        self._at_the_start = unspaced if config.get("add_prefix_space") is False else inner
-        self._after_a_name = unspaced if config.get("legacy") is False else self._at_the_start
+        self._at_the_start = unspaced if config.fields.get("add_prefix_space") is False else inner
+        self._after_a_name = unspaced if config.fields.get("legacy") is False else self._at_the_start
 
         # SentencePiece never finds a control token or an added one in a text, so those are cut out by name first.
-        described = {int(token): entry for token, entry in config.get("added_tokens_decoder", {}).items()}
+        described = config.added_tokens
         own = [token for token in range(len(inner)) if inner.is_control(token) or inner.is_unknown(token)]
         self._token_of_name: dict[str, int] = {inner.id_to_piece(token): token for token in own}
-        self._token_of_name.update(added)
         self._token_of_name.update({entry["content"]: token for token, entry in described.items()})
         self._name_of_token = {token: name for name, token in self._token_of_name.items()}
         longest_first = sorted(self._token_of_name, key=len, reverse=True)
         self._any_name = re.compile("(" + "|".join(re.escape(name) for name in longest_first) + ")")
 
-        bos_id = self._configured_token(config.get("bos_token"), default=inner.bos_id())
-        eos_id = self._configured_token(config.get("eos_token"), default=inner.eos_id())
+        bos_id = self._token_of_name.get(config.named_tokens.get("bos_token", ""), inner.bos_id())
+        eos_id = self._token_of_name.get(config.named_tokens.get("eos_token", ""), inner.eos_id())
         ordinary = {token for token, entry in described.items() if not entry.get("special", True)}
         self.size = min(model_size, max(len(inner), max(self._name_of_token) + 1))
         self.bos_id = bos_id if bos_id >= 0 else None
-        self.adds_bos = config.get("add_bos_token", True)
+        self.adds_bos = config.fields.get("add_bos_token", True)
         self.control_ids = frozenset(token for token in self._name_of_token if token < self.size) - ordinary
-        self.chat_template = _chat_template(folder, config)
+        self.chat_template = config.templates.get("default")
+        self.tool_template = config.templates.get("tool_use")
         self.template_variables = {
             "bos_token": self._name_of_token.get(bos_id, ""),
             "eos_token": self._name_of_token.get(eos_id, ""),
         }
-        self.eos_ids = self._all_eos_ids([eos_id, *eos])
+        self.eos_ids = self._all_eos_ids([eos_id, *config.listed_ids("eos_token")])
 
     def piece(self, token: int) -> bytes:
         if token in self._name_of_token:
@@ -74,15 +64,3 @@ class SentencePieceTokenizer(Tokenizer):
                 processor = self._after_a_name if tokens else self._at_the_start
                 tokens += processor.encode(part)
         return tokens
-
-    def _configured_token(self, entry: object, default: int) -> int:
-        """A config names a token with a string, or with an object whose "content" is that string."""
-        name = entry["content"] if isinstance(entry, Mapping) else entry
-        return self._token_of_name.get(str(name), default)
-
-
-def _chat_template(folder: Path, config: Mapping[str, Any]) -> str | None:
-    file = folder / "chat_template.jinja"
-    if file.is_file():
-        return file.read_text("utf-8")
-    return default_template(config.get("chat_template"))

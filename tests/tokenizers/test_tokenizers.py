@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 
 import pytest
 import sentencepiece
@@ -7,6 +9,7 @@ import tokenizers
 import transformers
 
 from benchmarks.models import english_text, make_small_model
+from exl_antislop.errors import InvalidRequest, LoadError
 from exl_antislop.tokenizers.folder import load_tokenizer
 from exl_antislop.tokenizers.huggingface import HuggingFaceTokenizer
 
@@ -48,7 +51,13 @@ def test_a_converted_sentencepiece_tokenizer_keeps_leading_spaces():
     inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
     inner.decoder = tokenizers.decoders.Metaspace()
     wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>")
-    assert HuggingFaceTokenizer(wrapped, 9, []).pieces == [b"<s>", b" red", b" fox", b"\xe9", "é".encode()]
+    assert HuggingFaceTokenizer.from_transformers(wrapped, 9, []).pieces == [
+        b"<s>",
+        b" red",
+        b" fox",
+        b"\xe9",
+        "é".encode(),
+    ]
 
 
 def test_the_real_tokenizer_agrees_with_transformers(model_folder):
@@ -91,3 +100,80 @@ def test_tokenizer_json_decides_whatever_class_the_config_names(tmp_path, label)
     tokens = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(text).ids
     tokenizer = load_tokenizer(tmp_path, 1000)
     assert (tokenizer.encode(text), tokenizer.decode(tokens)) == (tokens, text)
+
+
+def write_tokenizer(folder, **files):
+    """A tokenizer.json of five words, and JSON files by name."""
+    vocabulary = {"<s>": 0, "</s>": 1, "a": 2, "b": 3, "?": 4}
+    inner = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="?"))
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    inner.save(str(folder / "tokenizer.json"))
+    for name, content in files.items():
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    return folder
+
+
+def test_a_chat_is_tokenised_without_transformers_or_torch(model_folder):
+    program = (
+        "import pathlib, sys; from exl_antislop.tokenizers.folder import load_tokenizer;"
+        "ours = load_tokenizer(pathlib.Path(sys.argv[1]), 49152);"
+        "ours.encode(ours.render_chat([{'role': 'user', 'content': 'Hi'}]));"
+        "print({'torch', 'transformers'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program, model_folder], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"tokenizer_config": {"bos_token": "<s>", "eos_token": {"__type": "AddedToken", "content": "</s>"}}},
+        {"tokenizer_config": {"additional_special_tokens": ["<x>"], "pad_token": "<pad>"}},
+        {"tokenizer_config": {}, "special_tokens_map": {"bos_token": "<s>"}, "added_tokens": {"<y>": 5, "<x>": 6}},
+        {"tokenizer_config": {"added_tokens_decoder": {"5": {"content": "<x>", "special": True, "lstrip": True}}}},
+        {"tokenizer_config": {"extra_special_tokens": {"image_token": "<x>"}}},
+    ],
+)
+def test_special_tokens_are_those_that_transformers_reads(tmp_path, files):
+    theirs = transformers.PreTrainedTokenizerFast.from_pretrained(write_tokenizer(tmp_path, **files))
+    ours, text = load_tokenizer(tmp_path, 99), "<s>a <x>b<y> <pad></s>"
+    assert ours.encode(text) == theirs.encode(text, add_special_tokens=False)
+    assert ours.control_ids == {token for token, entry in theirs.added_tokens_decoder.items() if entry.special}
+    assert (ours.bos_id, ours.size, ours.template_variables) == (
+        theirs.bos_token_id,
+        len(theirs),
+        theirs.special_tokens_map,
+    )
+
+
+def test_the_models_config_names_the_tokens_that_the_tokenizers_leaves_out(tmp_path):
+    folder = write_tokenizer(tmp_path, config={"bos_token_id": 0}, tokenizer_config={"add_bos_token": True})
+    assert load_tokenizer(folder, 99).encode("a", add_bos=True) == [0, 2]
+
+
+def test_a_folder_with_its_own_code_and_a_processors_template_needs_neither_run(tmp_path):
+    config = {"auto_map": {"AutoTokenizer": ["tokenization_x.XTokenizer", None]}, "tokenizer_class": "XTokenizer"}
+    template = {"chat_template": "b {{ messages[0].content }}"}
+    ours = load_tokenizer(write_tokenizer(tmp_path, tokenizer_config=config, chat_template=template), 99)
+    assert ours.encode(ours.render_chat([{"role": "user", "content": "a"}])) == [3, 2]
+
+
+def test_a_second_template_is_for_chats_with_tools(tmp_path):
+    templates = [{"name": name, "template": name + " {{ messages[0].content }}"} for name in ("default", "tool_use")]
+    ours = load_tokenizer(write_tokenizer(tmp_path, tokenizer_config={"chat_template": templates}), 99)
+    chat = [{"role": "user", "content": "Hi"}]
+    assert (ours.render_chat(chat), ours.render_chat(chat, {"tools": [{}]})) == ("default Hi", "tool_use Hi")
+
+
+def test_a_damaged_tokenizer_is_a_load_error(tmp_path):
+    (tmp_path / "tokenizer.json").write_text('{"model": ')
+    with pytest.raises(LoadError, match="cannot be read"):
+        load_tokenizer(tmp_path, 99)
+
+
+@pytest.mark.parametrize(
+    "template", ["{{ messages.__class__.__mro__ }}", "{{ messages.pop() }}", "{{ namespace(__html__=1) }}"]
+)
+def test_a_template_stays_in_its_sandbox(tmp_path, template):
+    ours = load_tokenizer(write_tokenizer(tmp_path, tokenizer_config={"chat_template": template}), 99)
+    with pytest.raises(InvalidRequest, match="refuses"):
+        ours.render_chat([{"role": "user", "content": "Hi"}])
