@@ -14,7 +14,7 @@ from exl_antislop_server.config import Config, Strings
 from ..errors import InvalidFile, InvalidRequest, shown
 from ..fields import MAX_WHOLE, Keywords, Number, Whole, build, listed, suggestion
 from ..files import naming_the_file, parse_yaml, read_text, without_code_fence
-from ..generation.settings import parse_settings
+from ..generation.settings import Settings, parse_settings
 from ..models.options import LoadOptions
 from .load_options import plain_type
 
@@ -25,6 +25,7 @@ _OTHER_VARIABLES = ("config", "debug")
 _PATHS = ("models_dir", "slop", "regex_file", "chat_template", "game_glossary")
 _PATHS_OR_NAMES = ("model", "draft_model")  # these may also be hub ids, or names in models_dir
 _OWN_TO_A_REQUEST = ("prompt", "messages", "logprobs", "prompt_logprobs")
+_SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def _section(value: object) -> Keywords:
@@ -34,8 +35,20 @@ def _section(value: object) -> Keywords:
     return {str(key).replace("-", "_"): item for key, item in value.items()}
 
 
+def _as_switch(value: object) -> object:
+    return _SWITCH_WORDS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _with_switches(model: type[BaseModel], values: Keywords) -> Keywords:
+    """YAML reads `yes` and `off` as text. Where the field is a switch, they are its two values."""
+    switches = {name for name, field in model.model_fields.items() if plain_type(field.annotation) is bool}
+    return {name: _as_switch(value) if name in switches else value for name, value in values.items()}
+
+
 def _settings(value: object) -> Keywords:
-    settings = _section(value)
+    settings = _with_switches(Settings, _section(value))
+    if isinstance(variables := settings.get("chat_template_kwargs"), dict):  # a template takes any text for true
+        settings["chat_template_kwargs"] = {name: _as_switch(item) for name, item in variables.items()}
     for name in _OWN_TO_A_REQUEST:
         if name in settings:
             raise ValueError(f"cannot hold {name}, which only a request can give")
@@ -119,7 +132,7 @@ def read_sources(flags: Keywords, config_path: str | None) -> Sources:
 
 def _checked(model: type[BaseModel], values: Keywords) -> Keywords:
     """The given values, as validated. None stays, since in a model's section it unsets an option."""
-    checked = build(model, values)
+    checked = build(model, _with_switches(model, values))
     return {name: None if value is None else getattr(checked, name) for name, value in values.items()}
 
 

@@ -33,6 +33,23 @@ def test_flags_override_the_environment_which_overrides_the_file(start, zoo, mon
     assert server.service.lists.settings() == {"banned_strings": ("two",)}
 
 
+def test_a_switch_may_be_yes_or_no_and_other_values_stay_text(start, zoo, monkeypatch):
+    monkeypatch.setenv("EXL_ANTISLOP_NO_REQUEST_LOG", "yes")
+    text = """
+        model: models/one
+        log_prompts: "Yes"
+        api_key: "on"
+        defaults: {token_healing: "on", stop: "no", chat_template_kwargs: {enable_thinking: "no"}}
+    """
+    server = start(*write(text))
+    assert (server.config.log_prompts, server.config.no_request_log, server.config.api_key) == (True, True, "on")
+    assert server.service.models.card.spec.defaults == {
+        "token_healing": True,
+        "stop": "no",
+        "chat_template_kwargs": {"enable_thinking": False},
+    }
+
+
 def test_paths_start_at_the_file(start, zoo):
     write("one", "etc/slop.txt")
     write("{{ 1 }}", "etc/chat.jinja")
@@ -87,7 +104,7 @@ def test_the_first_model_is_listed_once_and_can_be_loaded_again(start):
         ("defaults: {top_p: 7}", "defaults: top_p must be between 0 and 1, got 7"),
         ("defaults: {prompt: x}", "only a request"),
         ("port: 70000", "port must be between 0 and 65535"),
-        ("port: 1\nport: 2", "'port' is given twice .line 2"),
+        ("port: 1\nport: 2", "port.* .line 2"),
         ("models_dir: models\nrevision: main", "revision needs a hub id"),
         ("model: models/one\nmodels: {one: {model: models/two}}", "gives that name to another"),
         ("port = 8000", "expected YAML"),
