@@ -117,10 +117,15 @@ class Engine:
         return Generation(request, self.tokenizer)
 
     async def astream_prepared(
-        self, generation: Generation, client: Hashable = None, cancel: asyncio.Future[None] | None = None
+        self,
+        generation: Generation,
+        client: Hashable = None,
+        cancel: asyncio.Future[None] | None = None,
+        owner: str = "",
     ) -> AsyncGenerator[Event, None]:
         """Internal. Run what `prepare` returned. Generations of different `client`s take turns in the queue.
 
+        It shares cached prefixes only with generations of the same `owner`.
         Closing the iterator cancels it. So does completing `cancel`, and then Done still arrives.
         """
         loop = asyncio.get_running_loop()
@@ -133,7 +138,7 @@ class Engine:
         def on_cancel(_: object) -> None:
             self._scheduler.cancel(job)
 
-        job = Job(generation, deliver, client)
+        job = Job(generation, deliver, client, owner)
         job.cancelled = cancel is not None and cancel.done()
         self._scheduler.submit(job)
         if cancel is not None:

@@ -25,10 +25,14 @@ class Job:
     _backend: Backend
     _slots: PrefixCache
 
-    def __init__(self, generation: Generation, deliver: Callable[[Sequence[Outcome]], None], client: Hashable) -> None:
+    def __init__(
+        self, generation: Generation, deliver: Callable[[Sequence[Outcome]], None], client: Hashable, owner: str = ""
+    ) -> None:
+        """Jobs of one `client` share a turn in the queue, and those of one `owner` share cached prefixes."""
         self.generation = generation
         self.deliver = deliver
         self.client = client
+        self.owner = owner
         self.cancelled = False
         self._cached_tokens = 0
         self._passes = 0
@@ -42,7 +46,7 @@ class Job:
         """Take a slot, with as much of the prompt as is cached."""
         request = self.generation.request
         self._backend, self._slots, self._drafter = backend, slots, drafter
-        self.slot = slots.acquire(request.prompt, reuse=not request.settings.prompt_logprobs)
+        self.slot = slots.acquire(request.prompt, reuse=not request.settings.prompt_logprobs, owner=self.owner)
         self._cached_tokens = len(self.slot.tokens)
 
     def stop(self) -> None:
@@ -90,6 +94,7 @@ class Job:
         speculation, self._speculation = self._speculation, None
         if speculation and self._drafter:
             self.slot = speculation.settle(self.generation.tokens)
+            self._slots.assign(self.slot, self.owner)
             self._drafter.record(speculation.guesses, speculation.accepted)
         else:
             # If the backend has to go back further than this, the gap is unread again, and the next feeds fill it.

@@ -1,6 +1,6 @@
 """Decides which slot of the KV cache a prompt gets, and so which earlier prompts stay cached."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from ..backends.base import Backend, Slot
 from ..models.options import BRANCH_SLOTS
@@ -12,20 +12,28 @@ _MAY_CHANGE = 16
 
 
 class PrefixCache:
-    """Hands out a backend's slots. A released slot keeps its tokens, for a later prompt that starts the same way."""
+    """Hands out a backend's slots. A released slot keeps its tokens, for a later prompt that starts the same way.
+
+    Only prompts of the same owner reuse them. Otherwise a hit, seen in a count or in the time taken, would let one
+    client guess another's prompt a token at a time.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._idle = list(backend.slots)  # the least recently used comes first
         self._borrowed = 0
+        self._owners: dict[Slot, Hashable] = dict.fromkeys(backend.slots)
 
-    def acquire(self, prompt: Sequence[int], reuse: bool = True) -> Slot:
-        """A slot that holds the longest cached prefix of `prompt`, or nothing if `reuse` is off.
+    def acquire(self, prompt: Sequence[int], reuse: bool = True, owner: Hashable = None) -> Slot:
+        """A slot that holds the longest prefix of `prompt` that `owner` has cached, or nothing if `reuse` is off.
 
         The prompt's last token is left out, since the logits after it must be computed.
         """
         wanted = prompt[:-1] if reuse else []
-        shared = {slot: common_prefix_length(slot.tokens, wanted) for slot in self._backend.slots}
+        shared = {
+            slot: common_prefix_length(slot.tokens, wanted) if holder == owner else 0
+            for slot, holder in self._owners.items()
+        }
         reusable = {slot: self._backend.rewind_point(slot, length) for slot, length in shared.items()}
         # Of equally good slots, an idle one needs no copy, and a shorter one loses less.
         source = max(reusable, key=lambda slot: (reusable[slot], slot in self._idle, -len(slot.tokens)))
@@ -35,8 +43,13 @@ class PrefixCache:
             self._backend.copy(source, target, reusable[source])
         else:
             self._backend.rewind(target, reusable[target])
+        self.assign(target, owner)
         self._plan_checkpoints(target, len(prompt), max(shared.values()))
         return target
+
+    def assign(self, slot: Slot, owner: Hashable) -> None:
+        """Record whose tokens a slot holds, as when a borrowed one takes the place of a job's own."""
+        self._owners[slot] = owner
 
     def release(self, slot: Slot) -> None:
         """Give a slot back. Its tokens stay cached until the room is needed."""

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 from exl_antislop import AntislopError, Engine
-from exl_antislop.errors import first_line
+from exl_antislop.errors import LoadError, first_line
 
 from .catalog import ModelSpec
 from .memory import give_back_memory
@@ -48,15 +48,20 @@ class ModelHost:
         self._is_lost = False
         self._load_engine = load
         self._line = asyncio.Lock()
-        self._change: asyncio.Task[AntislopError | None] | None = None
+        self._change: asyncio.Task[str | None] | None = None
         self._users = 0
         self._unused = asyncio.Event()
         self._unused.set()
+        self._stopping = asyncio.Event()
         self._last_used = time.monotonic()
 
     def load_first(self, spec: ModelSpec) -> ModelCard:
         """Load a model before the server starts."""
         return self._install(spec, self._new_engine(spec))
+
+    def stop_loading(self) -> None:
+        """Refuse every change that has not begun, as the server shuts down."""
+        self._stopping.set()
 
     def close(self) -> None:
         """Free the model after the server has stopped."""
@@ -79,9 +84,9 @@ class ModelHost:
         """The current model, or the `wanted` one. Never nest this: a change would wait between the two for ever."""
         async with self._turn():
             if wanted and not (self.card and self.card.name == wanted.name):
-                await self._change_to(wanted)
+                await self._change_for_request(wanted)
             elif self.engine is None:
-                await self._change_to(self.current_card().spec)
+                await self._change_for_request(self.current_card().spec)
             assert self.engine and self.card
             model = LoadedModel(self.engine, self.card)
             self._users += 1
@@ -103,7 +108,7 @@ class ModelHost:
     async def unload(self) -> None:
         """Free the model, and refuse requests until another is loaded."""
         async with self._turn():
-            await self._unused.wait()
+            await self._wait_until_unused()
             self.card = None
             await self._change_to(None)
 
@@ -122,14 +127,27 @@ class ModelHost:
                 await asyncio.shield(self._change)
             yield
 
+    async def _wait_until_unused(self) -> None:
+        if self._users:
+            await first_of(self._unused, self._stopping)
+        if self._stopping.is_set():
+            raise AntislopError("the server is shutting down", "shutting_down")
+
+    async def _change_for_request(self, spec: ModelSpec) -> None:
+        """Why a load failed is for the admin and the log, since it names the server's files."""
+        try:
+            await self._change_to(spec)
+        except LoadError:
+            raise LoadError(f"{spec.name} did not load; the server's log says why") from None
+
     async def _change_to(self, spec: ModelSpec | None) -> None:
-        await self._unused.wait()
+        await self._wait_until_unused()
         self._change = asyncio.create_task(self._swap(spec))
         failure = await asyncio.shield(self._change)
         if failure:
-            raise AntislopError(str(failure), failure.code)
+            raise LoadError(failure)
 
-    async def _swap(self, spec: ModelSpec | None) -> AntislopError | None:
+    async def _swap(self, spec: ModelSpec | None) -> str | None:
         """Runs to its end, whoever is still waiting for it. Returns why `spec` did not load."""
         before = self.card if self.engine else None
         self._is_lost = False
@@ -137,8 +155,8 @@ class ModelHost:
         if spec is None:
             return None
         failure = await self._try_to_load(spec)
-        if failure and before:
-            await self._try_to_load(before.spec)  # if even that fails, each request tries again, and hears why
+        if failure and before and not self._stopping.is_set():
+            await self._try_to_load(before.spec)  # if even that fails, each request tries again
         return failure
 
     async def _free(self) -> None:
@@ -149,14 +167,14 @@ class ModelHost:
         del engine
         await asyncio.to_thread(give_back_memory)
 
-    async def _try_to_load(self, spec: ModelSpec) -> AntislopError | None:
+    async def _try_to_load(self, spec: ModelSpec) -> str | None:
         try:
             self._install(spec, await asyncio.to_thread(self._new_engine, spec))
             return None
         except AntislopError as error:
-            failure = AntislopError(f"{spec.name} did not load: {error}", "load_failed")
+            failure = f"{spec.name} did not load: {error}"
         except Exception as error:
-            failure = AntislopError(f"{spec.name} did not load: {first_line(error)}", "load_failed")
+            failure = f"{spec.name} did not load: {first_line(error)}"
         logger.error("%s", failure)
         self._is_lost = self.card is not None and self.card.spec == spec
         await asyncio.to_thread(give_back_memory)  # it may have failed half way
@@ -173,3 +191,13 @@ class ModelHost:
         self.engine = engine
         self._last_used = time.monotonic()
         return self.card
+
+
+async def first_of(*events: asyncio.Event, seconds: float | None = None) -> None:
+    """Wait until any of the events is set, or the time is up."""
+    waits = [asyncio.create_task(event.wait()) for event in events]
+    try:
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for wait in waits:
+            wait.cancel()

@@ -4,10 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Hashable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from exl_antislop.errors import AntislopError, shown
 
+from .access import Caller
 from .admission import Admission
 from .ban_lists import BanLists
 from .catalog import Catalog, ModelSpec
@@ -16,8 +17,8 @@ from .config import Config
 from .game_options import read_game_options
 from .json_messages import text_field
 from .metrics import Metrics
-from .model_host import ModelHost
-from .ticket import Ticket, cancel
+from .model_host import ModelHost, first_of
+from .ticket import Ticket, Withdrawn, cancel
 
 logger = logging.getLogger("exl_antislop")
 
@@ -50,21 +51,31 @@ class Service:
 
     @asynccontextmanager
     async def admit(
-        self, protocol: str, client: Hashable, cancelled: asyncio.Future[None], size: int = 1, model: object = None
+        self,
+        protocol: str,
+        client: Caller,
+        cancelled: asyncio.Future[None],
+        size: int = 1,
+        model: object = None,
+        user: object = None,
     ) -> AsyncIterator[Ticket]:
         """Take on a request of `size` generations, or refuse it at once. Either way it gets one line in the log.
 
-        `model` is the request's field of that name. The block starts once a model is ready.
+        `model` and `user` are the request's fields of those names. The block starts once a model is ready. A request
+        that is cancelled before then raises Withdrawn.
         """
-        ticket = Ticket(self.config, self.lists, self.threads, client, cancelled)
+        ticket = Ticket(self.config, self.lists, self.threads, client, user, cancelled)
         self._tickets.add(ticket)
         self._idle.clear()
         try:
             self.refuse_if_draining()
-            with self._admission.place(client, size, self.models.card.slots if self.models.card else 1):
-                async with self.models.in_use(await self._wanted_model(model)) as ticket.model:
-                    self._warn_of_other_model(ticket, model)
-                    yield ticket
+            async with AsyncExitStack() as held:
+                slots = self.models.card.slots if self.models.card else 1
+                held.enter_context(self._admission.place(client, size, slots))
+                async with self._unless_withdrawn(cancelled):
+                    ticket.model = await held.enter_async_context(self.models.in_use(await self._wanted_model(model)))
+                self._warn_of_other_model(ticket, model)
+                yield ticket
         except BaseException as error:
             ticket.outcome = _outcome_of(error)
             raise
@@ -75,6 +86,27 @@ class Service:
             self.metrics.record(protocol, ticket)
             if not self.config.no_request_log:
                 _log(protocol, ticket)
+
+    @asynccontextmanager
+    async def _unless_withdrawn(self, cancelled: asyncio.Future[None]) -> AsyncIterator[None]:
+        """Break off a wait as soon as its request is cancelled."""
+        is_waiting = True
+
+        def break_off(_: object) -> None:
+            if is_waiting:
+                deadline.reschedule(0)
+
+        try:
+            if cancelled.done():
+                raise TimeoutError
+            async with asyncio.timeout(None) as deadline:
+                cancelled.add_done_callback(break_off)
+                yield
+        except TimeoutError:
+            self.refuse_if_draining()
+            raise Withdrawn("the request was cancelled") from None
+        finally:
+            is_waiting = False
 
     async def _wanted_model(self, name: object) -> ModelSpec | None:
         """The model to change to. Clients must send some name, so an unknown one gets the current model."""
@@ -131,14 +163,11 @@ class Service:
     async def drain(self, grace: float, hurry: asyncio.Event) -> None:
         """Take no more work. After `grace` seconds, or on `hurry`, cancel what still runs, and let it say so."""
         self.draining = True
-        idle = asyncio.create_task(self._idle.wait())
-        hurried = asyncio.create_task(hurry.wait())
-        await asyncio.wait([idle, hurried], timeout=grace, return_when=asyncio.FIRST_COMPLETED)
+        self.models.stop_loading()
+        await first_of(self._idle, hurry, seconds=grace)
         for ticket in self._tickets:
             cancel(ticket.cancelled)
-        await asyncio.wait([idle], timeout=_SECONDS_TO_SAY_GOODBYE)
-        idle.cancel()
-        hurried.cancel()
+        await first_of(self._idle, seconds=_SECONDS_TO_SAY_GOODBYE)
 
 
 def _outcome_of(error: BaseException) -> str:

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, Hashable, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing, contextmanager
 from dataclasses import astuple
 
-from exl_antislop import Done, Engine, Reasoning, Released, Usage
+from exl_antislop import AntislopError, Done, Engine, Reasoning, Released, Usage
 from exl_antislop.generation.events import Event
 from exl_antislop.generation.loop import Generation
 
 from . import request_settings
+from .access import Caller
 from .ban_lists import BanLists
 from .client_threads import ClientThreads
 from .config import Config
@@ -20,6 +21,16 @@ from .model_host import LoadedModel
 
 logger = logging.getLogger("exl_antislop")
 
+NEVER_STARTED = Done("", "cancelled", Usage(0, 0, 0, 0, 0))
+# Their messages quote another library's exception, which may name the server's files.
+_FOR_THE_LOG = {"backend_error": "the model failed", "internal_error": "this request failed unexpectedly"}
+
+
+class Withdrawn(AntislopError):
+    """A request was cancelled while it waited for its model."""
+
+    code = "cancelled"
+
 
 class Ticket:
     """A request's place in the server. It may run several generations, and adds up their usage and warnings."""
@@ -27,11 +38,18 @@ class Ticket:
     model: LoadedModel  # set on admission
 
     def __init__(
-        self, config: Config, lists: BanLists, threads: ClientThreads, client: Hashable, cancelled: asyncio.Future[None]
+        self,
+        config: Config,
+        lists: BanLists,
+        threads: ClientThreads,
+        client: Caller,
+        user: object,
+        cancelled: asyncio.Future[None],
     ) -> None:
         self.client = client
+        self.owner = client.owner(user)
         self.cancelled = cancelled
-        self.usage = Usage(0, 0, 0, 0, 0)
+        self.usage = NEVER_STARTED.usage
         self.outcome = "stop"  # a finish reason or an error code
         self.warnings: list[str] = []
         self.seconds_to_first_text: float | None = None
@@ -77,14 +95,27 @@ class Ticket:
 
     async def stream(self, generation: Generation) -> AsyncGenerator[Event, None]:
         """Run a generation. Use it inside `aclosing`."""
-        async with aclosing(self.engine.astream_prepared(generation, self.client, self.cancelled)) as events:
-            async for event in events:
-                if isinstance(event, (Released, Reasoning)) and self.seconds_to_first_text is None:
-                    self.seconds_to_first_text = self.age
-                elif isinstance(event, Done):
-                    self.usage = _added(self.usage, event.usage)
-                    self.outcome = event.finish_reason
-                yield event
+        stream = self.engine.astream_prepared(generation, self.client, self.cancelled, self.owner)
+        with without_server_details():
+            async with aclosing(stream) as events:
+                async for event in events:
+                    if isinstance(event, (Released, Reasoning)) and self.seconds_to_first_text is None:
+                        self.seconds_to_first_text = self.age
+                    elif isinstance(event, Done):
+                        self.usage = _added(self.usage, event.usage)
+                        self.outcome = event.finish_reason
+                    yield event
+
+
+@contextmanager
+def without_server_details() -> Iterator[None]:
+    """Tell a client that the model has failed, and leave the particulars to the log."""
+    try:
+        yield
+    except AntislopError as error:
+        if error.code not in _FOR_THE_LOG:
+            raise
+        raise AntislopError(f"{_FOR_THE_LOG[error.code]}; the server's log has the details", error.code) from None
 
 
 def _added(first: Usage, second: Usage) -> Usage:

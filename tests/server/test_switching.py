@@ -1,5 +1,7 @@
 """Changing models and lists while the server runs. A model is a scripted one that answers with its own name."""
 
+import asyncio
+import http.client
 import json
 import logging
 import threading
@@ -12,7 +14,8 @@ from exl_antislop import AntislopError
 from exl_antislop.client import Client
 from exl_antislop_server.catalog import models_in
 from tests.scripted import ScriptedBackend, Wants, wait_until
-from tests.server.harness import exchange
+from tests.server.harness import exchange, receive
+from tests.server.test_websocket import generate
 
 ADMIN = {"x-admin-key": "boss"}
 SWITCHING = ("--models-dir", "models", "--model", "one", "--admin-key", "boss")
@@ -232,3 +235,66 @@ def test_a_request_asks_for_a_list_by_name(start, tmp_path):
         ):
             with pytest.raises(AntislopError, match=message):
                 client.generate("x", **{"slop_list": "numbers", **fields})
+
+
+def hold_the_model(server, zoo, socket):
+    """Start a request that runs until the event is set."""
+    go_on = threading.Event()
+    zoo.backends[0].before_pass = lambda feeds: go_on.wait(20)
+    socket.send(json.dumps(generate("running")))
+    wait_until(lambda: server.service.models.engine.status().running)
+    return go_on
+
+
+def test_no_model_is_loaded_for_a_request_that_is_cancelled_or_whose_client_has_left(start, zoo):
+    server = start(*SWITCHING, "--switch-by-request")
+    translation = {"regions": [], "source_language": "ja", "target_language": "en"}
+    with server.connect() as socket:
+        go_on = hold_the_model(server, zoo, socket)
+        leaving = http.client.HTTPConnection("127.0.0.1", server.port)
+        leaving.request("POST", "/v1/completions", json.dumps({"prompt": "x", "model": "two"}))
+        wait_until(lambda: len(server.service._tickets) == 2)
+        for request in (
+            generate(1, model="two"),
+            {"action": "translate", "request_id": 1, "model": "two", **translation},
+            {"action": "infer", "request_id": 1, "text": "x", "max_new_tokens": 3},
+        ):
+            socket.send(json.dumps(request))
+            wait_until(lambda: len(server.service._tickets) == 3)
+            (ending,) = exchange(socket, {"action": "cancel", "request_id": 1}, lambda frame: True)
+            assert ending.get("finish_reason") == "cancelled" or ending["stop_reason"] == "interrupted"
+        leaving.close()
+        wait_until(lambda: len(server.service._tickets) == 1)
+        go_on.set()
+    assert answer(server) == "one" and len(zoo.loads) == 1
+
+
+@pytest.mark.parametrize("grace", [0, 30])
+def test_shutting_down_switches_no_model_and_ends_each_waiting_request(start, zoo, grace):
+    server = start(*SWITCHING, "--switch-by-request")
+    with server.connect() as socket:
+        go_on = hold_the_model(server, zoo, socket)
+        for number in range(6):
+            socket.send(json.dumps(generate(number, model=("two", "one")[number % 2], max_tokens=0)))
+        wait_until(lambda: len(server.service._tickets) == 7)
+        drained = asyncio.run_coroutine_threadsafe(server.service.drain(grace, asyncio.Event()), server.loop)
+        wait_until(lambda: server.service.draining)
+        go_on.set()
+        endings = {}
+        while len(endings) < 7:
+            if (frame := receive(socket))["event"] in ("done", "error"):
+                endings[frame["request_id"]] = frame.get("code", "done")
+        drained.result(20)
+    assert len(zoo.loads) == 1 and [endings[number] for number in (0, 2, 4)] == ["shutting_down"] * 3
+    assert not grace or [endings[name] for name in ("running", 1, 3, 5)] == ["done"] * 4
+
+
+def test_a_request_is_not_told_what_a_fault_says_of_the_servers_files(start, zoo, caplog):
+    def fail(feeds):
+        raise OSError("/home/me/.triton is full")
+
+    server = start(*SWITCHING, "--switch-by-request")
+    assert "cut short" not in complete(server, model="broken").text and "cut short" in caplog.text
+    zoo.backends[-1].before_pass = fail
+    refusal = complete(server)
+    assert "backend_error" in refusal.text and "/home" not in refusal.text and "/home/me" in caplog.text

@@ -14,7 +14,8 @@ from ..json_messages import JsonObject
 from ..limits import CHOICES
 
 # These describe the request or the client, and are no settings.
-_LABELS = ("model", "user", "metadata", "safety_identifier", "prompt_cache_key", "api_type", "api_server", "num_ctx")
+_USER_FIELDS = ("user", "safety_identifier", "cache_salt")
+_LABELS = ("model", *_USER_FIELDS, "metadata", "prompt_cache_key", "api_type", "api_server", "num_ctx")
 # Ignoring one of these would answer a different question, so they are refused unless they ask for nothing.
 _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "functions": ([],),
@@ -44,6 +45,7 @@ class CompletionRequest:
 
     chat: bool
     model: object
+    user: object
     choices: list[JsonObject]  # each generation's settings: `n` for the first prompt, then `n` for the next
     n: int
     stream: bool
@@ -82,6 +84,7 @@ def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
     return CompletionRequest(
         chat=chat,
         model=body.get("model"),
+        user=end_user(body),
         choices=[_for_choice(settings | given, index) for given in inputs for index in range(shape.n)],
         n=shape.n,
         stream=shape.stream,
@@ -92,6 +95,11 @@ def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
         from_sillytavern=body.get("api_type") == "tabby",
         warnings=resolved.warnings,
     )
+
+
+def end_user(body: JsonObject) -> object:
+    """What tells one of a client's users from another, so that they share no cached prompt."""
+    return [body[name] for name in _USER_FIELDS if body.get(name)]
 
 
 def _refuse_unsupported(fields: JsonObject) -> None:

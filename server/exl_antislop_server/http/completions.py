@@ -1,7 +1,7 @@
 """OpenAI's two completion routes: runs a request's choices, and sends them, streamed or whole."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +13,7 @@ from exl_antislop import AntislopError, Done, Released
 from exl_antislop.generation.events import Event, Logprob
 from exl_antislop.generation.loop import Generation
 
+from ..access import Caller
 from ..client_threads import Result
 from ..json_messages import JsonObject
 from ..service import Service
@@ -35,9 +36,10 @@ async def complete(request: Request) -> Response:
     return DeferredResponse(service, partial(_respond, service, parsed, client_of(request)))
 
 
-async def _respond(service: Service, request: CompletionRequest, client: Hashable, reply: Reply) -> None:
+async def _respond(service: Service, request: CompletionRequest, client: Caller, reply: Reply) -> None:
     try:
-        async with service.admit("openai", client, reply.cancelled, len(request.choices), request.model) as ticket:
+        size = len(request.choices)
+        async with service.admit("openai", client, reply.cancelled, size, request.model, request.user) as ticket:
             ticket.warn(request.warnings)
             completion = _Completion(service, request, ticket)
             await completion.prepare()

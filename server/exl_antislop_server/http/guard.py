@@ -1,5 +1,6 @@
 """Checks every HTTP request and websocket handshake before any route sees it."""
 
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from exl_antislop import AntislopError
@@ -29,7 +30,7 @@ class Guard:
             await self._app(scope, receive, send)
 
     def _check(self, scope: Scope) -> None:
-        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+        headers = access.joined_headers(Headers(scope=scope).items())
         access.check_origin(self._config, headers)
         if scope["type"] == "websocket":
             access.check_key(self._config, headers, scope["query_string"].decode("latin-1"))

@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 from exl_antislop import AntislopError
 from exl_antislop.limits import MESSAGE_BYTES
 
+from ..access import Caller, identify, joined_headers
 from ..json_messages import JsonObject, parse_message
 from ..service import Service
 
@@ -18,9 +19,11 @@ def service_of(connection: HTTPConnection) -> Service:
     return service
 
 
-def client_of(request: Request) -> str | None:
+def client_of(connection: HTTPConnection) -> Caller:
     """Over HTTP, an address counts as one client."""
-    return request.client.host if request.client else None
+    query = connection.scope["query_string"].decode("latin-1")
+    peer = connection.client.host if connection.client else ""
+    return identify(peer, joined_headers(connection.headers.items()), query)
 
 
 async def read_body(request: Request) -> JsonObject:

@@ -49,6 +49,7 @@ def http_server(service: Service, connections: Connections) -> uvicorn.Server:
         http=Protocol,
         backlog=ACCEPTED_AT_ONCE,
         lifespan="off",
+        proxy_headers=False,  # `access` reads them, for both ports
         log_config=None,
         access_log=False,
         ws="websockets-sansio",

@@ -12,7 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from ..json_messages import JsonObject
 from ..service import Service
-from ..ticket import cancel
+from ..ticket import Withdrawn, cancel
 
 SendEvent = Callable[[JsonObject | str], Awaitable[None]]
 
@@ -89,7 +89,7 @@ class DeferredResponse(Response):
         reply = Reply(self._service, scope, send)
         watcher = asyncio.create_task(reply.watch(receive))
         try:
-            with suppress(ConnectionError):
+            with suppress(ConnectionError, Withdrawn):  # nobody is left to tell
                 await self._respond(reply)
         finally:
             watcher.cancel()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from ..ws.connection import Connection
-from .incoming import service_of
+from .incoming import client_of, service_of
 
 router = APIRouter()
 
@@ -25,4 +25,4 @@ async def websocket(peer: WebSocket) -> None:
             raise ConnectionError from None
 
     await peer.accept()
-    await Connection(service_of(peer), send).serve(frames())
+    await Connection(service_of(peer), client_of(peer), send).serve(frames())

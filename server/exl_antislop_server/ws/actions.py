@@ -15,7 +15,7 @@ from exl_antislop.translate.task import parse_task
 from exl_antislop.translate.translator import Attempt, Translator
 
 from ..json_messages import JsonObject
-from ..ticket import Ticket
+from ..ticket import NEVER_STARTED, Ticket, Withdrawn
 from .entries import as_entries
 from .exchange import Exchange, Handler
 from .frames import event_frame, warnings_field
@@ -23,16 +23,24 @@ from .frames import event_frame, warnings_field
 
 async def generate(exchange: Exchange) -> JsonObject:
     """Stream released, held and rewound text."""
-    async with exchange.admit("generate", exchange.request.pop("model", None)) as ticket:
-        generation = await ticket.prepare(ticket.with_defaults(exchange.request))
-        async with aclosing(ticket.stream(generation)) as events:
-            while not isinstance(event := await anext(events), Done):
-                await exchange.reply(event_frame(event))
-        return event_frame(event) | warnings_field(ticket.warnings)
+    with suppress(Withdrawn):
+        async with exchange.admit("generate", exchange.request.pop("model", None)) as ticket:
+            generation = await ticket.prepare(ticket.with_defaults(exchange.request))
+            async with aclosing(ticket.stream(generation)) as events:
+                while not isinstance(event := await anext(events), Done):
+                    await exchange.reply(event_frame(event))
+            return event_frame(event) | warnings_field(ticket.warnings)
+    return event_frame(NEVER_STARTED)
 
 
 async def translate(exchange: Exchange) -> JsonObject:
     """Translate a page. An answer is held until it has been judged, since a retry must not unsay released text."""
+    with suppress(Withdrawn):
+        return await _translate(exchange)
+    return {"event": "done", "regions": [], "finish_reason": "cancelled", "usage": asdict(NEVER_STARTED.usage)}
+
+
+async def _translate(exchange: Exchange) -> JsonObject:
     request = exchange.request
     async with exchange.admit("translate", request.pop("model", None)) as ticket:
         if request.get("antislop_enabled") is True or "slop_list" in request:  # the server's bans must be asked for

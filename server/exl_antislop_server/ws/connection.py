@@ -4,9 +4,11 @@ import asyncio
 import json
 import logging
 from collections.abc import AsyncIterable, Awaitable, Callable
+from dataclasses import replace
 
 from exl_antislop.errors import AntislopError, InvalidRequest, shown
 
+from ..access import Caller
 from ..json_messages import JsonObject, parse_message
 from ..limits import ID_LENGTH, REQUESTS_PER_CONNECTION
 from ..service import Service
@@ -21,8 +23,9 @@ logger = logging.getLogger("exl_antislop")
 class Connection:
     """`send` raises ConnectionError once the peer is gone."""
 
-    def __init__(self, service: Service, send: Callable[[str], Awaitable[None]]) -> None:
+    def __init__(self, service: Service, caller: Caller, send: Callable[[str], Awaitable[None]]) -> None:
         self._service = service
+        self._caller = replace(caller, turn=object())  # each connection has a turn of its own
         self._send_text = send
         self._running: list[Exchange] = []
         self._in_order = asyncio.Lock()
@@ -58,7 +61,7 @@ class Connection:
         except AntislopError as error:
             await self._send(envelope | error_frame(error))
             return
-        exchange = Exchange(self._service, self, request, envelope, self._send, self._in_order)
+        exchange = Exchange(self._service, self._caller, request, envelope, self._send, self._in_order)
         self._running.append(exchange)
         tasks.create_task(self._run(handler, exchange))
 

@@ -1,7 +1,7 @@
 """ExLlama's and ExLlamaV2's websocket actions."""
 
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +10,7 @@ from exl_antislop.errors import InvalidRequest, shown
 
 from ..aliases import resolve_aliases, without_reply_parts
 from ..json_messages import JsonObject, text_field
-from ..ticket import Ticket
+from ..ticket import NEVER_STARTED, Ticket, Withdrawn
 from .actions import ACTIONS
 from .exchange import Exchange, Handler
 from .frames import warnings_field
@@ -113,19 +113,23 @@ async def _generate(
 ) -> _Ending:
     """Trim the prompt from the left to leave room for the reply, and run it."""
     text = text_field(request.pop("text", None))
-    async with exchange.admit("legacy") as ticket, exchange.in_order:
-        settings = dialect_defaults | ticket.with_defaults(_settings(request, ticket))
-        settings["truncation_length"] = settings.get("truncation_length") or ticket.engine.max_seq_len
-        generation = await ticket.prepare(settings | {"prompt": text})
-        used = generation.request.settings.prompt
-        prompt = _text_kept(ticket.engine, text, list(used)) if isinstance(used, tuple) else text
-        so_far = ""
-        async with aclosing(ticket.stream(generation)) as events:
-            while not isinstance(event := await anext(events), Done):
-                if progress_frame and isinstance(event, Released):
-                    so_far += event.text
-                    await exchange.reply(progress_frame(_Progress(prompt, so_far, event.text)))
-        return _Ending(prompt, event, ticket.warnings)
+    request.pop("user", None)  # `admit` reads it
+    with suppress(Withdrawn):
+        async with exchange.admit("legacy") as ticket, exchange.in_order:
+            settings = dialect_defaults | ticket.with_defaults(_settings(request, ticket))
+            settings["truncation_length"] = settings.get("truncation_length") or ticket.engine.max_seq_len
+            generation = await ticket.prepare(settings | {"prompt": text})
+            used = generation.request.settings.prompt
+            prompt = _text_kept(ticket.engine, text, list(used)) if isinstance(used, tuple) else text
+            so_far = ""
+            async with aclosing(ticket.stream(generation)) as events:
+                while not isinstance(event := await anext(events), Done):
+                    if progress_frame and isinstance(event, Released):
+                        so_far += event.text
+                        await exchange.reply(progress_frame(_Progress(prompt, so_far, event.text)))
+            return _Ending(prompt, event, ticket.warnings)
+    async with exchange.in_order:
+        return _Ending(text, NEVER_STARTED, [])
 
 
 def _settings(request: JsonObject, ticket: Ticket) -> JsonObject:

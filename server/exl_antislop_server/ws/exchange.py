@@ -1,12 +1,13 @@
 """One request on a websocket, as its handler sees it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 
 from exl_antislop.errors import InvalidRequest, shown
 
+from ..access import Caller
 from ..client_threads import Result
 from ..json_messages import JsonObject
 from ..service import Service
@@ -18,7 +19,7 @@ class Exchange:
     """A handler sends frames with `reply`, and returns the last one."""
 
     service: Service
-    client: Hashable
+    client: Caller
     request: JsonObject
     envelope: JsonObject  # the request's ids, which every reply repeats
     send: Callable[[JsonObject], Awaitable[None]]
@@ -31,8 +32,9 @@ class Exchange:
         await self.send(self.envelope | frame)
 
     def admit(self, protocol: str, model: object = None) -> AbstractAsyncContextManager[Ticket]:
-        """Take a place in the server's queue."""
-        return self.service.admit(protocol, self.client, self.cancelled, model=model)
+        """Take a place in the server's queue. This takes `user` out of the request."""
+        user = self.request.pop("user", None)
+        return self.service.admit(protocol, self.client, self.cancelled, model=model, user=user)
 
     async def off_loop(self, work: Callable[[], Result]) -> Result:
         """Do slow work in this connection's thread."""

@@ -32,12 +32,12 @@ async def listen(service: Service, connections: Connections, listener: socket.so
 
     def guard(peer: ServerConnection, request: Request) -> Response | None:
         connections.stop_expecting(peer.transport)
-        headers = {name.lower(): value for name, value in request.headers.raw_items()}
+        headers, query = _headers_and_query(request)
         if "upgrade" not in headers:
             return peer.respond(426, "This is the websocket port. The page and the OpenAI API are on --port.\n")
         try:
             access.check_origin(service.config, headers)
-            access.check_key(service.config, headers, request.path.partition("?")[2])
+            access.check_key(service.config, headers, query)
         except AntislopError as error:
             return peer.respond(401 if error.code == "unauthorized" else 403, f"{error}\n")
         return None
@@ -54,7 +54,9 @@ async def listen(service: Service, connections: Connections, listener: socket.so
             except ConnectionClosed:
                 raise ConnectionError from None
 
-        await Connection(service, send).serve(frames())
+        assert peer.request
+        caller = access.identify(peer.remote_address[0], *_headers_and_query(peer.request))
+        await Connection(service, caller, send).serve(frames())
         peer.transport.abort()  # it is closed already, or stalled, and then a closing handshake would wait for ever
 
     # Blocking clients often answer no pings between their requests, so a missing pong must not drop them.
@@ -70,3 +72,7 @@ async def listen(service: Service, connections: Connections, listener: socket.so
         ping_timeout=None,
         close_timeout=2,
     )
+
+
+def _headers_and_query(request: Request) -> tuple[dict[str, str], str]:
+    return access.joined_headers(request.headers.raw_items()), request.path.partition("?")[2]
