@@ -59,7 +59,7 @@ class LoadOptions(BaseModel):
     backend: StrictStr | None = Field(default=None, description="chosen from the model and the machine unless given")
     max_seq_len: Whole | None = Field(
         default=None,
-        ge=2,
+        ge=-1,
         le=2**24,
         description=f"tokens of context (default: {_DEFAULT_CONTEXT}, or the model's own if less)",
     )
@@ -72,6 +72,12 @@ class LoadOptions(BaseModel):
         ge=0,
         le=MAX_WHOLE,
         description=f"memory for idle conversations (default: {_DEFAULT_PREFIX_CACHE}, or 0 on a GPU)",
+    )
+    cache_dir: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID, Metavar("FOLDER")] = Field(
+        default=None, description="keep evaluated prompts here, to resume chats after a restart"
+    )
+    cache_dir_size: Annotated[Whole, Metavar("MIB")] = Field(
+        default=8192, ge=1, le=MAX_WHOLE, description="the most that folder may hold (default: 8192)"
     )
     draft: Whole | None = Field(
         default=None,
@@ -118,6 +124,14 @@ class LoadOptions(BaseModel):
     )
     threads: Whole | None = Field(default=None, ge=1, le=1024, description="CPU threads")
     progress: StrictBool = True
+
+    @model_validator(mode="after")
+    def _check_cache(self) -> Self:
+        if self.max_seq_len in (0, 1):
+            raise ValueError(f"max_seq_len must be at least 2, or -1 for the model's own, got {self.max_seq_len}")
+        if "cache_dir_size" in self.given() and self.cache_dir is None:
+            raise ValueError("cache_dir_size needs a folder: give cache_dir too")
+        return self
 
     @model_validator(mode="after")
     def _check_lora(self) -> Self:
@@ -169,6 +183,8 @@ class LoadOptions(BaseModel):
         most = int(trained * self.rope_scale * self.rope_alpha)
         if self.max_seq_len is None:
             return min(most, _DEFAULT_CONTEXT)
+        if self.max_seq_len == -1:
+            return most
         if self.max_seq_len > most:
             raise LoadError(
                 f"--max-seq-len is {self.max_seq_len}, but this model holds at most {most} tokens. "
@@ -196,7 +212,7 @@ class DraftModelOptions(LoadOptions):
     revision_flag: ClassVar[str] = "--draft-revision"
 
     def context(self, trained: int) -> int:
-        return min(trained, self.max_seq_len or _DEFAULT_CONTEXT)
+        return trained if self.max_seq_len == -1 else min(trained, self.max_seq_len or _DEFAULT_CONTEXT)
 
     def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:
         """`prefix_cache` is the large model's memory, so here it can only lower the default."""

@@ -29,6 +29,8 @@ class GgufTokenizer(Tokenizer):
         self.adds_bos = llama.llama_vocab_get_add_bos(vocabulary)
         template = llama.llama_model_chat_template(model, None)
         self.chat_template = template.decode() if template else None
+        tool_template = llama.llama_model_chat_template(model, b"tool_use")
+        self.tool_template = tool_template.decode() if tool_template else None
         self.eos_ids = self._all_eos_ids(token for token in tokens if llama.llama_vocab_is_eog(vocabulary, token))
         self.template_variables = {"bos_token": self._name_of(bos_id), "eos_token": self._name_of(eos_id)}
 
