@@ -60,7 +60,7 @@ def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
             raise argparse.ArgumentTypeError(str(error)) from None
         return name
 
-    meaning = "of any input that is not UTF-8, such as cp932, gbk or cp1250 (default: Windows-1252, with a warning)"
+    meaning = "of any input that is not UTF-8, UTF-16 or UTF-32, such as cp932, gbk or cp1252"
     parser.add_argument("--encoding", type=encoding, metavar="NAME", help=meaning)
 
 

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.text import Text
 
 from ..errors import AntislopError, InvalidRequest
-from ..files import decode
+from ..files import decode, naming_the_file
 from ..generation.events import Done, Event, Held, Reasoning, Released, Rewound, ToolCall
 from . import flags
 
@@ -53,7 +53,8 @@ def _prompt(args: argparse.Namespace) -> str:
         return str(args.prompt)
     if sys.stdin.isatty():
         raise InvalidRequest("give a prompt, as an argument or on standard input")
-    return decode(sys.stdin.buffer.read(), args.encoding, "The prompt")
+    with naming_the_file("standard input"):
+        return decode(sys.stdin.buffer.read(), args.encoding)
 
 
 def _unless_cancelled(event: Event) -> Event:

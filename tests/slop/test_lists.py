@@ -12,7 +12,7 @@ PLAIN = {"café noir": 0, "maybe, just maybe": 0}
 PATTERNS = [r"(?i)not [^.!?]{3,60} but", r"\beach(?:\s*\w+)a"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [
