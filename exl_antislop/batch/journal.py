@@ -17,11 +17,16 @@ _ROW_START = b'{"version": 1, "row": '
 
 
 class Journal:
-    """Appends one whole line for each finished row. `done` has those rows' numbers, and `failed` counts the errors."""
+    """Appends one whole line for each finished row. `done` has those rows' numbers, and `failed` counts the errors.
 
-    def __init__(self, path: Path, inputs: Mapping[int, InputRow]) -> None:
+    `earlier_settings` are those that the file's last row records. The first release recorded none.
+    """
+
+    def __init__(self, path: Path, inputs: Mapping[int, InputRow], settings: Mapping[str, object]) -> None:
         self._path = path
         self._inputs = inputs
+        self._settings = settings
+        self.earlier_settings: Mapping[str, object] | None = None
         self.done: set[int] = set()
         self.failed = 0
         with path.open("a+b") as file:
@@ -50,6 +55,8 @@ class Journal:
                 if given is None or (to_json(given.value) != to_json(recorded) and given.line != recorded):
                     raise InvalidFile(f"row {number} was made from another input")
                 self._count(number, has_failed="error" in others)
+                if isinstance(settings := others.get("settings"), dict):
+                    self.earlier_settings = settings
             case {"version": version} if version != VERSION:
                 raise InvalidFile(f"it has format version {shown(version)}, and this release writes version {VERSION}")
             case _:
@@ -57,7 +64,13 @@ class Journal:
 
     def append(self, number: int, result: Mapping[str, object]) -> None:
         """Record a row, on the disk, before returning."""
-        row = {"version": VERSION, "row": number, "input": self._inputs[number].value, **result}
+        row = {
+            "version": VERSION,
+            "row": number,
+            "input": self._inputs[number].value,
+            **result,
+            "settings": self._settings,
+        }
         with naming_the_file(self._path), self._path.open("ab") as file:
             file.write(to_json(row).encode() + b"\n")
             file.flush()
@@ -76,7 +89,7 @@ def _is_torn(line: bytes) -> bool:
 
 
 @contextlib.contextmanager
-def open_journal(path: Path, inputs: Mapping[int, InputRow]) -> Iterator[Journal]:
+def open_journal(path: Path, inputs: Mapping[int, InputRow], settings: Mapping[str, object]) -> Iterator[Journal]:
     """Open or resume an output file, and keep other runs out of it."""
     target = path.resolve()
     with contextlib.ExitStack() as stack:
@@ -88,5 +101,5 @@ def open_journal(path: Path, inputs: Mapping[int, InputRow]) -> Iterator[Journal
                 stack.enter_context(filelock.FileLock(target.with_name(f".{target.name}.lock"), timeout=0))
             except filelock.Timeout:
                 raise InvalidFile("another run is writing it") from None
-            journal = Journal(path, inputs)
+            journal = Journal(path, inputs, settings)
         yield journal

@@ -7,12 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing
 from pathlib import Path
 
-from ..errors import shown
+from ..errors import InvalidFile, shown
 from ..files import check_writable
 from ..generation.settings import Settings
 from ..progress import progress_bar
 from .inputs import InputRow, read_rows
 from .journal import Journal, open_journal
+from .run_settings import differences
 from .workers import Result, Workers, error_result
 
 logger = logging.getLogger("exl_antislop")
@@ -29,12 +30,23 @@ def run_batch(
     seed: int,
     chat: bool,
     encoding: str | None,
+    settings: Mapping[str, object],
+    mix_settings: bool,
 ) -> Journal:
-    """Run every row of `source` that `target` lacks. A row with no seed gets `seed` plus its number."""
+    """Run every row of `source` that `target` lacks. A row with no seed gets `seed` plus its number.
+
+    `settings` are the run's record. Unless `mix_settings` is set, they must be those that `target` was made with.
+    """
     inputs = read_rows(source, encoding)
     check_writable(target, [source])
     _warn_of_copied_fields(inputs)
-    with open_journal(target, inputs) as journal:
+    with open_journal(target, inputs, settings) as journal:
+        changes = differences(journal.earlier_settings or settings, settings)
+        if changes and not mix_settings:
+            raise InvalidFile(
+                f"{target} was made with other settings: {'; '.join(changes)}. "
+                "Name another output file, or pass --mix-settings to go on with these"
+            )
         waiting = [number for number in inputs if number not in journal.done]
         if not waiting:
             return journal

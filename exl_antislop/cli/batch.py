@@ -2,16 +2,21 @@
 
 import argparse
 import logging
+import os
 from functools import partial
 from pathlib import Path
 
 from ..batch.ray_cluster import Placement, ray_workers
 from ..batch.run import run_batch
+from ..batch.run_settings import run_settings
 from ..batch.workers import local_workers
 from ..errors import InvalidRequest
+from ..fields import Keywords
 from . import flags
 
 logger = logging.getLogger("exl_antislop")
+
+_PATHS_OR_IDS = ("model", "draft_model", "lora")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='on each line, {"prompt": ...} or {"messages": ...}, and any settings',
     )
     add("-o", "--output", type=Path, required=True, metavar="OUT.jsonl")
+    add("--mix-settings", action="store_true", help="resume although the settings or the model have changed")
     add("--ray", metavar="ADDRESS", help='run on this Ray cluster, such as "auto" or HOST:6379')
     add("--workers", type=flags.bounded(int, 1), metavar="N", help="engines on Ray (default: one a GPU, or one a node)")
     add("--worker-gpus", type=flags.bounded(float, 0), metavar="X", help="GPUs for each (default: 1 if there are any)")
@@ -41,11 +47,26 @@ def run(args: argparse.Namespace) -> None:
     if "logprobs" in defaults or "prompt_logprobs" in defaults:
         raise InvalidRequest("batch output has no place for logprobs")
     seed = defaults.pop("seed", 0)
+    load_options |= _absolute_paths(load_options)
+    settings = run_settings({**defaults, "seed": seed, "chat": args.chat}, load_options)
     if args.ray:
-        if args.model and Path(args.model).exists():  # a worker starts in another folder
-            load_options["model"] = str(Path(args.model).resolve())
         workers = partial(ray_workers, args.ray, Placement(args.workers, args.worker_gpus), load_options, defaults)
     else:
         workers = partial(local_workers, load_options, defaults)
-    journal = run_batch(args.input, args.output, workers, seed=seed, chat=args.chat, encoding=args.encoding)
+    journal = run_batch(
+        args.input,
+        args.output,
+        workers,
+        seed=seed,
+        chat=args.chat,
+        encoding=args.encoding,
+        settings=settings,
+        mix_settings=args.mix_settings,
+    )
     logger.info("%s has %d rows, of which %d are errors", args.output, len(journal.done), journal.failed)
+
+
+def _absolute_paths(options: Keywords) -> Keywords:
+    """A Ray worker starts in another folder, and so may a rerun. A model or an adapter that is no path is a hub id."""
+    paths = {name: Path(options[name]).expanduser() for name in (*_PATHS_OR_IDS, "cache_dir") if options.get(name)}
+    return {name: os.path.abspath(path) for name, path in paths.items() if name not in _PATHS_OR_IDS or path.exists()}

@@ -3,12 +3,14 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
 import pytest
 
 from exl_antislop.batch.journal import open_journal
+from exl_antislop.batch.workers import Workers
 from tests.scripted import Answers, Babbles, Wants, wait_until
 
 POLICY = Babbles(list("abc "))
@@ -70,6 +72,44 @@ def test_a_file_that_is_not_this_runs_output_is_left_alone(command, existing, me
     assert message in command(*BATCH, policy=POLICY).err and Path("out.jsonl").read_text() == existing
 
 
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--temperature", "0.5"), "temperature was unset and is now 0.5"),
+        (("--max-tokens", "5", "--chat"), "chat was false and is now true; max_tokens was 9 and is now 5"),
+        (("--seed", "1"), "seed was 0 and is now 1"),
+        (("--model", "maker/other"), 'model was unset and is now "maker/other"'),
+        (("--slop", "edited.txt"), 'slop_phrases was "sha256:'),
+    ],
+)
+def test_a_run_does_not_resume_with_other_settings_unless_it_is_told_to(command, flags, message):
+    Path("list.txt").write_text("\n".join(f"phrase {number}" for number in range(50)))
+    Path("edited.txt").write_text(Path("list.txt").read_text() + "0")
+    batch = (*BATCH, "--slop", "list.txt")
+    Path("in.jsonl").write_text('"a"')
+    command(*batch, policy=POLICY)
+    Path("in.jsonl").write_text('"a"\n"b"')
+    assert command(*batch, "--slots", "2", "--max-seq-len", "99", policy=POLICY).code == 0
+    Path("in.jsonl").write_text('"a"\n"b"\n"c"')
+    assert message in command(*batch, *flags, policy=POLICY).err and len(rows_of("out.jsonl")) == 2
+    assert [command(*batch, *flags, *more, policy=POLICY).code for more in (["--mix-settings"], [])] == [0, 0]
+    assert len(rows_of("out.jsonl")) == 3
+
+
+def test_ray_workers_are_given_paths_that_hold_in_any_folder(command, monkeypatch, tmp_path):
+    given = {}
+
+    def ray_workers(address, placement, load_options, defaults):
+        given.update(load_options)
+        return nullcontext(Workers(lambda row: {"text": ""}, 1))
+
+    monkeypatch.setattr("exl_antislop.cli.batch.ray_workers", ray_workers)
+    for name in ("in.jsonl", "adapter", "small"):
+        Path(name).write_text('"a"')
+    command(*BATCH, "--ray", "auto", "--model", "maker/large", "--lora", "adapter", "--draft-model", "./small")
+    assert given == {"model": "maker/large", "lora": str(tmp_path / "adapter"), "draft_model": str(tmp_path / "small")}
+
+
 def test_a_fault_of_the_model_leaves_its_row_for_the_next_run(command):
     Path("in.jsonl").write_text('"a"\n"fault"\n{"id": ' + "[" * 63 + "]" * 63 + "}")
     assert command(*BATCH, policy=Answers(lambda prompt: 1 / 0 if prompt == "fault" else "x")).code == 1
@@ -98,7 +138,7 @@ def test_a_full_disk_gets_one_message_and_the_run_resumes(command, monkeypatch):
 
 def test_two_runs_cannot_write_one_file(command):
     Path("in.jsonl").write_text('"a"')
-    with open_journal(Path("out.jsonl"), {}):
+    with open_journal(Path("out.jsonl"), {}, {}):
         assert "another run is writing it" in command(*BATCH, policy=POLICY).err
 
 
