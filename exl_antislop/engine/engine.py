@@ -11,6 +11,7 @@ from functools import partial
 from ..backends.base import Backend
 from ..backends.registry import load_backend, load_draft_backend
 from ..errors import AntislopError
+from ..fields import MAX_WHOLE
 from ..generation.events import Done, Event
 from ..generation.loop import Generation
 from ..generation.request import prepare_request
@@ -115,6 +116,10 @@ class Engine:
         """Internal. Validate, tokenise and compile a request. It can take a while, so keep it off an event loop."""
         request = prepare_request(parse_settings(settings), self.tokenizer, self.max_seq_len)
         return Generation(request, self.tokenizer)
+
+    def prompt_tokens(self, settings: Mapping[str, object]) -> list[int]:
+        """Internal. A request's prompt as the model would read it, even if it is too long for the context."""
+        return prepare_request(parse_settings(settings), self.tokenizer, MAX_WHOLE).prompt
 
     async def astream_prepared(
         self,

@@ -13,6 +13,9 @@ from .json_messages import JsonObject
 from .limits import IGNORED_FIELDS
 
 _STRONGEST_BIAS = 100
+_KOBOLD_TEMPERATURE = 5  # KoboldAI numbers its samplers
+# Its default order, and that with the temperature first.
+_KOBOLD_ORDERS: tuple[list[int], ...] = ([], [6, 0, 1, 3, 4, 2, 5], [6, 5, 0, 1, 3, 4, 2])
 
 
 def _unchanged(value: object) -> object:
@@ -88,6 +91,21 @@ def _effort(value: object) -> object:
     return "minimal" if value == "min" else value
 
 
+def _is_temperature_last(order: object) -> object:
+    return order[-1] == _KOBOLD_TEMPERATURE if isinstance(order, list) and order else None
+
+
+def _ignoring_case(sources: object) -> object:
+    return [f"(?i){source}" if isinstance(source, str) else source for source in listed(sources)]
+
+
+def _both_regex_lists(first: object, second: object) -> object:
+    """`false` turns the server's regexes off, and has no meaning in a list."""
+    if first is False and second:
+        raise InvalidRequest("regex_bans: false cannot be combined with banned_regex")
+    return _both_lists(first, second) if second else first
+
+
 def _both_objects(first: object, second: object) -> object:
     """The first name's keys win. The engine refuses what is no object."""
     if not isinstance(second, dict):
@@ -142,13 +160,17 @@ _SPELLINGS = {
     "dry_range": _Spelling(("dry_penalty_last_n",), read=_minus_one_is_all),
     "dry_sequence_breakers": _Spelling(read=_json_list),
     "mirostat_mode": _Spelling(("mirostat",), _mirostat_mode),
-    "ignore_eos": _Spelling(("ban_eos_token",), combine=_either_switch),
+    "ignore_eos": _Spelling(("ban_eos_token", "use_default_badwordsids", "bypass_eos"), combine=_either_switch),
+    "skip_special_tokens": _Spelling(("render_special",)),
+    "temperature_last": _Spelling(("sampler_order",)),
+    "regex_bans": _Spelling(("banned_regex", "banned_regex_case_insensitive"), combine=_both_regex_lists),
     "banned_tokens": _Spelling(("custom_token_bans", "bann_bann"), _token_bans, _both_lists),
     "slop_list": _Spelling(read=lambda name: name or None),  # the server's own field, and no setting of the engine
     "chat_template_kwargs": _Spelling(("template_vars", "enable_thinking"), combine=_both_objects),
     "reasoning_effort": _Spelling(read=_effort),
     "reasoning_budget": _Spelling(
-        ("thinking_budget", "thinking_budget_tokens", "thinking_token_budget"), _minus_one_is_unset
+        ("reasoning_budget_tokens", "thinking_budget", "thinking_budget_tokens", "thinking_token_budget"),
+        _minus_one_is_unset,
     ),
     "grammar": _Spelling(("grammar_string",)),
     "response_format": _Spelling(("json_schema",)),
@@ -159,6 +181,9 @@ _OWN_READERS: dict[str, Callable[[object], object]] = {
     "enable_thinking": lambda value: {"enable_thinking": value},
     "custom_token_bans": _token_ids,
     "bann_bann": _token_ids,
+    "render_special": lambda value: False if value else None,
+    "sampler_order": _is_temperature_last,
+    "banned_regex_case_insensitive": _ignoring_case,
 }
 
 _TEMPERATURE_BOUNDS = (("dynatemp_low", "dynatemp_high"), ("min_temp", "max_temp"), ("dynatemp_min", "dynatemp_max"))
@@ -168,10 +193,13 @@ _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("skew", "epsilon_cutoff", "eta_cutoff", "penalty_alpha"), (0,)),
     **dict.fromkeys(("no_repeat_ngram_size", "repetition_decay", "max_tokens_second"), (0,)),
     **dict.fromkeys(("early_stopping", "speculative_ngram", "legacy_api", "store"), (False,)),
+    **dict.fromkeys(
+        ("use_story", "use_memory", "use_authors_note", "use_world_info", "grammar_retain_state"), (False,)
+    ),
     **dict.fromkeys(("guidance_scale", "cfg_scale", "num_beams", "length_penalty", "encoder_repetition_penalty"), (1,)),
-    **dict.fromkeys(("do_sample", "spaces_between_special_tokens"), (True,)),
+    **dict.fromkeys(("do_sample", "trim_stop", "spaces_between_special_tokens"), (True,)),
     **dict.fromkeys(("rep_pen_slope", "min_keep"), (0, 1)),
-    **dict.fromkeys(("negative_prompt", "sampler_order", "sampler_priority", "samplers"), ("", [])),
+    **dict.fromkeys(("negative_prompt", "sampler_priority", "samplers"), ("", [])),
     "include_reasoning": (True,),
     "service_tier": ("auto", "default"),
 }
@@ -192,6 +220,8 @@ def resolve_aliases(request: Mapping[str, object]) -> ResolvedFields:
     for setting in dict.fromkeys([*Settings.model_fields, *_SPELLINGS]):
         _resolve(setting, unread, resolved)
     _resolve_dynamic_temperature(unread, resolved)
+    if request.get("sampler_order") not in (None, *_KOBOLD_ORDERS):
+        resolved.warnings.append("sampler_order only decides whether the temperature comes last; the rest is ignored")
     _move_banned_strings(resolved.settings)
     _clamp_logit_bias(resolved)
     for name, value in unread.items():

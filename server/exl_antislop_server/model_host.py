@@ -24,6 +24,7 @@ class ModelCard:
     backend: str
     max_seq_len: int
     slots: int
+    chat_template: str
     spec: ModelSpec
 
 
@@ -187,7 +188,10 @@ class ModelHost:
 
     def _install(self, spec: ModelSpec, engine: Engine) -> ModelCard:
         name = spec.name or engine.model
-        self.card = ModelCard(name, engine.backend, engine.max_seq_len, engine.slots, replace(spec, name=name))
+        template = engine.tokenizer.template_for(with_tools=False)
+        self.card = ModelCard(
+            name, engine.backend, engine.max_seq_len, engine.slots, template, replace(spec, name=name)
+        )
         self.engine = engine
         self._last_used = time.monotonic()
         return self.card

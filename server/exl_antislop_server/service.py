@@ -3,16 +3,17 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from exl_antislop.errors import AntislopError, shown
+from exl_antislop import Engine
+from exl_antislop.errors import AntislopError, InvalidRequest, shown
 
 from .access import Caller
 from .admission import Admission
 from .ban_lists import BanLists
 from .catalog import Catalog, ModelSpec
-from .client_threads import ClientThreads
+from .client_threads import ClientThreads, Result
 from .config import Config
 from .game_options import read_game_options
 from .json_messages import text_field
@@ -134,11 +135,28 @@ class Service:
         if self.draining:
             raise AntislopError("the server is shutting down", "shutting_down")
 
-    async def tokenize(self, client: Hashable, text: object, add_bos: bool = False) -> list[int]:
-        """Tokenise a client's text, off the event loop. Not for use within `admit`."""
-        checked = text_field(text)
+    async def with_tokenizer(self, client: Caller, work: Callable[[Engine], Result]) -> Result:
+        """Do work that runs no model, off the event loop. Not for use within `admit`."""
         async with self.models.in_use() as model:
-            return await self.threads.run(client, lambda: model.engine.tokenizer.encode(checked, add_bos))
+            return await self.threads.run(client, lambda: work(model.engine))
+
+    async def tokenize(self, client: Caller, text: object, add_bos: bool = False) -> list[int]:
+        """Tokenise a client's text. Not for use within `admit`."""
+        checked = text_field(text)
+        return await self.with_tokenizer(client, lambda engine: engine.tokenizer.encode(checked, add_bos))
+
+    async def detokenize(self, client: Caller, tokens: object, with_controls: bool = True) -> str:
+        """The text of a client's token ids. Not for use within `admit`."""
+
+        def decode(engine: Engine) -> str:
+            tokenizer = engine.tokenizer
+            if not isinstance(tokens, list) or not all(type(t) is int and 0 <= t < tokenizer.size for t in tokens):
+                raise InvalidRequest(
+                    f"expected a list of token ids from 0 to {tokenizer.size - 1}, got {shown(tokens)}"
+                )
+            return tokenizer.decode([token for token in tokens if with_controls or token not in tokenizer.control_ids])
+
+        return await self.with_tokenizer(client, decode)
 
     async def keep_up(self) -> None:
         """Pick up changed lists, and unload an idle model, until cancelled."""

@@ -27,6 +27,10 @@ from exl_antislop_server.aliases import resolve_aliases
             {"temperature": 0.5, "dynatemp_range": 0.5, "dynatemp_exponent": 2},
         ),
         ({"dynamic_temperature": False, "dynatemp_low": 0, "dynatemp_high": 2, "dynatemp_range": 1}, {}),
+        ({"sampler_order": [6, 0, 1, 3, 4, 2, 5], "use_story": False}, {"temperature_last": True}),
+        ({"use_default_badwordsids": True, "render_special": True}, {"ignore_eos": True, "skip_special_tokens": False}),
+        ({"banned_regex": ["a"], "banned_regex_case_insensitive": ["b"]}, {"regex_bans": ["a", "(?i)b"]}),
+        ({"reasoning_budget_tokens": 20}, {"reasoning_budget": 20}),
         ({"logit_bias": [[5, False], [6, 1.5]]}, {"logit_bias": {5: -100, 6: 1.5}}),
     ],
 )

@@ -8,7 +8,7 @@ import pydantic
 import pytest
 
 from tests.generation.test_structured import Spells
-from tests.scripted import Babbles, Wants, wait_until
+from tests.scripted import Babbles, ScriptedTokenizer, Wants, wait_until
 
 POLICY = Wants("Hi· delve· 0xF09F·x", "Hi· there·0xF09F·0x9880·.·EN·D·!")
 TEXT = "Hi there😀.END!"
@@ -293,3 +293,20 @@ def test_a_choice_that_finds_no_way_round_leaves_the_others_whole(serve, stream)
     all_stuck = httpx.post(f"{server.http}/v1/completions", json=body | {"banned_strings": ["x", "."]})
     assert '"text"' in all_stuck.text and "ban_exhausted" in all_stuck.text
     assert all_stuck.status_code == (200 if stream else 422)
+
+
+def test_tabbyapis_token_routes_and_properties(server):
+    def post(route, **body):
+        return httpx.post(f"{server.http}/v1/token/{route}", json=body)
+
+    tokens = post("encode", text="é!", add_bos_token=True).json()["tokens"]
+    assert post("decode", tokens=tokens).json() == {"text": "<s>é!"}
+    assert post("decode", tokens=tokens, decode_special_tokens=False).json() == {"text": "é!"}
+    assert [post("decode", tokens=wrong).status_code for wrong in ([-1], [10**6], [1.5], "1", None)] == [400] * 5
+    chat = post("encode", text=MESSAGES).json()["tokens"]
+    assert post("decode", tokens=chat).json() == {"text": "<s>system: Be brief.\nuser: Hi\nassistant:"}
+    assert httpx.get(f"{server.http}/props").json() == {
+        "total_slots": 2,
+        "chat_template": ScriptedTokenizer.chat_template,
+        "default_generation_settings": {"n_ctx": 2048},
+    }

@@ -7,7 +7,16 @@ from starlette.exceptions import HTTPException
 from exl_antislop import AntislopError
 
 from ..service import Service
-from . import admin_routes, completions, model_routes, monitoring_routes, page_routes, websocket_route, workbench_routes
+from . import (
+    admin_routes,
+    completions,
+    kobold,
+    model_routes,
+    monitoring_routes,
+    page_routes,
+    websocket_route,
+    workbench_routes,
+)
 from .errors import handle_exception
 from .games import routes as game_routes
 from .guard import Guard
@@ -17,7 +26,8 @@ def create_app(service: Service) -> FastAPI:
     """The application for one service."""
     app = FastAPI(openapi_url=None)  # its documentation pages load from a CDN
     app.state.service = service
-    api = (completions, admin_routes, model_routes, monitoring_routes, websocket_route)
+    app.state.kobold_requests = kobold.RunningRequests()
+    api = (completions, kobold, admin_routes, model_routes, monitoring_routes, websocket_route)
     for module in (*api, page_routes, workbench_routes):
         app.include_router(module.router)
     if service.game_options:

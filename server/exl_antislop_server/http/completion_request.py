@@ -136,13 +136,14 @@ def _take_inputs(fields: JsonObject, chat: bool) -> list[JsonObject]:
         raise InvalidRequest(f"{name} is required")
     given = fields.pop(name)
     if chat:
-        return [{"messages": _messages(given)}]
+        return [{"messages": plain_messages(given)}]
     if isinstance(given, list) and given and isinstance(given[0], (str, list)):
         return [{"prompt": prompt} for prompt in given]
     return [{"prompt": given}]
 
 
-def _messages(messages: object) -> list[object]:
+def plain_messages(messages: object) -> list[object]:
+    """OpenAI's messages, as the `messages` setting takes them."""
     if not isinstance(messages, list):
         raise InvalidRequest(f"messages must be a list, got {shown(messages)}")
     return [_message(message) if isinstance(message, dict) else message for message in messages]

@@ -37,19 +37,15 @@ async def complete(request: Request) -> Response:
 
 
 async def _respond(service: Service, request: CompletionRequest, client: Caller, reply: Reply) -> None:
-    try:
-        size = len(request.choices)
-        async with service.admit("openai", client, reply.cancelled, size, request.model, request.user) as ticket:
-            ticket.warn(request.warnings)
-            completion = _Completion(service, request, ticket)
-            await completion.prepare()
-            if request.stream:
-                await completion.send_stream(reply)
-            else:
-                await completion.send_whole(reply)
-    except AntislopError:
-        if not reply.has_started:  # otherwise it was the stream's last event
-            raise
+    size = len(request.choices)
+    async with service.admit("openai", client, reply.cancelled, size, request.model, request.user) as ticket:
+        ticket.warn(request.warnings)
+        completion = _Completion(service, request, ticket)
+        await completion.prepare()
+        if request.stream:
+            await completion.send_stream(reply)
+        else:
+            await completion.send_whole(reply)
 
 
 @dataclass(frozen=True)
@@ -159,8 +155,7 @@ class _Completion:
             return choice.generation.done(cached_tokens=0)
         if event.finish_reason != "cancelled":
             return event
-        if self._service.draining:
-            raise AntislopError("the server is shutting down", "shutting_down")
+        self._service.refuse_if_draining()
         raise ConnectionError
 
 

@@ -1,4 +1,4 @@
-"""Errors as HTTP statuses, with bodies in OpenAI's shape."""
+"""Errors as HTTP statuses, with bodies in the shape of the API that was called."""
 
 from fastapi import Request
 from fastapi.responses import JSONResponse
@@ -29,6 +29,7 @@ _STATUSES = {
     "closed": 503,
 }
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_ANTHROPIC_TYPES = _TYPES | {404: "not_found_error", 413: "request_too_large"}
 _HEADERS = {
     "unauthorized": {"www-authenticate": "Bearer"},
     "overloaded": {"retry-after": "1"},
@@ -42,13 +43,30 @@ def error_body(error: AntislopError) -> JsonObject:
     """The body of an error response, or the last event of a stream that failed."""
     status = _status(error)
     kind = "server_error" if status >= 500 else _TYPES.get(status, "invalid_request_error")
-    message = str(error).encode(errors="backslashreplace").decode()  # it may quote half of a surrogate pair
-    return {"error": {**error.details(), "message": message, "type": kind, "param": None}}
+    return {"error": {**_details(error), "type": kind, "param": None}}
 
 
-def error_response(error: AntislopError) -> JSONResponse:
-    """An error as OpenAI's clients expect it."""
-    return JSONResponse(error_body(error), _status(error), _HEADERS.get(error.code))
+def anthropic_error_body(error: AntislopError) -> JsonObject:
+    """The same for the Messages API."""
+    status = _status(error)
+    kind = "api_error" if status >= 500 else _ANTHROPIC_TYPES.get(status, "invalid_request_error")
+    return {"type": "error", "error": {**_details(error), "type": kind}}
+
+
+def kobold_error_body(error: AntislopError) -> JsonObject:
+    """KoboldAI has `detail`, but in a stream SillyTavern looks for `error`."""
+    return {"detail": {"msg": _details(error)["message"], "type": error.code}} | error_body(error)
+
+
+def error_response(error: AntislopError, path: str = "") -> JSONResponse:
+    """An error as the clients of the route at `path` expect it."""
+    if path.startswith("/v1/messages"):
+        body = anthropic_error_body(error)
+    elif path.startswith("/api/"):
+        body = kobold_error_body(error)
+    else:
+        body = error_body(error)
+    return JSONResponse(body, _status(error), _HEADERS.get(error.code))
 
 
 async def handle_exception(request: Request, error: Exception) -> JSONResponse:
@@ -58,7 +76,12 @@ async def handle_exception(request: Request, error: Exception) -> JSONResponse:
         error = AntislopError(f"there is no {request.method} {shown(request.url.path)}", code)
     if not isinstance(error, AntislopError):
         error = AntislopError("the server failed on this request; its log has the details", "internal_error")
-    return error_response(error)
+    return error_response(error, request.url.path)
+
+
+def _details(error: AntislopError) -> dict[str, str]:
+    message = str(error).encode(errors="backslashreplace").decode()  # it may quote half of a surrogate pair
+    return error.details() | {"message": message}
 
 
 def _status(error: AntislopError) -> int:

@@ -25,7 +25,7 @@ class Guard:
             if scope["type"] == "websocket":
                 await send({"type": "websocket.close"})
             else:
-                await error_response(error)(scope, receive, send)
+                await error_response(error, scope["path"])(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 

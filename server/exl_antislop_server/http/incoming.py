@@ -26,9 +26,10 @@ def client_of(connection: HTTPConnection) -> Caller:
     return identify(peer, joined_headers(connection.headers.items()), query)
 
 
-async def read_body(request: Request) -> JsonObject:
+async def read_body(request: Request, may_be_empty: bool = False) -> JsonObject:
     """The body as a JSON object."""
-    return await parse_message(await read_bytes(request))
+    data = await read_bytes(request)
+    return {} if may_be_empty and not data else await parse_message(data)
 
 
 async def read_bytes(request: Request) -> bytes:

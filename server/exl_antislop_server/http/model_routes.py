@@ -9,6 +9,7 @@ from exl_antislop.errors import AntislopError, shown
 from .. import access
 from ..json_messages import JsonObject
 from ..service import Service
+from .completion_request import plain_messages
 from .incoming import client_of, read_body, service_of
 
 router = APIRouter()
@@ -46,11 +47,31 @@ async def list_slop_lists(request: Request) -> JsonObject:
 
 @router.post("/v1/token/encode")
 async def encode(request: Request) -> JsonObject:
-    """TabbyAPI's token count. No BOS is added unless `add_bos_token` asks for it."""
-    body = await read_body(request)
-    add_bos = body.get("add_bos_token") is True
-    tokens = await service_of(request).tokenize(client_of(request), body.get("text"), add_bos)
+    """TabbyAPI's token count, of a text or a chat. A text gets no BOS unless `add_bos_token` asks for it."""
+    service, body = service_of(request), await read_body(request)
+    if isinstance(body.get("text"), list):
+        variables = body.get("template_vars") or body.get("chat_template_kwargs")
+        chat = {"messages": plain_messages(body["text"]), "chat_template_kwargs": variables}
+        tokens = await service.with_tokenizer(client_of(request), lambda engine: engine.prompt_tokens(chat))
+    else:
+        tokens = await service.tokenize(client_of(request), body.get("text"), body.get("add_bos_token") is True)
     return {"tokens": tokens, "length": len(tokens)}
+
+
+@router.post("/v1/token/decode")
+async def decode(request: Request) -> JsonObject:
+    """TabbyAPI's way back from tokens to text."""
+    body = await read_body(request)
+    with_controls = body.get("decode_special_tokens") is not False
+    return {"text": await service_of(request).detokenize(client_of(request), body.get("tokens"), with_controls)}
+
+
+@router.get("/props")
+async def properties(request: Request) -> JsonObject:
+    """llama.cpp's route, which TabbyAPI and KoboldCpp also have. SillyTavern picks its templates by it."""
+    card = service_of(request).models.current_card()
+    settings = {"n_ctx": card.max_seq_len}
+    return {"total_slots": card.slots, "chat_template": card.chat_template, "default_generation_settings": settings}
 
 
 async def _usable_names(request: Request) -> list[str]:

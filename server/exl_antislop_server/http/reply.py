@@ -7,8 +7,10 @@ from contextlib import asynccontextmanager, suppress
 
 import anyio
 from fastapi.responses import Response
-from sse_starlette import EventSourceResponse
+from sse_starlette import EventSourceResponse, ServerSentEvent
 from starlette.types import Message, Receive, Scope, Send
+
+from exl_antislop import AntislopError
 
 from ..json_messages import JsonObject
 from ..service import Service
@@ -45,13 +47,18 @@ class Reply:
         await self._deliver(response)
 
     @asynccontextmanager
-    async def event_stream(self, warnings: Sequence[str]) -> AsyncIterator[SendEvent]:
-        """Start a stream of server-sent events. Sending one waits for the client to take the one before."""
-        writer, reader = anyio.create_memory_object_stream[str]()
+    async def event_stream(self, warnings: Sequence[str], named: bool = False) -> AsyncIterator[SendEvent]:
+        """Start a stream of server-sent events. Sending one waits for the client to take the one before.
+
+        If they are `named`, an event's name is its `type`, or else "message".
+        """
+        writer, reader = anyio.create_memory_object_stream[ServerSentEvent]()
 
         async def send_event(data: JsonObject | str) -> None:
+            name = str(data.get("type", "message")) if named and isinstance(data, dict) else None
+            text = data if isinstance(data, str) else json.dumps(data)
             with suppress(anyio.BrokenResourceError):  # the client has gone, and `cancelled` says so
-                await writer.send(data if isinstance(data, str) else json.dumps(data))
+                await writer.send(ServerSentEvent(text, event=name, sep="\n"))
 
         # Many clients split the stream at "\n\n" and parse every part, so there is no "\r" and no ping.
         response = EventSourceResponse(reader, headers=_headers("text/event-stream", warnings), sep="\n", ping=0)
@@ -91,6 +98,9 @@ class DeferredResponse(Response):
         try:
             with suppress(ConnectionError, Withdrawn):  # nobody is left to tell
                 await self._respond(reply)
+        except AntislopError:
+            if not reply.has_started:  # otherwise it was the stream's last event
+                raise
         finally:
             watcher.cancel()
 
