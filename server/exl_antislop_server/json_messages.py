@@ -1,12 +1,17 @@
 """A frame or a body, as a JSON object."""
 
 import asyncio
+from typing import Annotated
 
 from exl_antislop.errors import InvalidRequest, shown
+from exl_antislop.fields import check
 from exl_antislop.files import parse_json
 from exl_antislop.limits import IMPOSSIBLE_LOGPROB
 
 JsonObject = dict[str, object]
+# Fields of a pydantic model, whose contents are read by hand.
+ObjectField = Annotated[JsonObject, check(lambda value: isinstance(value, dict), "an object")]
+ListField = Annotated[list[object], check(lambda value: isinstance(value, list), "a list")]
 
 _INLINE_BYTES = 32_768
 

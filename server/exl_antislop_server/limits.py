@@ -8,3 +8,4 @@ CONNECTIONS = 2048  # on both ports together
 UPLOAD_BYTES = 2**30  # of all files in one request from the page
 UPLOAD_FILES = 1_000
 UPLOAD_BYTES_A_SECOND = 2**18  # a slower upload times out
+STORED_RESPONSE_BYTES = 64 * 2**20  # for all clients together

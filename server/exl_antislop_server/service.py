@@ -16,9 +16,10 @@ from .catalog import Catalog, ModelSpec
 from .client_threads import ClientThreads, Result
 from .config import Config
 from .game_options import read_game_options
-from .json_messages import text_field
+from .json_messages import JsonObject, text_field
 from .metrics import Metrics
 from .model_host import ModelHost, first_of
+from .request_settings import with_defaults
 from .ticket import Ticket, Withdrawn, cancel
 
 logger = logging.getLogger("exl_antislop")
@@ -144,6 +145,18 @@ class Service:
         """Tokenise a client's text. Not for use within `admit`."""
         checked = text_field(text)
         return await self.with_tokenizer(client, lambda engine: engine.tokenizer.encode(checked, add_bos))
+
+    async def prompt_tokens(
+        self, client: Caller, settings: JsonObject, adapt: Callable[[JsonObject, Engine], JsonObject] | None = None
+    ) -> list[int]:
+        """The prompt that these settings would give, whatever its length. Not for use within `admit`."""
+
+        def tokens(engine: Engine) -> list[int]:
+            spec = self.models.current_card().spec
+            complete = with_defaults(settings | spec.forced, self.lists, spec.defaults) | {"truncation_length": 0}
+            return engine.prompt_tokens(adapt(complete, engine) if adapt else complete)
+
+        return await self.with_tokenizer(client, tokens)
 
     async def detokenize(self, client: Caller, tokens: object, with_controls: bool = True) -> str:
         """The text of a client's token ids. Not for use within `admit`."""

@@ -1,4 +1,5 @@
 import argparse
+import json
 import os
 import threading
 from contextlib import ExitStack
@@ -9,7 +10,8 @@ import pytest
 from exl_antislop.cli import serve as serve_command
 from exl_antislop.errors import LoadError
 from exl_antislop.progress import progress_bar
-from tests.scripted import ScriptedBackend, Wants
+from tests.families import backend_that_says
+from tests.scripted import ScriptedBackend, Wants, engine_on
 from tests.server.harness import RunningService, Server, without_giving_back_memory
 
 
@@ -20,6 +22,35 @@ def serve(make_engine):
         yield lambda policy, backend=None, **config: stack.enter_context(
             Server(make_engine(policy, **backend or {}), **config)
         )
+
+
+THOUGHT = "Let me see."
+WEATHER = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+
+
+@pytest.fixture
+def forecaster():
+    """A server whose model thinks, and then answers or calls a tool. `chats` are the messages that it was given."""
+
+    def call(name, **arguments):
+        return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}</tool_call>"
+
+    answers = {
+        "Weather?": [call("weather", city="Łódź")],
+        "Sky?": [call("mcp__sky__weather", city="Łódź")],
+        "Patch": [call("patch", input="+a\n-b")],
+        "Where?": ['{"city": "Łódź"}'],
+        "28 C": ["It is balmy.", "It is mild."],
+        "Hello": ["Good day."],
+    }
+
+    def replies(prompt):
+        return [f"<think>{THOUGHT}</think>{answer}" for answer in answers[max(answers, key=prompt.rfind)]]
+
+    with engine_on(backend_that_says(replies)) as engine, Server(engine, {"slop_phrases": ["balmy"]}) as server:
+        server.chats, prepare = [], engine.prepare
+        engine.prepare = lambda settings: server.chats.append(settings["messages"]) or prepare(settings)
+        yield server
 
 
 class Zoo:

@@ -9,6 +9,7 @@ from exl_antislop import AntislopError
 from ..service import Service
 from . import (
     admin_routes,
+    anthropic,
     completions,
     kobold,
     model_routes,
@@ -20,6 +21,8 @@ from . import (
 from .errors import handle_exception
 from .games import routes as game_routes
 from .guard import Guard
+from .responses import routes as responses
+from .responses.store import ResponseStore
 
 
 def create_app(service: Service) -> FastAPI:
@@ -27,7 +30,8 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(openapi_url=None)  # its documentation pages load from a CDN
     app.state.service = service
     app.state.kobold_requests = kobold.RunningRequests()
-    api = (completions, kobold, admin_routes, model_routes, monitoring_routes, websocket_route)
+    app.state.responses = ResponseStore()
+    api = (completions, responses, anthropic, kobold, admin_routes, model_routes, monitoring_routes, websocket_route)
     for module in (*api, page_routes, workbench_routes):
         app.include_router(module.router)
     if service.game_options:

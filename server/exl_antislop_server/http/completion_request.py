@@ -1,21 +1,22 @@
 """An OpenAI request body, as the generations that it asks for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
 
 from pydantic import BaseModel, Field, StrictBool
 
 from exl_antislop import limits
 from exl_antislop.errors import InvalidRequest, shown
-from exl_antislop.fields import MAX_WHOLE, Whole, build, check
+from exl_antislop.fields import MAX_WHOLE, Whole, build
 
 from ..aliases import resolve_aliases, without_reply_parts
-from ..json_messages import JsonObject
+from ..json_messages import JsonObject, ObjectField
 from ..limits import CHOICES
+from .chat_parts import text_of
 
 # These describe the request or the client, and are no settings.
-_USER_FIELDS = ("user", "safety_identifier", "cache_salt")
-_LABELS = ("model", *_USER_FIELDS, "metadata", "prompt_cache_key", "api_type", "api_server", "num_ctx")
+USER_FIELDS = ("user", "safety_identifier", "cache_salt")
+_LABELS = ("model", *USER_FIELDS, "metadata", "prompt_cache_key", "api_type", "api_server", "num_ctx")
 # Ignoring one of these would answer a different question, so they are refused unless they ask for nothing.
 _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "functions": ([],),
@@ -30,7 +31,7 @@ class _ResponseShape(BaseModel):
     """The fields that shape the response, and not the text."""
 
     stream: StrictBool = False
-    stream_options: Annotated[JsonObject, check(lambda value: isinstance(value, dict), "an object")] = {}
+    stream_options: ObjectField = {}
     n: Whole = Field(default=1, ge=1, le=CHOICES)
     best_of: Whole | None = Field(default=None, ge=1, le=MAX_WHOLE)
     echo: StrictBool = False
@@ -60,7 +61,9 @@ class CompletionRequest:
 def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
     """Sort a body's fields into the response's shape and the engine's settings."""
     fields = {name: value for name, value in body.items() if value is not None and name not in _LABELS}
-    _refuse_unsupported(fields)
+    refuse_unsupported(fields, _HARMLESS_VALUES)
+    if "prompt_logprobs" in fields:
+        raise InvalidRequest("prompt_logprobs is not supported here; use echo with logprobs")
     shape = build(_ResponseShape, {name: fields.pop(name, None) for name in _ResponseShape.model_fields})
     inputs = _take_inputs(fields, chat)
     limits.check("choices (n times the prompts)", len(inputs) * shape.n, CHOICES)
@@ -99,15 +102,14 @@ def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
 
 def end_user(body: JsonObject) -> object:
     """What tells one of a client's users from another, so that they share no cached prompt."""
-    return [body[name] for name in _USER_FIELDS if body.get(name)]
+    return [body[name] for name in USER_FIELDS if body.get(name)]
 
 
-def _refuse_unsupported(fields: JsonObject) -> None:
-    for name, harmless in _HARMLESS_VALUES.items():
+def refuse_unsupported(fields: JsonObject, harmless_values: Mapping[str, tuple[object, ...]]) -> None:
+    """Take these fields out, and raise if one asks for anything."""
+    for name, harmless in harmless_values.items():
         if name in fields and fields.pop(name) not in harmless:
             raise InvalidRequest(f"{name} is not supported")
-    if "prompt_logprobs" in fields:
-        raise InvalidRequest("prompt_logprobs is not supported here; use echo with logprobs")
 
 
 def _logprob_alternatives(logprobs: object, shape: _ResponseShape) -> object:
@@ -152,19 +154,7 @@ def plain_messages(messages: object) -> list[object]:
 def _message(message: JsonObject) -> JsonObject:
     """A message as chat templates expect it."""
     plain = {name: value for name, value in message.items() if value is not None}
-    content = plain.get("content") or ""
-    if isinstance(content, list):
-        content = "\n".join(_text_part(part) for part in content)
-    plain["content"] = content
+    plain["content"] = text_of(plain.get("content"), "messages")
     if plain.get("role") == "developer":
         plain["role"] = "system"
     return plain
-
-
-def _text_part(part: object) -> str:
-    match part:
-        case {"type": "text", "text": str(text)}:
-            return text
-        case {"type": kind} if kind != "text":
-            raise InvalidRequest(f"messages: content parts of type {shown(kind)} are not supported, only text")
-    raise InvalidRequest(f'messages: a content part must be {{"type": "text", "text": ...}}, got {shown(part)}')

@@ -52,7 +52,7 @@ async def encode(request: Request) -> JsonObject:
     if isinstance(body.get("text"), list):
         variables = body.get("template_vars") or body.get("chat_template_kwargs")
         chat = {"messages": plain_messages(body["text"]), "chat_template_kwargs": variables}
-        tokens = await service.with_tokenizer(client_of(request), lambda engine: engine.prompt_tokens(chat))
+        tokens = await service.prompt_tokens(client_of(request), chat)
     else:
         tokens = await service.tokenize(client_of(request), body.get("text"), body.get("add_bos_token") is True)
     return {"tokens": tokens, "length": len(tokens)}
