@@ -57,6 +57,9 @@ class Config(BaseModel):
         default="en", description="their target language, where a request names none (default: en)"
     )
     game_glossary: Annotated[StrictStr | None, Metavar("FILE")] = Field(default=None, description="terms for them")
+    game_placeholder: Annotated[Strings, Metavar("REGEX")] = Field(
+        default=(), description="a code of your game's that must come back as it is; repeatable"
+    )
     game_preset: Preset = Field(default="auto", description="their kind of prompt (default: by the model's name)")
 
     max_queue: Whole = Field(default=256, ge=0, le=MAX_WHOLE, description="requests that may wait (default: 256)")
