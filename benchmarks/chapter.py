@@ -1,111 +1,145 @@
-"""From page images to lettered pages: how many bubbles are recovered, in what order, and how long each stage takes."""
+"""Reading and lettering real manga: OPENMANTRA=FOLDER python -m benchmarks chapter, with a copy of that data set."""
 
 import difflib
-import io
+import json
+import os
 import statistics
+import time
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-from PIL import Image
+import regex
 
-from exl_antislop import Engine
 from exl_antislop.ocr.blocks import block_box, group_into_blocks
-from exl_antislop.ocr.pages import Region, Translation, rectangle
-from exl_antislop.ocr.pictures import decode_image, encode_png
+from exl_antislop.ocr.pages import Box, Region, Translation, rectangle
+from exl_antislop.ocr.pictures import decode_image, encode_like
 from exl_antislop.ocr.recognising import Recogniser
-from exl_antislop.translate import translate_page
 from exl_antislop.translate.lettering import Letterer
 
-from .chapter_pages import Speech, draw_page
-from .common import Lists, Row, timed
+from .common import Lists, Row
 
-_SEEDS = range(100, 124)  # the tests use others
-_TRANSLATED_PAGES = 4
+BOOKS = ("balloon_dream", "boureisougi", "tojime_no_siora")
 _LEAST_LIKENESS = 0.8
+_LARGE_KANA = str.maketrans("ぁぃぅぇぉっゃゅょァィゥェォッャュョ", "あいうえおつやゆよアイウエオツヤユヨ")
+Result = TypeVar("Result")
+
+
+class Text(NamedTuple):
+    """One of the data set's texts."""
+
+    box: Box
+    japanese: str
+    english: str
+
+
+class Match(NamedTuple):
+    """A block that was read, and the number of the text that it lies on, if any."""
+
+    block: Sequence[Region]
+    number: int | None
+    is_whole: bool
+
+
+def annotated_pages(folder: Path, book: str) -> Iterator[tuple[Path, list[Text]]]:
+    """Each page's image, and its texts in reading order."""
+    books = json.loads((folder / "annotation.json").read_bytes())
+    for page in next(entry["pages"] for entry in books if entry["book_title"] == book):
+        texts = []
+        for text in page["text"]:
+            box = Box(text["x"], text["y"], text["x"] + text["w"], text["y"] + text["h"])
+            texts.append(Text(box, text["text_ja"], text["text_en"]))
+        yield folder / page["image_paths"]["ja"], texts
+
+
+def letters(text: str) -> str:
+    """Without punctuation, which the data set writes in its own way, and with small kana as large ones."""
+    return regex.sub(r"[^\p{L}\p{N}]|ー", "", unicodedata.normalize("NFKC", text)).translate(_LARGE_KANA)
+
+
+def matches(regions: Sequence[Region], texts: Sequence[Text]) -> list[Match]:
+    """A text is whole if exactly one block lies on it, and their letters are nearly the same."""
+    found = []
+    for block in group_into_blocks(regions):
+        box, read = block_box(block), letters("".join(region.text for region in block))
+        likeness = {
+            number: difflib.SequenceMatcher(None, read, letters(text.japanese)).ratio()
+            for number, text in enumerate(texts)
+            if max(box.overlap(text.box), text.box.overlap(box)) > 0.5
+        }
+        number = max(likeness, key=likeness.__getitem__, default=None)
+        found.append(Match(block, number, number is not None and likeness[number] >= _LEAST_LIKENESS))
+    blocks_on = Counter(match.number for match in found)
+    return [match._replace(is_whole=match.is_whole and blocks_on[match.number] == 1) for match in found]
+
+
+def is_in_order(found: Sequence[Match]) -> bool:
+    """Whether the blocks that lie on texts come in the texts' order."""
+    numbers = [match.number for match in found if match.number is not None]
+    return numbers == sorted(numbers)
+
+
+def results(found: Sequence[Match], texts: Sequence[Text]) -> list[Translation]:
+    """Each block with its text's English, so that no model plays a part. Any other block says "Huh?"."""
+    made = []
+    for block, number, _ in found:
+        source, english = "".join(line.text for line in block), "Huh?" if number is None else texts[number].english
+        status = "ok" if letters(source) else "skipped"
+        outline, lines = rectangle(*block_box(block)), [line.polygon for line in block]
+        made.append(Translation(outline, source, english if letters(source) else source, status, lines))
+    return made
 
 
 def run(lists: Lists) -> Iterator[Row]:
-    """Reading and lettering on every page, and then the default model on a few."""
-    read: list[list[Region]] = []
-    yield from read_and_letter(read)
-    with Engine.load(progress=False) as engine:
-        seconds = []
-        for regions in read[:_TRANSLATED_PAGES]:
-            seconds.append(timed(partial(list, translate_page(engine, regions, "ja", "en", unit="block")))[0])
-    yield Row(
-        "Seconds a page: translating", f"{statistics.median(seconds):.1f}", f"default model, {len(seconds)} pages"
-    )
+    """Without the data set, the table stays as it is."""
+    if folder := os.environ.get("OPENMANTRA"):
+        yield from measure(Path(folder))
+    else:
+        print("chapter: set OPENMANTRA to the folder that holds the data set's annotation.json")
 
 
-def read_and_letter(read: list[list[Region]]) -> Iterator[Row]:
-    """Each page's regions are added to `read`. Lettering gets the known English, so no model's length plays a part."""
+def measure(folder: Path) -> Iterator[Row]:
+    """A row for each measure, with each book's figures as its detail."""
     recogniser, letterer = Recogniser("ja"), Letterer("en")
+    counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
     seconds = defaultdict(list)
-    bubbles = recovered = exact = extra = ordered = readable = untouched = 0
-    for seed in _SEEDS:
-        page = draw_page(seed)
-        image = _as_scanned(page.image)
-        took, reading = timed(partial(recogniser.read, image))
-        seconds["reading and grouping"].append(took)
-        read.append(reading.regions)
 
-        results = []
-        order = []
-        for block in group_into_blocks(reading.regions):
-            text = "".join(region.text for region in block)
-            number = matching_speech(text, block, page.speeches)
-            if number is None or number in order:
-                extra += 1
-                continue
-            order.append(number)
-            exact += _normal(text) == _normal(page.speeches[number].text)
-            outlines = [region.polygon for region in block]
-            results.append(
-                Translation(rectangle(*block_box(block)), text, page.speeches[number].english, "ok", outlines)
-            )
-        bubbles += len(page.speeches)
-        recovered += len(order)
-        ordered += order == sorted(order)
+    def timed(stage: str, work: Callable[..., Result], *arguments: object) -> Result:
+        start = time.process_time()
+        result = work(*arguments)
+        seconds[stage].append(time.process_time() - start)
+        return result
 
-        took, lettered = timed(partial(letterer.letter, image, results))
-        seconds["erasing and lettering"].append(took)
-        seconds["writing the PNG"].append(timed(partial(encode_png, lettered.image))[0])
-        readable += len(results) - len(lettered.problems)
-        untouched += not (np.asarray(lettered.image) != np.asarray(image))[~np.asarray(page.inside)].any()
+    for book in BOOKS:
+        for path, texts in annotated_pages(folder, book):
+            image = decode_image(data := path.read_bytes())
+            reading = timed("reading", recogniser.read, image)
+            found = matches(reading.regions, texts)
+            lettered = timed("lettering", letterer.letter, image, list(map(reading.marked, results(found, texts))))
+            written = timed("writing", encode_like, lettered.image, data)[1]
+            spoken = {number for number, text in enumerate(texts) if letters(text.japanese)}
+            drawn_on = [found[index].number for index in lettered.layouts]
+            counts["texts"][book] += len(spoken)
+            counts["whole"][book] += sum(match.is_whole and match.number in spoken for match in found)
+            counts["lettered"][book] += len(spoken.intersection(drawn_on))
+            counts["strays"][book] += drawn_on.count(None)
+            counts["pages"][book] += len(texts) > 1
+            counts["ordered"][book] += len(texts) > 1 and is_in_order(found)
+            counts["read"][book] += len(data)
+            counts["written"][book] += len(written)
 
-    pages = len(_SEEDS)
-    yield _share(
-        "Bubbles recovered", recovered, bubbles, f"; {exact} letter for letter; {extra} other blocks were found"
-    )
-    yield _share("Pages in right reading order", ordered, pages)
-    yield _share("Bubbles lettered at a readable size", readable, recovered, "; the rest are flagged")
-    yield _share("Pages with no pixel changed outside the bubbles", untouched, pages)
+    yield _share("Texts found whole", counts["whole"], counts["texts"])
+    yield _share("Pages in reading order", counts["ordered"], counts["pages"])
+    yield _share("Texts lettered", counts["lettered"], counts["texts"])
+    strays = counts["strays"]
+    yield Row("Other places lettered", f"**{strays.total()}**", ", ".join(str(strays[book]) for book in BOOKS))
+    yield Row("Bytes written ÷ bytes read", f"{counts['written'].total() / counts['read'].total():.2f}", "JPEG")
     for stage, times in seconds.items():
-        yield Row(f"Seconds a page: {stage}", f"{statistics.median(times):.2f}", f"median of {pages} pages")
+        yield Row(f"CPU seconds a page: {stage}", f"{statistics.mean(times):.2f}", f"mean of {len(times)} pages")
 
 
-def matching_speech(text: str, block: Sequence[Region], speeches: Sequence[Speech]) -> int | None:
-    """The number of the speech in whose bubble this block lies, if their texts are nearly the same."""
-    x, y = block_box(block).centre
-    for number, speech in enumerate(speeches):
-        is_inside = speech.box.left < x < speech.box.right and speech.box.top < y < speech.box.bottom
-        if is_inside and difflib.SequenceMatcher(None, _normal(text), _normal(speech.text)).ratio() >= _LEAST_LIKENESS:
-            return number
-    return None
-
-
-def _normal(text: str) -> str:
-    return unicodedata.normalize("NFKC", text)
-
-
-def _as_scanned(image: Image.Image) -> Image.Image:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=85)
-    return decode_image(buffer.getvalue())
-
-
-def _share(measure: str, count: int, total: int, remark: str = "") -> Row:
-    return Row(measure, f"**{count / total:.0%}**", f"{count} of {total}{remark}")
+def _share(measure: str, part: Counter[str], whole: Counter[str]) -> Row:
+    detail = ", ".join(f"{part[book]} of {whole[book]}" for book in BOOKS)
+    return Row(measure, f"**{part.total() / whole.total():.1%}**", detail)

@@ -1,24 +1,25 @@
-"""What a page's drawing says about its text: where bubbles' edges and panels' gutters run."""
+"""What a page's drawing says about its text: where bubbles' edges run, and which texts are part of the artwork."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import cv2
 import numpy as np
+import regex
 
-from .order import reading_order
-from .pages import Box
+from .bubbles import Bubble
+from .engines import Line
+from .masks import grown, share
+from .pages import Box, Polygon
 
+_LARGE = 1.5  # times a usual line's thickness
+_ASLANT = 12  # degrees
+_FAINT = 70  # levels of colour between a watermark and its ground
+_SURE_ON_ARTWORK = 0.9
+_WATERMARK = regex.compile(r"(?i)https?:|www\.|\w\.(com|net|org|info|xyz|top|io|cc|kr|jp|cn|ru)\b|©")
+# Up to two letters, a few kana, katakana alone, or one sound over and over.
+_NOISE = regex.compile(r"\p{Han}|\P{Han}{0,2}|[\p{Hiragana}ー]{,4}|[\p{Katakana}ーっ]+|(.{1,5})\1+.?")
 _CONTRAST = 70  # grey levels between paper and a stroke
 _WIDEST_GAP = 0.6  # between a bubble's lines, in the thicknesses of RapidOCR's padded boxes
-_WORKING_WIDTH = 600  # gutters are looked for at this size
-_PAPER = 200  # lighter than this is a gutter's colour
-_STRIP_SHAPE = 3  # an image this many times as tall as wide is a webtoon, which reads straight down
-_SLOPES = sorted(np.arange(-0.3, 0.301, 0.0125), key=abs)
-_MOST_IN_GUTTER = 0.3  # the share of a gutter that bubbles and figures may cover
-_LEAST_BORDER = 0.6  # the share of it that must have a panel's edge on each side
-_TIERS_FIRST = 0.15  # a gutter between columns must be this much clearer, as it is beside a panel two tiers tall
-_BORDER_REACH = 4  # pixels from the gutter to that edge
 
 
 def are_parted(grey: np.ndarray, first: Box, second: Box) -> bool:
@@ -48,89 +49,40 @@ def _transposed(box: Box) -> Box:
     return Box(box.top, box.left, box.bottom, box.right)
 
 
-class _Part(NamedTuple):
-    """A part of the page, and the indices of the blocks in it."""
-
-    area: Box
-    members: list[int]
-
-
-class _Gutter(NamedTuple):
-    clarity: float  # the share of its length that has a panel's edge on each side
-    row: int
+def is_sound_effect(text: str, polygons: Sequence[Polygon], bubble: Bubble) -> bool:
+    """Whether a text is drawn, and not spoken: outside any bubble, it is aslant, huge, or a mere noise."""
+    if bubble.is_closed:
+        return False
+    is_large = bubble.thickness > _LARGE * bubble.unit
+    if _tilt(polygons) > _ASLANT or (is_large and not bubble.is_on_paper):
+        return True
+    return _is_a_noise(text) and (is_large or not bubble.is_on_paper or _has_no_margin(bubble))
 
 
-class _Cut(NamedTuple):
-    sides: list[_Part]
-    clarity: float
+def is_artwork(page: np.ndarray, lines: Sequence[Line], others: Sequence[Line], letters: regex.Pattern[str]) -> bool:
+    """Whether a block that was read should stay as it is: a sound effect, a watermark, or a misread drawing."""
+    text = "".join(line.text for line in lines)
+    polygons = [line.polygon for line in lines]
+    if _WATERMARK.search(text):
+        return True
+    bubble = Bubble(page, polygons, [line.polygon for line in others])
+    if np.percentile(bubble.contrast[bubble.lines], 98) < _FAINT or is_sound_effect(text, polygons, bubble):
+        return True
+    is_sure = min(line.confidence for line in lines) >= _SURE_ON_ARTWORK
+    return not bubble.is_closed and (not letters.search(text) or not (bubble.is_on_paper or is_sure))
 
 
-def order_by_panels(grey: np.ndarray, boxes: Sequence[Box], leftward: bool) -> list[int]:
-    """The boxes' indices, panel after panel. The page is cut along its gutters, into tiers first."""
-    if grey.shape[0] > _STRIP_SHAPE * grey.shape[1]:
-        return reading_order(boxes, leftward)
-    scale = min(1.0, _WORKING_WIDTH / min(grey.shape))
-    ink = (cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) < _PAPER).astype(np.uint8)
-    scaled = [Box(*(scale * side for side in box)) for box in boxes]
-    order = []
-    waiting = [_Part(Box(0, 0, ink.shape[1], ink.shape[0]), list(range(len(boxes))))]
-    while waiting:
-        part = waiting.pop()
-        halves = _halves(ink, scaled, part, leftward) if len(part.members) > 1 else []
-        if halves:
-            waiting += reversed(halves)
-        else:
-            order += [part.members[index] for index in reading_order([boxes[i] for i in part.members], leftward)]
-    return order
+def _is_a_noise(text: str) -> bool:
+    letters = regex.sub(r"[^\p{L}]", "", text).casefold()
+    return bool(_NOISE.fullmatch(letters))
 
 
-def _halves(ink: np.ndarray, boxes: list[Box], part: _Part, leftward: bool) -> list[_Part]:
-    """The two sides of a gutter in reading order, or nothing if this is one panel."""
-    tiers = _cut_across(ink, boxes, part)
-    if tiers.clarity >= 1 - _TIERS_FIRST:
-        return tiers.sides
-    columns = _cut_across(ink.T, list(map(_transposed, boxes)), _Part(_transposed(part.area), part.members))
-    if tiers.clarity >= columns.clarity - _TIERS_FIRST:
-        return tiers.sides
-    sides = [_Part(_transposed(side.area), side.members) for side in columns.sides]
-    return sides[::-1] if leftward else sides
+def _has_no_margin(bubble: Bubble) -> bool:
+    """Speech has blank paper around it, even where its bubble is open."""
+    return share(bubble.inside, grown(bubble.lines, 0.4 * bubble.thickness) & ~bubble.lines) < 0.8
 
 
-def _cut_across(ink: np.ndarray, boxes: list[Box], part: _Part) -> _Cut:
-    """The parts above and below a gutter, level or slanted, that crosses this part."""
-    left, top, right, bottom = map(round, part.area)
-    x, y, width, height = cv2.boundingRect(np.ascontiguousarray(ink[top:bottom, left:right]))  # without the margins
-    if min(width, height) < 10 * _BORDER_REACH:
-        return _Cut([], 0)
-    left, top = left + x, top + y
-    window = np.ascontiguousarray(ink[top : top + height, left : left + width])
-    for slope in _SLOPES:
-        shear = np.array([[1, 0, 0], [-slope, 1, slope * width / 2]])
-        gutters = _gutters(cv2.warpAffine(window, shear, (width, height), flags=cv2.INTER_NEAREST))
-        if not gutters:
-            continue
-        clarity, row = max(gutters)
-        above = _Part(part.area._replace(bottom=top + row), [])
-        below = _Part(part.area._replace(top=top + row), [])
-        for index in part.members:
-            centre_x, centre_y = boxes[index].centre
-            side = above if centre_y < top + row + slope * (centre_x - left - width / 2) else below
-            side.members.append(index)
-        return _Cut([above, below], clarity)
-    return _Cut([], 0)
-
-
-def _gutters(ink: np.ndarray) -> list[_Gutter]:
-    """The narrow bands of nearly clear rows that have a long edge on both sides."""
-    covered = ink.mean(axis=1)
-    # Opening leaves lines, and takes away a screentone's dots.
-    lines = cv2.morphologyEx(cv2.dilate(ink, np.ones((2, 1), np.uint8)), cv2.MORPH_OPEN, np.ones((1, 15), np.uint8))
-    edged = lines.mean(axis=1)
-    changes = np.flatnonzero(np.diff(covered <= _MOST_IN_GUTTER, prepend=False, append=False))
-    gutters = []
-    for start, end in changes.reshape(-1, 2).tolist():
-        before, after = edged[max(start - _BORDER_REACH, 0) : start], edged[end : end + _BORDER_REACH]
-        edge = min(before.max(initial=0), after.max(initial=0))
-        if edge >= _LEAST_BORDER and 2 <= end - start <= _WORKING_WIDTH / 15:
-            gutters.append(_Gutter(edge, (start + end) // 2))
-    return gutters
+def _tilt(polygons: Sequence[Polygon]) -> float:
+    """In degrees, of the largest line."""
+    _, _, angle = max((cv2.minAreaRect(np.array(each, np.float32)) for each in polygons), key=lambda box: max(box[1]))
+    return float(abs((angle + 45) % 90 - 45)) if all(len(polygon) > 2 for polygon in polygons) else 0.0

@@ -49,7 +49,7 @@ def group_into_blocks(regions: Sequence[Region], parted: Parted | None = None) -
     if not loose:
         return list(given.values())
     blocks = [*given.values(), *_found_blocks(loose, parted)]
-    return [blocks[index] for index in reading_order(list(map(block_box, blocks)), reads_leftward(blocks))]
+    return [blocks[index] for index in reading_order(list(map(block_box, blocks)), has_columns(blocks))]
 
 
 def block_box(block: Sequence[Region]) -> Box:
@@ -57,9 +57,9 @@ def block_box(block: Sequence[Region]) -> Box:
     return bounds(*(region.polygon for region in block))
 
 
-def reads_leftward(blocks: Sequence[Sequence[Region]]) -> bool:
-    """Whether most of these blocks are vertical text."""
-    return 2 * sum(_is_vertical(list(map(_line, block))) for block in blocks) > len(blocks)
+def has_columns(blocks: Sequence[Sequence[Region]]) -> bool:
+    """Whether more than a few of these blocks are vertical text, as in manga, which is read from the right."""
+    return 3 * sum(_is_vertical(list(map(_line, block))) for block in blocks) > len(blocks)
 
 
 def join_text(pieces: Iterable[str]) -> str:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from .pages import Box
 
 _SLACK = 0.15  # the share of a box, at each end, that may reach over a cut
+_DOWNWARD = 0.7  # in a panel, a step down counts as this much of a step across
+_ROW_GAP = 0.7  # of the tallest text; those that are further apart are in different rows
 
 
 class _Band(NamedTuple):
@@ -68,3 +70,13 @@ def _column_groups(columns: list[_Band], down: list[_Band]) -> list[list[int]]:
             groups.append(column.members)
             rows = own_rows
     return groups
+
+
+def order_in_panel(boxes: Sequence[Box], leftward: bool) -> list[int]:
+    """Within one panel of manga, the eye moves across more readily than down: from its top right corner."""
+    if not leftward:
+        return reading_order(boxes, leftward)
+    gap = _ROW_GAP * max((box.height for box in boxes), default=0)
+    rows = _merged(_Band(box.top, box.bottom + gap, [index]) for index, box in enumerate(boxes))
+    distances = [_DOWNWARD * box.top - box.centre[0] for box in boxes]
+    return [index for row in rows for index in sorted(row.members, key=distances.__getitem__)]

@@ -3,7 +3,9 @@
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeGuard, cast
+from typing import Annotated, Any, NamedTuple, TypeGuard, cast
+
+import pydantic
 
 from .. import limits
 from ..errors import InvalidRequest, shown
@@ -36,6 +38,12 @@ class Box(NamedTuple):
         """Its x and y."""
         return (self.left + self.right) / 2, (self.top + self.bottom) / 2
 
+    def overlap(self, other: "Box") -> float:
+        """The share of this box that the other covers."""
+        width = min(self.right, other.right) - max(self.left, other.left)
+        height = min(self.bottom, other.bottom) - max(self.top, other.top)
+        return width * height / (self.width * self.height) if width > 0 and height > 0 else 0.0
+
 
 @dataclass(frozen=True)
 class Region:
@@ -54,6 +62,23 @@ class Page:
     image: str | None = None
 
 
+_Coordinate = Annotated[float, pydantic.Field(gt=-1e9, lt=1e9)]
+
+
+class Style(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """A typesetter's choices for one bubble. What is None is left to the letterer."""
+
+    size: Annotated[int, pydantic.Field(ge=4, le=1000)] | None = None  # in pixels
+    italic: bool | None = None
+    capitals: bool | None = None
+    vertical: bool | None = None
+    font: str | None = None
+    box: tuple[_Coordinate, _Coordinate, _Coordinate, _Coordinate] | None = None  # left, top, right, bottom
+
+    def __bool__(self) -> bool:
+        return self != Style()
+
+
 @dataclass(frozen=True)
 class Translation:
     """A region's result. For a block, `polygon` surrounds its lines, whose own outlines are `polygons`."""
@@ -63,6 +88,12 @@ class Translation:
     translation: str
     status: str
     polygons: list[Polygon] = field(default_factory=list)
+    style: Style = field(default_factory=Style, repr=False)
+
+    @property
+    def outlines(self) -> list[Polygon]:
+        """Those of its lines, whether it is a block or one line."""
+        return self.polygons or [self.polygon]
 
     @property
     def flagged(self) -> bool:
@@ -72,7 +103,8 @@ class Translation:
 
 def translation_fields(result: Translation) -> dict[str, Any]:
     """A translation as files and frames hold it."""
-    return {name: value for name, value in vars(result).items() if name != "polygons" or value}
+    fields = vars(result) | {"style": result.style.model_dump(mode="json", exclude_none=True)}
+    return {name: value for name, value in fields.items() if value or name not in ("polygons", "style")}
 
 
 def translation_from(fields: Mapping[str, Any]) -> Translation:
@@ -82,9 +114,20 @@ def translation_from(fields: Mapping[str, Any]) -> Translation:
             raise InvalidRequest(f"a region's {name} must be a string, got {shown(fields.get(name))}")
     polygons = fields.get("polygons")
     outlines = [checked_polygon(polygon) for polygon in polygons] if isinstance(polygons, list) else []
-    return Translation(
-        checked_polygon(fields.get("polygon")), fields["source"], fields["translation"], fields["status"], outlines
-    )
+    polygon, style = checked_polygon(fields.get("polygon")), _style_from(fields.get("style"))
+    return Translation(polygon, fields["source"], fields["translation"], fields["status"], outlines, style)
+
+
+def _style_from(value: object) -> Style:
+    """Releases without styles kept any field that a person added, so one that is no object is still only a note."""
+    try:
+        return Style.model_validate(value) if isinstance(value, dict) else Style()
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        raise InvalidRequest(
+            f"a region's style has {fault['loc'][0]}: {shown(fault['input'])} ({fault['msg'].lower()}). "
+            f"It may have {', '.join(Style.model_fields)}"
+        ) from None
 
 
 def is_polygon(value: object) -> TypeGuard[Polygon]:
@@ -124,6 +167,11 @@ def region_of(text: object, polygon: object, block: object = None) -> Region:
 def rectangle(left: float, top: float, right: float, bottom: float) -> Polygon:
     """Four corners, clockwise from the top left."""
     return [[left, top], [right, top], [right, bottom], [left, bottom]]
+
+
+def moved(polygon: Polygon, right: float, down: float) -> Polygon:
+    """The same shape in another place."""
+    return [[x + right, y + down] for x, y in polygon]
 
 
 def bounds(*polygons: Polygon) -> Box:

@@ -1,113 +1,175 @@
-"""Reads the text on a page image with RapidOCR, and groups it into bubbles. This needs the `ocr` extra."""
+"""Reads the text on page images, and groups it into bubbles in reading order. This needs the `ocr` extra."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import Literal, NamedTuple
 
 import langcodes
 import numpy as np
-import regex
 from PIL import Image
 
-from ..errors import InvalidRequest, import_extra
-from .blocks import block_box, group_into_blocks, reads_leftward
-from .pages import Polygon, Region, bounds
+from ..errors import AntislopError
+from .blocks import block_box, group_into_blocks, has_columns
+from .engines import Line, LineReader
+from .pages import Box, Region, Translation, bounds, moved
+from .pictures import Picture, decode_image
+from .strips import continues, seam
 
-_EAST_ASIAN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
-_LATIN = regex.compile(r"\p{Latin}")
-# The scripts that the models in RapidOCR's package can read.
-_LETTERS_OF_SCRIPT = {"Jpan": _EAST_ASIAN, "Hans": _EAST_ASIAN, "Hant": _EAST_ASIAN, "Latn": _LATIN}
-_LACKING_LETTERS = ("vi",)
-_SETTINGS = {
-    "Global.use_cls": False,  # it turns columns of vertical text upside down
-    "Global.text_score": 0.4,
-    "Global.log_level": "error",
-    "Det.box_thresh": 0.35,  # at the default, columns with furigana beside them are lost
-    "Det.limit_type": "max",  # else a narrow image is scaled up without bound
-    "Det.limit_side_len": 1600,
-}
-# RapidOCR's confidence in a line, from 0 to 1.
+Direction = Literal["ltr", "rtl"]
+
+# The confidence in a line, from 0 to 1.
+_NOISE = 0.4
 _SURE_ENOUGH = 0.7  # a bubble with no such line is taken for artwork, and one with any lower line is unclear
 _SURE_OF_ANOTHER_SCRIPT = 0.93  # hatching is often read as a few letters of one
-_TILE_SHAPE = 2.0  # a longer image is read in tiles, since it would be shrunk until its text was lost
-_LEAST_TILE = 1600
-_THINNEST = 16  # pixels; a narrower image holds no text
+_RIGHT_TO_LEFT_SCRIPTS = ("Arab", "Hebr")
+_SEAM_REACH = 0.5  # of a strip's width; a text that is cut in two is read this far into each slice
 
 
 class Reading(NamedTuple):
-    """A page's lines, with their bubbles numbered from 0 in reading order, and the bubbles that were hard to read."""
+    """A page's lines, with their bubbles numbered from 0 in reading order.
+
+    Some bubbles were hard to read, and some are part of the artwork, as sound effects are.
+    """
 
     regions: list[Region]
     unclear: frozenset[int] = frozenset()
+    artwork: frozenset[int] = frozenset()
+
+    def marked(self, result: Translation) -> Translation:
+        """The translation of one of these lines or bubbles, with the status that its reading calls for."""
+        box = bounds(result.outlines[0])
+        block = next((region.block for region in self.regions if bounds(region.polygon) == box), None)
+        if block in self.artwork and result.status != "skipped":
+            return replace(result, status="artwork")
+        return replace(result, status="unclear") if block in self.unclear and result.status == "ok" else result
 
 
-class _Found(NamedTuple):
-    text: str
-    polygon: Polygon
-    confidence: float
+class _Block(NamedTuple):
+    regions: list[Region]
+    is_unclear: bool
+    is_artwork: bool
+
+    @property
+    def box(self) -> Box:
+        return block_box(self.regions)
+
+    def lowered(self, distance: int) -> "_Block":
+        return self._replace(regions=[replace(line, polygon=moved(line.polygon, 0, distance)) for line in self.regions])
 
 
 class Recogniser:
-    """Holds the OCR models, which come with the package. Nothing is downloaded."""
+    """Reads single images."""
 
-    def __init__(self, language_code: str | None) -> None:
-        """With no code, text in any script that the models know is kept."""
-        self._letters = _letters_of(language_code)
-        self._ocr = import_extra("rapidocr", "ocr").RapidOCR(params=_SETTINGS)
+    def __init__(
+        self, language_code: str | None, direction: Direction | None = None, model: Path | None = None
+    ) -> None:
+        """With no `direction`, a page with vertical text is read from the right. See `LineReader` for the others."""
+        self._reader = LineReader(language_code, model)
+        script = langcodes.get(language_code).maximize().script if language_code else None
+        self._direction = direction or ("rtl" if script in _RIGHT_TO_LEFT_SCRIPTS else None)
+        self._last_seam: tuple[Image.Image | None, Sequence[_Block]] = (None, ())
 
     def read(self, image: Image.Image) -> Reading:
         """The text on an image from `decode_image`."""
-        from .artwork import are_parted, order_by_panels  # OpenCV comes with the extra
+        return _numbered(self._blocks(image))
 
-        found = [line for line in self._lines(image) if self._is_text(line)]
-        confidence = {bounds(line.polygon): line.confidence for line in found}
-        grey = np.asarray(image.convert("L"))
-        blocks, lowest = [], []
-        for block in group_into_blocks([Region(*line[:2]) for line in found], partial(are_parted, grey)):
-            confidences = [confidence[bounds(region.polygon)] for region in block if region.text]
+    def read_slice(self, above: Image.Image | None, image: Image.Image, below: Image.Image | None) -> Reading:
+        """A text that a webtoon's cut runs through goes whole to the slice that has its middle."""
+        from_above = self._cut_through(above, image) if above else []
+        from_below = [block.lowered(image.height) for block in self._cut_through(image, below)] if below else []
+        cut = [block.box for block in from_above + from_below]
+        whole = [block for block in self._blocks(image) if not any(block.box.overlap(box) > 0.3 for box in cut)]
+        blocks = from_above + whole + from_below
+        return _numbered([block for block in blocks if 0 <= block.box.centre[1] < image.height])
+
+    def _cut_through(self, upper: Image.Image, lower: Image.Image) -> list[_Block]:
+        """The texts on the cut between two slices, with y counted from the cut."""
+        if not continues(upper, lower):
+            return []
+        joined, cut = seam(upper, lower, round(_SEAM_REACH * upper.width))
+        if joined != self._last_seam[0]:  # each is needed for two slices in turn
+            self._last_seam = joined, self._blocks(joined)
+        return [block.lowered(-cut) for block in self._last_seam[1] if block.box.top < cut < block.box.bottom]
+
+    def _blocks(self, image: Image.Image) -> list[_Block]:
+        # OpenCV comes with the extra.
+        from .artwork import are_parted, is_artwork
+        from .missed_lines import with_missed_lines
+        from .panels import order_by_panels
+
+        lines = with_missed_lines(image, self._reader.read(image, self._reader.find(image)), self._reader)
+        by_box = {line.box: line for line in lines if self._is_text(line)}
+        grey, pixels = np.asarray(image.convert("L")), np.atleast_3d(np.asarray(image))
+        groups = group_into_blocks([Region(*line[:2]) for line in by_box.values()], partial(are_parted, grey))
+        blocks = []
+        for regions in groups:
+            read = [by_box[bounds(region.polygon)] for region in regions if region.text]
+            confidences = [line.confidence for line in read]
             if max(confidences) >= _SURE_ENOUGH:
-                blocks.append(block)
-                lowest.append(min(confidences))
-        order = order_by_panels(grey, list(map(block_box, blocks)), reads_leftward(blocks)) if blocks else []
-        regions = [replace(region, block=number) for number, index in enumerate(order) for region in blocks[index]]
-        return Reading(regions, frozenset(number for number, index in enumerate(order) if lowest[index] < _SURE_ENOUGH))
+                others = [line for line in by_box.values() if line not in read]
+                is_art = is_artwork(pixels, read, others, self._reader.letters)
+                blocks.append(_Block(regions, min(confidences) < _SURE_ENOUGH, is_art))
+        speech = [block.regions for block in blocks if not block.is_artwork]
+        leftward = self._direction == "rtl" if self._direction else has_columns(speech)
+        return [blocks[index] for index in order_by_panels(grey, [block.box for block in blocks], leftward)]
 
-    def _is_text(self, line: _Found) -> bool:
-        return bool(self._letters.search(line.text)) or line.confidence >= _SURE_OF_ANOTHER_SCRIPT
-
-    def _lines(self, image: Image.Image) -> Iterator[_Found]:
-        """Tiles overlap by half, and a line is taken from the tile whose middle half holds its centre."""
-        if min(image.size) < _THINNEST:
-            return
-        axis = int(image.height > image.width)
-        length = image.size[axis]
-        tile = max(round(_TILE_SHAPE * min(image.size)), _LEAST_TILE)
-        starts = range(0, max(length - tile // 2, 1), tile // 2)
-        for start in starts:
-            corner, far_corner = [0, 0], list(image.size)
-            corner[axis], far_corner[axis] = start, min(start + tile, length)
-            own_from = 0 if start == 0 else start + tile // 4
-            own_to = length if start == starts[-1] else start + tile // 2 + tile // 4
-            result = self._ocr(image.crop((corner[0], corner[1], far_corner[0], far_corner[1])).convert("RGB"))
-            if not getattr(result, "txts", None):
-                continue
-            for text, points, confidence in zip(result.txts, result.boxes, result.scores, strict=True):
-                polygon = np.rint(points + corner).astype(int).tolist()
-                if own_from <= bounds(polygon).centre[axis] < own_to:
-                    if _EAST_ASIAN.search(text):  # the models give either width at random
-                        text = text.replace("!", "！").replace("?", "？")
-                    yield _Found(text, polygon, confidence)
+    def _is_text(self, line: Line) -> bool:
+        least = _NOISE if self._reader.letters.search(line.text) else _SURE_OF_ANOTHER_SCRIPT
+        return bool(line.text) and line.confidence >= least
 
 
-def _letters_of(language_code: str | None) -> regex.Pattern[str]:
-    if language_code is None:
-        return regex.compile(r"\p{L}")
-    language = langcodes.get(language_code)
-    letters = _LETTERS_OF_SCRIPT.get(language.maximize().script or "")
-    if letters is None or language_code in _LACKING_LETTERS:
-        raise InvalidRequest(
-            f"the built-in OCR cannot read {language.display_name()}, only Japanese, Chinese and most Latin alphabets. "
-            "Run another OCR program on the images, such as Tesseract or EasyOCR, and translate its output"
-        )
-    return letters
+def _numbered(blocks: Sequence[_Block]) -> Reading:
+    return Reading(
+        [replace(region, block=number) for number, block in enumerate(blocks) for region in block.regions],
+        frozenset(number for number, block in enumerate(blocks) if block.is_unclear),
+        frozenset(number for number, block in enumerate(blocks) if block.is_artwork),
+    )
+
+
+class ChapterReader(ExitStack):
+    """Reads a chapter's pages on a thread of its own. Use it in a `with` statement. Nothing is loaded until needed."""
+
+    def __init__(
+        self,
+        pictures: Sequence[Picture],
+        language_code: str | None,
+        direction: Direction | None = None,
+        model: Path | None = None,
+    ) -> None:
+        """`pictures` are all of the chapter's, in order, since a webtoon's slices are read with their neighbours."""
+        super().__init__()
+        self._pictures = pictures
+        self._load = partial(Recogniser, language_code, direction, model)
+        self._decoded = lru_cache(maxsize=3)(lambda index: decode_image(pictures[index].read()))
+        self._readings: dict[Picture, Future[Reading]] = {}
+        self._thread = ThreadPoolExecutor(1, "ocr")
+        self.callback(self._thread.shutdown, cancel_futures=True)
+
+    def read_ahead(self, pictures: Iterable[Picture]) -> None:
+        """Start on pages that will be asked for, in this order."""
+        for picture in pictures:
+            if picture not in self._readings:
+                self._readings[picture] = self._thread.submit(self._read, self._pictures.index(picture))
+
+    def read(self, picture: Picture) -> Reading:
+        """Wait for a page. A missing engine is a `LoadError`, and any other error is a fault of this page."""
+        self.read_ahead([picture])
+        return self._readings.pop(picture).result()
+
+    @cached_property
+    def _recogniser(self) -> Recogniser:
+        return self._load()
+
+    def _read(self, index: int) -> Reading:
+        recogniser = self._recogniser
+        return recogniser.read_slice(self._neighbour(index - 1), self._decoded(index), self._neighbour(index + 1))
+
+    def _neighbour(self, index: int) -> Image.Image | None:
+        try:
+            return self._decoded(index) if 0 <= index < len(self._pictures) else None
+        except (AntislopError, OSError):  # it is reported in its own turn
+            return None

@@ -4,9 +4,10 @@ from PIL import Image, ImageDraw
 
 from benchmarks.chapter_pages import draw_page
 from exl_antislop import AntislopError
-from exl_antislop.ocr.artwork import are_parted, order_by_panels
+from exl_antislop.ocr.artwork import are_parted
 from exl_antislop.ocr.blocks import block_box, group_into_blocks
 from exl_antislop.ocr.pages import Box
+from exl_antislop.ocr.panels import order_by_panels
 from exl_antislop.ocr.recognising import Recogniser
 
 
@@ -42,10 +43,10 @@ def test_a_blank_image_has_no_text(recogniser, size):
     assert recogniser.read(Image.new("RGB", size, "white")).regions == []
 
 
-@pytest.mark.parametrize("code", ["ko", "ru", "vi"])
-def test_a_language_that_the_models_cannot_read_is_refused(code):
-    with pytest.raises(AntislopError, match="another OCR program"):
-        Recogniser(code)
+def test_a_language_that_needs_tesseract_says_how_to_get_it(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(AntislopError, match="tesseract-ocr-kor on Debian"):
+        Recogniser("ko")
 
 
 def test_an_outline_parts_two_lines_that_are_close_enough_to_join():

@@ -9,11 +9,12 @@ from PIL import Image, ImageChops, ImageDraw
 
 from benchmarks.chapter_pages import draw_page
 from exl_antislop import AntislopError
-from exl_antislop.ocr.pages import Translation, bounds, rectangle
+from exl_antislop.ocr.pages import Style, Translation, bounds, rectangle
 from exl_antislop.translate.lettering import Letterer
 from exl_antislop.translate.lettering.wrapping import Paragraph
 
 COLUMN = rectangle(185, 120, 215, 280)
+SOURCE = "口口口の口"
 
 
 def results(page, english=None):
@@ -38,8 +39,8 @@ def column_on(ground, bubble=None):
     return image
 
 
-def letter(image, text, status="ok", language="en", fonts=()):
-    return Letterer(language, fonts).letter(image, [Translation(COLUMN, "ロロロロロ", text, status)])
+def letter(image, text, status="ok", language="en", fonts=(), source=SOURCE, **style):
+    return Letterer(language, fonts).letter(image, [Translation(COLUMN, source, text, status, style=Style(**style))])
 
 
 @pytest.mark.parametrize("seed", [1, 4, 6])
@@ -104,7 +105,7 @@ def test_over_artwork_the_lettering_is_outlined_and_the_colours_go_on_behind_it(
     assert pixels[120:170].max(axis=2).min() > 100  # no black is left where the first squares were
 
 
-@pytest.mark.parametrize(("text", "status"), [("ロロロロロ", "refused"), ("Half a", "truncated"), ("No no", "length")])
+@pytest.mark.parametrize(("text", "status"), [(SOURCE, "refused"), ("Half a", "truncated"), ("No no", "length")])
 def test_a_broken_line_is_not_lettered(text, status):
     image = column_on("white")
     assert not changed(image, letter(image, text, status).image).any()
@@ -121,9 +122,9 @@ def test_the_built_in_fonts_cover_common_scripts(language, text):
 def test_a_missing_glyph_is_an_error_that_names_a_way_out(tmp_path):
     image = column_on("white")
     (tmp_path / "mono.ttf").write_bytes(pymupdf_fonts.myfont("spacemo"))
-    lettered = letter(image, "猫", fonts=[tmp_path / "mono.ttf"])
+    lettered = letter(image, "ᚠ", fonts=[tmp_path / "mono.ttf"])
     (problem,) = lettered.problems
-    assert problem.is_error and "U+732B" in problem.message and "--font" in problem.message
+    assert problem.is_error and "U+16A0" in problem.message and "--font" in problem.message
     assert not changed(image, lettered.image).any()
     in_mono = letter(image, "Oh！", fonts=[tmp_path / "mono.ttf"])
     assert in_mono.layouts[0].lines == ["Oh!"] and changed(in_mono.image, letter(image, "Oh!").image).any()

@@ -2,9 +2,10 @@
 
 from ...errors import import_extra
 
-for _module in ("cv2", "fontTools", "noto_cjk_sans_jp_regular", "pymupdf_fonts", "pyphen", "uniseg"):
+for _module in ("cv2", "fontTools", "noto_cjk_sans_jp_regular", "patchmatch", "pymupdf_fonts", "pyphen", "uniseg"):
     import_extra(_module, "ocr")
 
+from .chapter import ChapterLetterer  # noqa: E402
 from .letterer import Lettered, Letterer, Problem  # noqa: E402
 
-__all__ = ["Lettered", "Letterer", "Problem"]
+__all__ = ["ChapterLetterer", "Lettered", "Letterer", "Problem"]

@@ -15,18 +15,19 @@ _LONGEST_UNBROKEN = 12  # characters; a scream, or a script with no dictionary, 
 
 
 class Paragraph:
-    """A text's units, between which a line may end. Widths are multiples of the font's size."""
+    """A text's units, between which a line may end. It must end at "\\n". Widths are multiples of the font's size."""
 
     def __init__(self, text: str, measure: Callable[[str], float], language_code: str | None) -> None:
         self.width_of = cache(measure)
         self._units: list[str] = []
         for unit in line_break_units(text):
-            if self._units and not regex.search(r"\w", unit) and len(self._units[-1]) < _LONGEST_UNBROKEN:
+            is_open = self._units and len(self._units[-1]) < _LONGEST_UNBROKEN and "\n" not in self._units[-1]
+            if is_open and not regex.search(r"\w", unit):
                 self._units[-1] += unit  # no line holds only punctuation
             else:
                 self._units.append(unit)
         self._syllables = {unit: _syllables(unit, language_code) for unit in self._units}
-        self.length = self.width_of(text)
+        self.length = self.width_of(text.replace("\n", ""))
 
     def wrap(self, widths: Sequence[float], hyphenate: bool) -> list[str] | None:
         """A line for each width, each as full as it can be. None if the text takes more lines or fewer.
@@ -37,7 +38,7 @@ class Paragraph:
         lines = []
         for width in widths:
             line = ""
-            while waiting and self.width_of((line + "".join(waiting[-1])).rstrip()) <= width:
+            while waiting and "\n" not in line and self.width_of((line + "".join(waiting[-1])).rstrip()) <= width:
                 line += "".join(waiting.pop())
             if waiting and hyphenate and not line:
                 line, waiting[-1] = self._broken(waiting[-1], width)
@@ -45,6 +46,15 @@ class Paragraph:
                 return None
             lines.append(line.rstrip())
         return None if waiting else lines
+
+    def wrap_freely(self, width: float) -> list[str]:
+        """As many lines as it takes. A word that is too wide has one to itself."""
+        lines = [""]
+        for unit in self._units:
+            if lines[-1] and ("\n" in lines[-1] or self.width_of((lines[-1] + unit).rstrip()) > width):
+                lines.append("")
+            lines[-1] += unit
+        return [line.rstrip() for line in lines]
 
     def _broken(self, syllables: list[str], width: float) -> tuple[str, list[str]]:
         """As much of a word as fits, and the syllables that are left."""

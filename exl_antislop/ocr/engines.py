@@ -1,0 +1,182 @@
+"""Finds lines of text with RapidOCR, and reads them with it or with Tesseract. This needs the `ocr` extra."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import langcodes
+import numpy as np
+import regex
+from PIL import Image, ImageOps
+
+from ..errors import InvalidFile, LoadError, first_line, import_extra
+from .pages import Box, Polygon, bounds
+
+_EAST_ASIAN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
+_EAST_ASIAN_SCRIPTS = ("Jpan", "Hans", "Hant")
+_LACKING_LETTERS = ("vi",)  # of the Latin alphabets, in the model that comes with RapidOCR
+_SETTINGS = {
+    "Global.use_cls": False,  # it turns columns of vertical text upside down
+    "Global.use_rec": False,  # lines are read in a call of their own
+    "Global.log_level": "error",
+    "Det.thresh": 0.3,
+    "Det.box_thresh": 0.35,  # at the default, columns with furigana beside them are lost
+    "Det.use_dilation": False,  # it joins a bubble's columns
+    "Det.limit_type": "max",  # else a narrow image is scaled up without bound
+    "Det.limit_side_len": 1600,
+    "Rec.rec_img_shape": [3, 48, 48],  # these two spare each line its padding, which is half the work
+    "Rec.rec_batch_num": 1,
+    "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
+}
+_TILE_SHAPE = 2.0  # a longer image is read in tiles, since it would be shrunk until its text was lost
+_LEAST_TILE = 1600
+_THINNEST = 16  # pixels; a narrower image holds no text
+_TESSERACT_HEIGHT = 56
+_TESSERACT_SECONDS = 120
+
+
+class Line(NamedTuple):
+    """A line as it was read, with a confidence from 0 to 1."""
+
+    text: str
+    polygon: Polygon
+    confidence: float
+
+    @property
+    def box(self) -> Box:
+        """The box around it."""
+        return bounds(self.polygon)
+
+
+class LineReader:
+    """Holds the OCR models. Nothing is downloaded. `letters` matches a letter of the language's script."""
+
+    def __init__(self, language_code: str | None, model: Path | None = None) -> None:
+        """With no code, text in any script that RapidOCR knows is kept. `model` replaces its recognition model."""
+        script = langcodes.get(language_code).maximize().script if language_code else None
+        self.is_east_asian = script in _EAST_ASIAN_SCRIPTS
+        self.letters = _EAST_ASIAN if self.is_east_asian else _letters_of(script)
+        self._tesseract = None
+        is_built_in = self.is_east_asian or (script == "Latn" and language_code not in _LACKING_LETTERS)
+        if language_code and not is_built_in and model is None:
+            self._tesseract = _Tesseract(language_code)
+        if model:
+            _check_recognition_model(model)
+        settings = _SETTINGS | ({"Rec.model_path": str(model)} if model else {})
+        self._ocr = import_extra("rapidocr", "ocr").RapidOCR(params=settings)
+
+    def find(self, image: Image.Image) -> list[Polygon]:
+        """Each line's corners. Tiles overlap by half, and a line is taken from the one whose middle half holds it."""
+        if min(image.size) < _THINNEST:
+            return []
+        axis = int(image.height > image.width)
+        length = image.size[axis]
+        tile = max(round(_TILE_SHAPE * min(image.size)), _LEAST_TILE)
+        starts = range(0, max(length - tile // 2, 1), tile // 2)
+        polygons = []
+        for start in starts:
+            corner, far_corner = [0, 0], list(image.size)
+            corner[axis], far_corner[axis] = start, min(start + tile, length)
+            own_from = 0 if start == 0 else start + tile // 4
+            own_to = length if start == starts[-1] else start + tile // 2 + tile // 4
+            result = self._ocr(image.crop((corner[0], corner[1], far_corner[0], far_corner[1])).convert("RGB"))
+            for points in () if result.boxes is None else result.boxes:
+                polygon = np.rint(points + corner).astype(int).tolist()
+                if own_from <= bounds(polygon).centre[axis] < own_to:
+                    polygons.append(polygon)
+        return polygons
+
+    def read(self, image: Image.Image, polygons: Sequence[Polygon], vertical: bool | None = None) -> list[Line]:
+        """What each polygon holds. Unless `vertical` says, one that is much taller than wide is a column."""
+        crops = [_straightened(image, polygon, vertical) for polygon in polygons]
+        if not crops:
+            return []
+        if self._tesseract:
+            found = self._tesseract.read(crops)
+        else:
+            result = self._ocr.recognize_txt([np.asarray(crop.convert("RGB"))[..., ::-1] for crop in crops])
+            found = list(zip(result.txts, result.scores, strict=True))
+        lines = []
+        for polygon, (text, confidence) in zip(polygons, found, strict=True):
+            if _EAST_ASIAN.search(text):  # the models give either width at random
+                text = text.replace("!", "！").replace("?", "？")
+            lines.append(Line(text.strip(), polygon, float(confidence)))
+        return lines
+
+
+def _letters_of(script: str | None) -> regex.Pattern[str]:
+    return regex.compile(rf"\p{{{'Hangul' if script == 'Kore' else script or 'L'}}}")
+
+
+def _straightened(image: Image.Image, polygon: Polygon, vertical: bool | None) -> Image.Image:
+    """A line's image, running from left to right. Its corners are clockwise from the top left."""
+    corners = np.array(polygon, dtype=float)
+    width, height = (max(round(np.linalg.norm(corners[end] - corners[0])), 1) for end in (1, 3))
+    quad = corners[[0, 3, 2, 1]].ravel().tolist()
+    crop = image.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC, fillcolor="white")
+    is_column = height >= 1.5 * width if vertical is None else vertical
+    return crop.transpose(Image.Transpose.ROTATE_90) if is_column else crop
+
+
+def _check_recognition_model(path: Path) -> None:
+    onnxruntime = import_extra("onnxruntime", "ocr")
+    try:
+        session = onnxruntime.InferenceSession(path.read_bytes())
+    except Exception as error:  # its errors have no common class
+        raise LoadError(f"{path} cannot be loaded as an ONNX model ({first_line(error)})") from None
+    if "character" not in session.get_modelmeta().custom_metadata_map:
+        raise LoadError(f"{path} is not one of RapidOCR's recognition models, which hold their list of characters")
+
+
+class _Tesseract:
+    """The `tesseract` program, for the scripts that RapidOCR's own model lacks."""
+
+    def __init__(self, language_code: str) -> None:
+        language = langcodes.get(language_code)
+        self._name = language.to_alpha3()
+        if not shutil.which("tesseract") or self._name not in self._run("--list-langs").split():
+            raise LoadError(
+                f"{language.display_name()} is read with Tesseract and its data for {self._name!r}. Install them, as "
+                f"tesseract-ocr-{self._name} on Debian, or give a RapidOCR recognition model with --ocr-model"
+            )
+
+    def read(self, crops: Sequence[Image.Image]) -> list[tuple[str, float]]:
+        """One run for all lines, each as a page of a TIFF."""
+        first, *rest = map(self._as_print, crops)
+        with tempfile.TemporaryDirectory() as folder:
+            base = Path(folder, "lines")
+            first.save(f"{base}.tif", save_all=True, append_images=rest)
+            formats = ("-c", "tessedit_create_txt=1", "-c", "tessedit_create_tsv=1")
+            self._run(f"{base}.tif", str(base), "-l", self._name, "--psm", "7", *formats)
+            texts = base.with_suffix(".txt").read_text("utf-8").split("\f")  # the TSV does not tell where spaces are
+            rows = [row.split("\t") for row in base.with_suffix(".tsv").read_text("utf-8").splitlines()]
+        confidences: defaultdict[int, list[float]] = defaultdict(list)
+        for level, page, *_, confidence, word in (row for row in rows if len(row) == 12):
+            if level == "5":
+                confidences[int(page) - 1] += [float(confidence) / 100] * len(word)
+        return [(" ".join(texts[page].split()), np.mean(confidences[page] or 0).item()) for page in range(len(crops))]
+
+    @staticmethod
+    def _as_print(crop: Image.Image) -> Image.Image:
+        """Dark on light, at the size that it reads best."""
+        grey = ImageOps.autocontrast(crop.convert("L"))
+        if np.median(np.asarray(grey)) < 128:
+            grey = ImageOps.invert(grey)
+        size = (max(round(grey.width * _TESSERACT_HEIGHT / grey.height), 1), _TESSERACT_HEIGHT)
+        return ImageOps.expand(grey.resize(size, Image.Resampling.LANCZOS), 4, 255)
+
+    @staticmethod
+    def _run(*arguments: str) -> str:
+        environment = os.environ | {"OMP_THREAD_LIMIT": "1"}  # its threads only slow it down on single lines
+        try:
+            done = subprocess.run(
+                ["tesseract", *arguments], capture_output=True, env=environment, timeout=_TESSERACT_SECONDS, check=True
+            )
+        except subprocess.SubprocessError as error:
+            raise InvalidFile(f"Tesseract failed ({first_line(error)})") from None
+        return done.stdout.decode("utf-8", "replace")

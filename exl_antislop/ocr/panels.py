@@ -1,0 +1,151 @@
+"""Reading order by panels. A page is cut along its longest straight borders, again and again, tiers first."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from .order import order_in_panel
+from .pages import Box
+
+_WORKING_SIDE = 700  # pixels on the page's shorter side; the lengths below are at this size
+_LONGEST_SIDE = 3000
+_SHORTEST_EDGE = 12
+_SHORTEST_SEED = 40  # an edge this long suggests a border
+_MOST_BORDERS = 400
+_ON_THE_LINE = 2.5
+_STEEPEST = 0.7  # a border's slope against its axis
+_THINNEST_PANEL = 25
+_FLAT = 25  # grey levels; there is nothing drawn where they vary by less
+_BLANK_COST = 0.6  # of the cost of a stretch where the drawing goes on across the line
+_BUBBLE_COST = 0.2
+_LEAST_CLARITY = 0.6
+_TIERS_FIRST = 0.1  # a border between columns must be this much clearer, as it is beside a panel two tiers tall
+_SPREAD_SHAPES = (1.2, 1.75)  # width to height
+
+
+class _Borders(NamedTuple):
+    """Straight lines across the page, or down it, and what lies along each. All arrays are lines × positions."""
+
+    is_upright: bool
+    x: np.ndarray
+    y: np.ndarray
+    is_edge: np.ndarray
+    cost: np.ndarray
+
+
+class _Part(NamedTuple):
+    """A part of the page, as the sides of its convex outline, and the indices of the texts in it."""
+
+    sides: list[np.ndarray]  # each is (a, b, c), and a·x + b·y + c is the distance inwards
+    members: list[int]
+
+
+class _Cut(NamedTuple):
+    clarity: float  # the share of its length that is a border
+    side: np.ndarray  # positive below it, or to its right
+    is_upright: bool
+
+
+def order_by_panels(grey: np.ndarray, boxes: Sequence[Box], leftward: bool) -> list[int]:
+    """The boxes' indices, panel after panel. A spread is read page by page."""
+    if len(boxes) < 2:
+        return list(range(len(boxes)))
+    scale = min(1.0, _WORKING_SIDE / min(grey.shape), _LONGEST_SIDE / max(grey.shape))
+    small = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    scaled = [Box(*(scale * side for side in box)) for box in boxes]
+    edges, cost = _edges(small), _cost_of_crossing(small, scaled)
+    borders = [_borders(edges, cost, is_upright) for is_upright in (False, True)]
+    centres = np.array([(*box.centre, 1) for box in scaled])
+    height, width = small.shape
+    frame = list(np.array([(1, 0, 0), (0, 1, 0), (-1, 0, width - 1), (0, -1, height - 1)], dtype=float))
+
+    order = []
+    waiting = [_Part(frame, list(range(len(boxes))))]
+    fold = _fold(edges, width, height)
+    while waiting:
+        part = waiting.pop()
+        cut, fold = fold or (_best_cut(borders, part) if len(part.members) > 1 else None), None
+        if cut is None:
+            order += [part.members[index] for index in order_in_panel([boxes[i] for i in part.members], leftward)]
+            continue
+        is_past = centres @ cut.side > 0
+        before = _Part([*part.sides, -cut.side], [index for index in part.members if not is_past[index]])
+        after = _Part([*part.sides, cut.side], [index for index in part.members if is_past[index]])
+        waiting += [before, after] if cut.is_upright and leftward else [after, before]
+    return order
+
+
+def _edges(grey: np.ndarray) -> np.ndarray:
+    """Straight stretches of edge, as rows of x, y, x, y."""
+    found = cv2.createLineSegmentDetector(cv2.LSD_REFINE_NONE).detect(grey)[0]
+    edges = np.zeros((0, 4)) if found is None else found.reshape(-1, 4).astype(float)
+    return np.asarray(edges[np.hypot(*(edges[:, 2:] - edges[:, :2]).T) >= _SHORTEST_EDGE])
+
+
+def _cost_of_crossing(grey: np.ndarray, boxes: Sequence[Box]) -> np.ndarray:
+    """How much each pixel tells against a border that runs through it unseen. Bubbles often cover one."""
+    variation = cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, np.ones((5, 5), np.uint8))
+    cost = np.where(variation < _FLAT, _BLANK_COST, 1).astype(np.float32)
+    for box in boxes:
+        left, top, right, bottom = (round(side) for side in np.add(box, (-15, -15, 15, 15)).clip(0))
+        cost[top:bottom, left:right] = _BUBBLE_COST
+    return cost
+
+
+def _borders(edges: np.ndarray, cost: np.ndarray, is_upright: bool) -> _Borders:
+    """Each long edge, drawn on across the page through the edges that are in line with it."""
+    if is_upright:
+        edges, cost = edges[:, [1, 0, 3, 2]], cost.T
+    edges = edges[np.abs(edges[:, 3] - edges[:, 1]) <= _STEEPEST * np.abs(edges[:, 2] - edges[:, 0])]
+    xs, ys = edges[:, ::2], edges[:, 1::2]
+    lengths = np.ptp(xs, axis=1)
+    along = np.arange(cost.shape[1])
+    lines, marks = [], []
+    is_used = lengths < _SHORTEST_SEED
+    for seed in np.argsort(-lengths)[:_MOST_BORDERS]:
+        if is_used[seed]:
+            continue
+        in_line = np.arange(len(edges)) == seed
+        for _ in range(2):  # the second fit is through all that the first met
+            line = np.polyfit(xs[in_line].ravel(), ys[in_line].ravel(), 1, w=np.repeat(lengths[in_line], 2))
+            in_line |= np.abs(line[0] * xs + line[1] - ys).max(axis=1) <= _ON_THE_LINE
+        is_used |= in_line
+        lines.append(line[0] * along + line[1])
+        marks.append(((xs[in_line].min(axis=1)[:, None] <= along) & (along <= xs[in_line].max(axis=1)[:, None])).any(0))
+    y = np.array(lines).reshape(-1, len(along))
+    x = np.broadcast_to(along, y.shape)
+    is_edge = np.array(marks, dtype=bool).reshape(y.shape)
+    costs = cost[np.rint(y).astype(int).clip(0, len(cost) - 1), x] * ~is_edge
+    return _Borders(True, y, x, is_edge, costs) if is_upright else _Borders(False, x, y, is_edge, costs)
+
+
+def _best_cut(all_borders: Sequence[_Borders], part: _Part) -> _Cut | None:
+    cuts = [cut for borders in all_borders if (cut := _clearest(borders, part)).clarity >= _LEAST_CLARITY]
+    return max(cuts, key=lambda cut: cut.clarity - _TIERS_FIRST * cut.is_upright, default=None)
+
+
+def _clearest(borders: _Borders, part: _Part) -> _Cut:
+    if not len(borders.x):
+        return _Cut(0, np.zeros(3), borders.is_upright)
+    depth = np.minimum.reduce([a * borders.x + b * borders.y + c for a, b, c in part.sides])
+    inside = depth > 0
+    seen = (borders.is_edge & inside).sum(axis=1)
+    clarity = seen / (seen + (borders.cost * inside).sum(axis=1) + _SHORTEST_EDGE)
+    clarity[depth.max(axis=1) < _THINNEST_PANEL] = 0  # it is this part's own border
+    best = int(clarity.argmax())
+    start, end = ((borders.x[best, at], borders.y[best, at], 1) for at in (0, -1))
+    side = np.cross(end, start) if borders.is_upright else np.cross(start, end)
+    return _Cut(clarity[best], side / np.hypot(*side[:2]), borders.is_upright)
+
+
+def _fold(edges: np.ndarray, width: int, height: int) -> _Cut | None:
+    """The middle of an image that is shaped like two pages, unless a panel's border runs across it."""
+    if not _SPREAD_SHAPES[0] < width / height < _SPREAD_SHAPES[1]:
+        return None
+    xs = np.sort(edges[:, ::2], axis=1) / width
+    is_inner = (edges[:, 1] > 0.1 * height) & (edges[:, 1] < 0.9 * height)
+    if (is_inner & (xs[:, 0] < 0.45) & (xs[:, 1] > 0.55)).any():
+        return None
+    return _Cut(1, np.array([1, 0, -width / 2]), is_upright=True)
