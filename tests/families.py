@@ -71,6 +71,7 @@ FAMILIES = {
         thought=THINK,
     ),
     "Llama 3": Family(
+        "{% if loop.length > 1 %}{{ raise_exception('one call a turn') }}{% endif %}"
         '<|start_header_id|>{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }} }',
         '{"name": "get_weather", "parameters": {"city": "São Paulo", "days": 2}}',
         controls=("<|python_tag|>",),
@@ -97,7 +98,42 @@ FAMILIES = {
         ),
         thought=THINK,
     ),
+    "DeepSeek V3.1": Family(
+        deepseek("<tool call begin>{{ f.name }}<tool sep>{{ f.arguments | tojson }}<tool call end>"),
+        deepseek(
+            '<tool calls begin><tool call begin>get_weather<tool sep>{"city": "São Paulo", "days": 2}<tool call end>'
+            "<tool call begin>get-time<tool sep>{}<tool call end><tool calls end>"
+        ),
+        thought=THINK,
+    ),
+    "DeepSeek V3.2": Family(
+        "<｜DSML｜function_calls>{{ f.name }}" + EACH + "{{ k }}={{ v }}{% endfor %}",
+        '<~function_calls>\n<~invoke name="get_weather">\n<~parameter name="city" string="true">São Paulo'
+        '</~parameter>\n<~parameter name="days" string="false">2</~parameter>\n</~invoke>\n'
+        '<~invoke name="get-time">\n</~invoke>\n</~function_calls>'.replace("~", "｜DSML｜"),
+        controls=("｜DSML｜",),
+    ),
+    "Kimi K2": Family(
+        "{% if 'functions.' not in c.id %}{{ raise_exception('bad id') }}{% endif %}"
+        "<|tool_calls_section_begin|>{{ c.id }}{{ f.arguments | tojson }}",
+        "<|tool_calls_section_begin|><|tool_call_begin|>functions.get_weather:0<|tool_call_argument_begin|>"
+        '{"city": "São Paulo", "days": 2}<|tool_call_end|><|tool_call_begin|>functions.get-time:1'
+        "<|tool_call_argument_begin|>{}<|tool_call_end|><|tool_calls_section_end|>",
+        controls=("<|tool_calls_section_begin|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>"),
+    ),
+    "MiniMax M1": Family(
+        '<tool_calls>{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }} }</tool_calls>',
+        '<tool_calls>\n{"name": "get_weather", "arguments": {"city": "São Paulo", "days": 2}}\n'
+        '{"name": "get-time", "arguments": {}}\n</tool_calls>',
+    ),
+    "MiniMax M2": Family(
+        "<minimax:tool_call>{{ f.name }}" + EACH + "{{ k }}={{ v }}{% endfor %}",
+        '<minimax:tool_call>\n<invoke name="get_weather">\n<parameter name="city">São Paulo</parameter>\n'
+        '<parameter name="days">2</parameter>\n</invoke>\n<invoke name="get-time">\n</invoke>\n</minimax:tool_call>',
+        thought=THINK,
+    ),
     "gpt-oss": Family(
+        "{% if m.content and m.thinking %}{{ raise_exception('a thought or a preamble') }}{% endif %}"
         " to=functions.{{ f.name }}<|channel|>commentary json<|message|>{{ f.arguments | tojson }}<|call|>",
         '<|channel|>commentary to=functions.get_weather <|constrain|>json<|message|>{"city": "São Paulo", "days": 2}',
         controls=("<|channel|>", "<|message|>", "<|constrain|>", "<|start|>", "<|end|>"),

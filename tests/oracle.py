@@ -95,3 +95,13 @@ def is_banned(text, settings, before=" "):
         or any(string.casefold() in text.casefold() for string in settings.get("banned_strings", ()))
         or any(regex.search(pattern, text) for pattern in settings.get("regex_bans", ()))
     )
+
+
+def is_banned_after(begun, text, settings):
+    """Whether a ban ends in `text`, which goes on from `begun`. It may start in either."""
+    whole, edge = begun + text, len(begun)
+    ends = [end for end, _ in slop_spans(whole, settings)]
+    patterns = ["(?i)" + regex.escape(string) for string in settings.get("banned_strings", ())]
+    for pattern in [*patterns, *settings.get("regex_bans", ())]:
+        ends += [found.end() for found in regex.finditer(pattern, whole, overlapped=True)]
+    return any(end > edge for end in ends)

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from ..errors import AntislopError, InvalidRequest
 from ..files import decode, naming_the_file
-from ..generation.events import Done, Event, Held, Reasoning, Released, Rewound, ToolCall
+from ..generation.events import Done, Event, Held, Reasoning, Released, Rewound, ToolCall, ToolCallDelta
 from . import flags
 
 _TERMINAL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -85,6 +85,8 @@ def _show_live(events: Iterable[Event], console: Console) -> None:
     usage = None
     with Live(console=console, auto_refresh=False, vertical_overflow="visible") as live:
         for event in events:
+            if isinstance(event, ToolCallDelta):  # the call's own line follows
+                continue
             text = _call_line(event) if isinstance(event, ToolCall) else event.text
             text = _TERMINAL_CODES.sub("", text)  # a model must not drive the terminal
             held = ""

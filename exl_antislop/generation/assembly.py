@@ -8,8 +8,10 @@ from ..sampling.sampler import Sampler
 from ..text.bans import Bans
 from ..text.checks import Checks
 from ..text.parts import Part, Place
+from ..text.schemas import enforceable
 from ..text.stops import StopMatcher
 from ..text.transcript import Transcript
+from ..text.unique_items import has_sets
 from ..tokenizers.base import Tokenizer
 from .banned_characters import CharacterMask, character_mask
 from .banning import bans_for
@@ -17,7 +19,6 @@ from .reply_grammar import ReplyGrammar
 from .request import Request
 from .settings import Settings
 
-_LONGEST_CHARACTER = 4  # in bytes, and so in tokens
 _NO_STOPS = StopMatcher((), case_sensitive=True)
 _UNCHECKED = Checks(_NO_STOPS, Bans())
 
@@ -25,30 +26,35 @@ _UNCHECKED = Checks(_NO_STOPS, Bans())
 def grammar_for(request: Request, tokenizer: Tokenizer) -> Grammar | None:
     """The grammar that the request asks for, if any. It leaves a thought free."""
     settings, reply = request.settings, request.reply
-    if not settings.is_structured:
+    calling = reply.calling
+    if not settings.is_structured and not (calling and any(tool.is_strict for tool in calling.tools.values())):
         return None
-    answer = None if settings.tool_choice.required else _answer_source(settings)
-    splitter = reply.splitter(structured=True)
+    splitter = reply.splitter(settings.is_structured)
     place = splitter.begin(reply.so_far).place if splitter else Place.ANSWER
+    whole = ReplyGrammar()
+    if calling and splitter and not settings.is_structured:
+        sources = whole.free_with_strict_calls(place, reply.thoughts, calling)
+        stops = [*settings.stop_strings, tokenizer.decode(settings.stop_tokens)]
+        headers = reply.thoughts.tags if reply.thoughts else ()
+        return Grammar(sources, tokenizer, "\n".join([whole.markup, *splitter.tags, *headers, *stops]))
+    answer = None if settings.tool_choice.required else _answer_source(settings)
     thoughts = reply.thoughts
     if thoughts and place is not Place.THOUGHT and thoughts.sign not in (tokenizer.chat_template or ""):
         thoughts = None  # a model that does not think could use the opening to escape from the grammar
-    calling = reply.calling
     if place is Place.ANSWER and calling:
         if answer is None:
             raise InvalidRequest("tool_choice cannot require a call in a message that is being continued")
         calling = None
     if answer and thoughts is None and calling is None:
         return Grammar([answer], tokenizer)
-    whole = ReplyGrammar()
-    sources = whole.sources(place, thoughts, answer, calling)
+    sources = whole.structured(place, thoughts, answer, calling)
     return Grammar(sources, tokenizer, whole.markup)
 
 
 def _answer_source(settings: Settings) -> Source:
     if settings.json_schema is None:
         return gbnf_source(settings.grammar)
-    return json_source(settings.json_schema, "response_format")
+    return json_source(enforceable(settings.json_schema), "response_format")
 
 
 def sampler_for(request: Request, tokenizer: Tokenizer, grammar: Grammar | None) -> Sampler:
@@ -67,15 +73,16 @@ def transcript_for(request: Request, tokenizer: Tokenizer) -> Transcript:
     """An empty transcript under the request's stops and bans."""
     settings = request.settings
     stops = StopMatcher(settings.stop_strings, settings.stop_case_sensitive)
-    bans = bans_for(request, tokenizer)
+    bans, context = bans_for(request, tokenizer)
+    schema = None if settings.tool_choice.required else settings.json_schema
     checks: dict[Part, Checks] = {
-        "answer": Checks(stops, bans),
+        "answer": Checks(stops, bans.with_unique_items(schema) if schema and has_sets(schema) else bans),
         "reasoning": _UNCHECKED if "reasoning" in settings.exemptions else Checks(_NO_STOPS, bans),
         "tool_calls": _UNCHECKED if "tool_calls" in settings.exemptions else Checks(_NO_STOPS, bans),
         "markup": _UNCHECKED,
     }
     splitter = request.reply.splitter(settings.is_structured)
-    return Transcript(checks, _last_character(request, tokenizer), splitter, request.reply.so_far)
+    return Transcript(checks, context, splitter, request.reply.so_far)
 
 
 def character_mask_for(request: Request, tokenizer: Tokenizer) -> CharacterMask | None:
@@ -84,10 +91,18 @@ def character_mask_for(request: Request, tokenizer: Tokenizer) -> CharacterMask 
     return character_mask(request.settings, tokenizer, markup="".join(splitter.tags) if splitter else "")
 
 
-def tokens_that_end_any_part(settings: Settings, tokenizer: Tokenizer) -> frozenset[int]:
+def tokens_that_end_any_part(request: Request, tokenizer: Tokenizer) -> frozenset[int]:
     """EOS, and the stops that are control tokens. Other stops apply to the answer alone."""
+    settings = request.settings
     stops = [*settings.stop_tokens, *(tokenizer.control_tokens.get(stop) for stop in settings.stop_strings)]
-    return tokenizer.eos_ids | tokenizer.control_ids.intersection(stops)
+    return tokenizer.eos_ids | (tokenizer.control_ids.intersection(stops) - inner_markup(request, tokenizer))
+
+
+def inner_markup(request: Request, tokenizer: Tokenizer) -> frozenset[int]:
+    """The control tokens between the messages of one gpt-oss reply. A front end that stops at them means the turn."""
+    thoughts = request.reply.thoughts
+    markup = "".join(thoughts.tags) if thoughts and thoughts.turn_header else ""
+    return frozenset(token for name, token in tokenizer.control_tokens.items() if name in markup)
 
 
 def _ending_tokens(settings: Settings, tokenizer: Tokenizer, healed: bytes = b"") -> list[int]:
@@ -101,11 +116,3 @@ def _ending_tokens(settings: Settings, tokenizer: Tokenizer, healed: bytes = b""
             if any_stop.search(fold(piece.removeprefix(healed).decode(errors="surrogateescape"))):
                 tokens.append(token)
     return tokens
-
-
-def _last_character(request: Request, tokenizer: Tokenizer) -> str:
-    """The end of the prompt, which decides whether the output starts a word. A control token counts as a line break."""
-    ending = b""
-    for token in request.prompt[-_LONGEST_CHARACTER:]:
-        ending += b"\n" if token in tokenizer.control_ids else tokenizer.piece(token)
-    return (ending + request.healed).decode(errors="replace")[-1:]

@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from ..text.tools.calls import ToolCall as ToolCall  # an event too
+from ..text.tools.calls import ToolCall as ToolCall  # these are events too
+from ..text.tools.calls import ToolCallDelta as ToolCallDelta
 
 FinishReason = Literal["stop", "length", "cancelled", "tool_calls"]
 
@@ -71,6 +72,7 @@ class Done:
     reasoning: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
     warnings: tuple[str, ...] = ()
+    stop: str | None = field(default=None, compare=False)  # the stop string that ended it, as the request spells it
 
 
 def other_parts(done: Done) -> dict[str, object]:

@@ -12,7 +12,15 @@ from ..sampling.position import Position
 from ..text.matches import Match
 from ..text.parts import Place
 from ..tokenizers.base import Tokenizer
-from .assembly import character_mask_for, grammar_for, sampler_for, tokens_that_end_any_part, transcript_for
+from .assembly import (
+    character_mask_for,
+    grammar_for,
+    inner_markup,
+    sampler_for,
+    tokens_that_end_any_part,
+    transcript_for,
+)
+from .budget import closing_tokens
 from .events import Done, Event, FinishReason, Held, Logprob, Rewound, Usage
 from .held import HeldPositions
 from .judge import Judge
@@ -44,9 +52,9 @@ class Generation:
         self._quotes = Quotes(tokenizer) if settings.json_schema is not None else None
         self._sampler = sampler_for(request, tokenizer, self._grammar)
         self._transcript = transcript_for(request, tokenizer)
-        self._report = Report()
-        self._end_any_part = tokens_that_end_any_part(settings, tokenizer)
-        self._end_the_answer = frozenset(settings.stop_tokens)
+        self._report = Report(request.reply.calling)
+        self._end_any_part = tokens_that_end_any_part(request, tokenizer)
+        self._end_the_answer = frozenset(settings.stop_tokens) - inner_markup(request, tokenizer)
         self._ended_by_token = False
 
         self._held = HeldPositions(tokenizer.size, settings.logprobs)
@@ -55,7 +63,8 @@ class Generation:
         self._search = Search(self._character_mask.rule if self._character_mask else None)
         self._grammar_may_dead_end = bool(self._grammar and (self._transcript.has_bans or settings.banned_tokens))
         self._awaiting_logits: Position | None = None  # one that was rewound to after its scores had been dropped
-        self._forced_tokens: deque[int] = deque()  # the rest of an escaped quote, or of a thought's closing tag
+        self._forced_tokens: deque[int] = deque()  # the rest of an escaped quote, or of a thought's closing
+        self._thought_was_closed = False
         self._discarded_tokens = 0
         self._events: list[Event] = []
         self._reported_held = ""
@@ -117,7 +126,15 @@ class Generation:
         report = self._report
         reason = self.finish_reason or "cancelled"
         calls = tuple(report.calls)
-        return Done(report.answer, reason, usage, prompt_logprobs, report.reasoning, calls, self.request.warnings)
+        warnings = self.request.warnings
+        return Done(report.answer, reason, usage, prompt_logprobs, report.reasoning, calls, warnings, self._stop())
+
+    def _stop(self) -> str | None:
+        """The stop string that ended the reply, which may be a control token's text."""
+        if self.finish_reason and self._ended_by_token and not self._transcript.stop:
+            name = self._tokenizer.decode(self.tokens[-1:])
+            return name if name in self.request.settings.stop_strings else None
+        return self._transcript.stop if self.finish_reason else None
 
     def fork(self) -> "Generation":
         """A copy that can be advanced without changing this one, to see where other logits would lead."""
@@ -144,7 +161,7 @@ class Generation:
             return repair
         position = self._sampler.open(logits, self._unbanned_tokens())
         if self._thought_must_end():
-            self._forced_tokens.extend(self._closing_tokens())
+            self._close_thought()
         if self._forced_tokens:
             return _Draw(position, self._forced_tokens.popleft())
         return self._draw(position)
@@ -199,15 +216,13 @@ class Generation:
             return False
         return self._transcript.parts.place is Place.THOUGHT and not self._transcript.inside_character
 
-    def _closing_tokens(self) -> list[int]:
-        """The tag that closes the thought. Unless it is one token, the model may have written its start."""
-        assert self.request.reply.thoughts
-        closer = self.request.reply.thoughts.closer
-        controls = self._tokenizer.control_tokens.values()
-        whole = self._tokenizer.spell_markup(closer.encode(), controls)
-        if len(whole) == 1:
-            return whole
-        return self._tokenizer.spell_markup(closer.removeprefix(self._transcript.parts.pending).encode(), controls)
+    def _close_thought(self) -> None:
+        """The message is written once. If a ban takes it back, the thought ends without it."""
+        message = "" if self._thought_was_closed else self.request.settings.reasoning_budget_message
+        self._thought_was_closed = True
+        self._transcript.note_forced_close()
+        pending = self._transcript.parts.pending
+        self._forced_tokens.extend(closing_tokens(self.request, self._tokenizer, self.tokens[-1], pending, message))
 
     def _push(self, position: Position, token: int) -> list[Match]:
         """Pass a token through decoding, the parts of the reply, stops and bans. Returns the bans that it completes."""

@@ -29,7 +29,7 @@ def tokenise_prompt(settings: Settings, tokenizer: Tokenizer, max_seq_len: int, 
     """Trim the prompt if `truncation_length` asks for that. Otherwise refuse one that does not fit."""
     length = _allowed_length(settings, max_seq_len)
     if settings.messages is not None:
-        prompt = _chat_prompt(settings.messages, tokenizer, render, length, max_seq_len)
+        prompt = _chat_prompt(settings, tokenizer, render, length, max_seq_len)
     elif length is not None:
         prompt = _trimmed_prompt(settings.prompt or (), settings.add_bos_token, tokenizer, length)
     elif isinstance(settings.prompt, str):
@@ -56,13 +56,16 @@ def _allowed_length(settings: Settings, max_seq_len: int) -> int | None:
 
 
 def _chat_prompt(
-    messages: Sequence[Message], tokenizer: Tokenizer, render: RenderChat, length: int | None, max_seq_len: int
+    settings: Settings, tokenizer: Tokenizer, render: RenderChat, length: int | None, max_seq_len: int
 ) -> Prompt:
-    def fits(chat: Sequence[Message]) -> bool:
-        return length is None or not is_longer(render(chat), length, tokenizer)
+    """Most templates write the BOS themselves. Those exported for llama.cpp leave it to the tokenizer."""
 
+    def fits(chat: Sequence[Message]) -> bool:
+        return length is None or not is_longer(render(chat), length, tokenizer, settings.add_bos_token)
+
+    messages = settings.messages or ()
     kept = messages if fits(messages) else newest_turns(messages, fits)
-    tokens = _encode_or_refuse(render(kept), False, tokenizer, max_seq_len)  # a template writes its own BOS
+    tokens = _encode_or_refuse(render(kept), False, tokenizer, max_seq_len)
     if len(kept) == len(messages):
         return Prompt(tokens)
     dropped = len(messages) - len(kept)
@@ -99,9 +102,9 @@ def _encode_or_refuse(text: str, add_bos: bool, tokenizer: Tokenizer, max_seq_le
     return tokenizer.encode(text, add_bos)
 
 
-def is_longer(text: str, length: int, tokenizer: Tokenizer) -> bool:
+def is_longer(text: str, length: int, tokenizer: Tokenizer, add_bos: bool = True) -> bool:
     """Whether `text` has more than `length` tokens."""
-    return _is_surely_longer(text, length, tokenizer) or len(tokenizer.encode(text)) > length
+    return _is_surely_longer(text, length, tokenizer) or len(tokenizer.encode(text, add_bos)) > length
 
 
 def _is_surely_longer(text: str, length: int, tokenizer: Tokenizer) -> bool:

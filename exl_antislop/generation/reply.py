@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..errors import InvalidRequest
-from ..text.parts import Calling, Splitter
+from ..text.parts import Splitter
 from ..text.thoughts import ThoughtFormat, thought_format
-from ..text.tools.formats import lists_tools, tool_format
+from ..text.tools.formats import HERMES, Calling, native_tools, tool_format
 from ..tokenizers import chat
 from ..tokenizers.base import Tokenizer
 from .prompt import is_longer
 from .settings import Settings
-
-_NO_TOOLS = "this model's chat template has no tools in a format that is known here"
 
 
 @dataclass(frozen=True)
@@ -31,17 +29,13 @@ class Reply:
 
 
 def calling_for(settings: Settings, tokenizer: Tokenizer) -> Calling | None:
-    """The calls that the reply may make: none if no tool is offered, or if the template cannot offer it."""
+    """The calls that the reply may make. A model whose template has no format for them is taught the commonest."""
     if not settings.offered_tools:
         return None
-    template = tokenizer.template_for(with_tools=True)
-    call_format = tool_format(template)
-    if call_format is None or not lists_tools(template):
-        if settings.tool_choice.required:
-            raise InvalidRequest(f"tool_choice requires a call, but {_NO_TOOLS}; give one with --chat-template")
-        return None
+    call_format = tool_format(tokenizer.template_for(with_tools=True)) or HERMES
+    tools = {tool.name: tool for tool in settings.offered_tools}
     parallel = settings.parallel_tool_calls and not settings.tool_choice.once
-    return Calling(call_format, {tool.name: tool for tool in settings.offered_tools}, parallel)
+    return Calling(call_format, tools, parallel, settings.stream_tool_calls)
 
 
 def template_variables(settings: Settings, calling: Calling | None) -> dict[str, object]:
@@ -55,20 +49,23 @@ def template_variables(settings: Settings, calling: Calling | None) -> dict[str,
     return variables | settings.chat_template_kwargs
 
 
-def tools_overflow(settings: Settings, tokenizer: Tokenizer, calling: Calling, max_seq_len: int) -> bool:
-    """Whether no chat at all would fit beside the tools. Some front ends attach thousands of tokens of them."""
-    if settings.messages is None:
-        return False
+def check_room_for_tools(settings: Settings, tokenizer: Tokenizer, calling: Calling, max_seq_len: int) -> None:
+    """Name the tools if no chat at all would fit beside them. Some front ends attach thousands of tokens of them."""
     shortest = tokenizer.render_chat([{"role": "user", "content": "Hi"}], template_variables(settings, calling))
-    return is_longer(shortest, max_seq_len - 1, tokenizer)
+    if is_longer(shortest, max_seq_len - 1, tokenizer):
+        raise InvalidRequest(
+            f"the request's {len(calling.tools)} tools alone take more than the {max_seq_len} tokens that the context "
+            "holds; turn some off in the client, or raise --max-seq-len",
+            "context_length_exceeded",
+        )
 
 
 def warnings_for(settings: Settings, tokenizer: Tokenizer, calling: Calling | None) -> tuple[str, ...]:
     """What the request asked of a template that cannot give it."""
-    template = tokenizer.chat_template or ""
+    template = tokenizer.template_for(with_tools=calling is not None)
     warnings = []
-    if settings.offered_tools and calling is None:
-        warnings.append(f"tools were left out: {_NO_TOOLS}")
+    if calling and settings.messages is not None and not native_tools(template):
+        warnings.append("this model's chat template has no tools in a known format, so the system message lists them")
     if settings.messages is None and (settings.reasoning_effort or settings.chat_template_kwargs):
         return (*warnings, "reasoning_effort and chat_template_kwargs have no effect on a prompt: they need messages")
     if settings.reasoning_effort and "reasoning_effort" not in template and "enable_thinking" not in template:
@@ -83,11 +80,12 @@ def reply_for(settings: Settings, tokenizer: Tokenizer, prompt: Sequence[int], c
     """The reply that follows `prompt`."""
     if not settings.splits_reasoning:
         return Reply(calling=calling)
-    thoughts = thought_format(tokenizer.chat_template or "", tokenizer.control_tokens)
+    template = tokenizer.template_for(with_tools=calling is not None)
+    thoughts = thought_format(template, tokenizer.control_tokens)
     text = tokenizer.decode(prompt)
     if settings.messages is None:
         return Reply(thoughts, calling, _last_thought_onwards(text, thoughts, tokenizer))
-    begun = chat.reply_so_far(settings.messages) or ""
+    begun = chat.reply_so_far(template, settings.messages) or ""
     generation_prompt = text.rstrip().removesuffix(begun.strip())
     return Reply(thoughts, calling, chat.thought_tags_at_end(generation_prompt, thoughts) + begun)
 

@@ -3,8 +3,11 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from ..text.tools.calls import ToolCall
+from ..text.tools.formats import Calling
+from ..text.tools.streaming import CallStream
 from ..text.transcript import Piece
 from .events import Event, Logprob, Reasoning, Released
 
@@ -21,7 +24,8 @@ class _SettledToken:
 class Report:
     """The released parts of one reply. Only the answer comes with its tokens."""
 
-    def __init__(self) -> None:
+    def __init__(self, calling: Calling | None = None) -> None:
+        self._stream = CallStream(calling) if calling and calling.streams else None
         self.calls: list[ToolCall] = []
         self._unreported: deque[_SettledToken] = deque()
         self._answer: list[str] = []
@@ -56,5 +60,10 @@ class Report:
         if piece.stretch.part == "reasoning":
             self._reasoning.append(piece.text)
             return [Reasoning(piece.text)]
-        self.calls += piece.stretch.calls
-        return piece.stretch.calls
+        if piece.stretch.part != "tool_calls":
+            return []
+        if piece.text:
+            return cast("list[Event]", self._stream.feed(piece.text)) if self._stream else []
+        events = self._stream.end_block() if self._stream else piece.stretch.calls or ()
+        self.calls += [event for event in events if isinstance(event, ToolCall)]
+        return cast("list[Event]", events)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..errors import InvalidRequest
 from ..tokenizers.base import Tokenizer
 from .prompt import tokenise_prompt
-from .reply import Reply, calling_for, reply_for, template_variables, tools_overflow, warnings_for
+from .reply import Reply, calling_for, check_room_for_tools, reply_for, template_variables, warnings_for
 from .settings import Settings
 
 
@@ -28,9 +28,8 @@ def prepare_request(settings: Settings, tokenizer: Tokenizer, max_seq_len: int) 
     """Tokenise the prompt, and check the request against the model."""
     calling = calling_for(settings, tokenizer)
     warnings = warnings_for(settings, tokenizer, calling)
-    if calling and not settings.tool_choice.required and tools_overflow(settings, tokenizer, calling, max_seq_len):
-        calling = None
-        warnings += (f"tools were left out: they alone take more than the {max_seq_len} tokens of --max-seq-len",)
+    if calling and settings.messages is not None:
+        check_room_for_tools(settings, tokenizer, calling, max_seq_len)
     variables = template_variables(settings, calling)
     tokenised = tokenise_prompt(settings, tokenizer, max_seq_len, lambda chat: tokenizer.render_chat(chat, variables))
     prompt = tokenised.tokens

@@ -77,6 +77,11 @@ def _exemptions(value: object) -> frozenset[Exemption]:
     return frozenset(items(value, _is_exemption, " or ".join(map(repr, get_args(Exemption))), limits.STOPS))
 
 
+def _none_if_negative(budget: int | None) -> int | None:
+    """llama.cpp and TabbyAPI write -1 for no budget."""
+    return None if budget is None or budget < 0 else budget
+
+
 def _response_format(value: object) -> JsonSchema | None:
     """The JSON schema that a response format stands for."""
     match value:
@@ -86,7 +91,7 @@ def _response_format(value: object) -> JsonSchema | None:
             return schema
         case {"type": "json_object" | "json_schema", "schema": dict(schema)}:
             return schema
-        case {"type": "json_object", **others} if not others:
+        case {"type": "json_object" | "json", **others} if not others:
             return {"type": "object"}
     raise ValueError(
         'must be {"type": "text"}, {"type": "json_object"} or '
@@ -99,6 +104,7 @@ class Settings(SamplerSettings):
 
     prompt: Annotated[str | tuple[int, ...] | None, PlainValidator(_prompt)] = None
     messages: Annotated[tuple[Message, ...] | None, PlainValidator(tool_settings.messages)] = None
+    suffix: StrictStr = ""
     add_bos_token: StrictBool = True
     truncation_length: Whole = Field(default=0, ge=0, le=2**63)
     token_healing: StrictBool = False
@@ -106,10 +112,12 @@ class Settings(SamplerSettings):
 
     split_reasoning: StrictBool | None = None
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
-    reasoning_budget: Whole | None = Field(default=None, ge=0, le=2**63)
+    reasoning_budget: Annotated[Whole | None, AfterValidator(_none_if_negative)] = Field(default=None, le=2**63)
+    reasoning_budget_message: StrictStr = Field(default="", max_length=limits.PHRASE_LENGTH)
     tools: Annotated[tuple[Tool, ...], PlainValidator(tool_settings.tools)] = ()
     tool_choice: Annotated[ToolChoice, PlainValidator(tool_settings.tool_choice)] = ToolChoice()
     parallel_tool_calls: StrictBool = True
+    stream_tool_calls: StrictBool = False
     skip_special_tokens: StrictBool = True
 
     max_tokens: Whole | None = Field(default=None, ge=0, le=2**63)

@@ -9,7 +9,7 @@ from ..errors import shown
 from ..fields import items
 from ..text.tools.calls import Tool
 from ..tokenizers.chat import RESERVED_VARIABLES
-from ..tokenizers.conversation import Message
+from ..tokenizers.conversation import Message, thought_of
 
 _NAME_LENGTH = 128
 _NAME_PUNCTUATION = "_-.:/"
@@ -116,7 +116,7 @@ def _is_message(item: object) -> TypeGuard[Message]:
     if not isinstance(item, Mapping) or not isinstance(item.get("role"), str):
         return False
     if item.get("content") is None:
-        return bool(item.get("tool_calls") or item.get("reasoning_content"))
+        return bool(item.get("tool_calls") or thought_of(item))
     return isinstance(item["content"], str)
 
 

@@ -8,12 +8,12 @@ from functools import lru_cache
 
 import llguidance
 import numpy as np
-from llguidance.gbnf_to_lark import gbnf_to_lark
 
 from .. import limits
 from ..backends.logits import Mask
 from ..errors import AntislopError, InvalidRequest, first_line
 from ..tokenizers.base import Tokenizer
+from .gbnf import gbnf_to_lark
 
 Source = Mapping[str, object]  # one grammar as llguidance takes it: in Lark's notation, or a JSON schema
 
@@ -98,7 +98,7 @@ def _compiling(setting: str) -> Iterator[None]:
     """Blame `setting` for whatever goes wrong in the block."""
     try:
         yield
-    except Exception as error:  # the GBNF parser raises bare Exception
+    except Exception as error:  # llguidance raises several kinds
         raise InvalidRequest(f"{setting} cannot be used: {first_line(error)}") from None
 
 

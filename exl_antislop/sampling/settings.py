@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, StrictBool
 
 from .. import limits
 from ..errors import shown
@@ -34,6 +34,11 @@ def _sequence_breakers(value: object) -> tuple[str, ...]:
     return strings(value, limits.STOPS)
 
 
+def _unset_by_zero(default: float) -> BeforeValidator:
+    """TabbyAPI and its clients write 0 for a DRY setting that they leave alone."""
+    return BeforeValidator(lambda value: default if value == 0 and value is not False else value)
+
+
 class SamplerSettings(BaseModel):
     """Validated once, then only read. docs/settings.md explains each field."""
 
@@ -47,8 +52,8 @@ class SamplerSettings(BaseModel):
     presence_penalty: Number = Field(default=0.0, ge=-10, le=10)
     penalty_range: Count = 0
     dry_multiplier: Number = Field(default=0.0, ge=0, le=100)
-    dry_base: Number = Field(default=1.75, ge=1, le=10)
-    dry_allowed_length: Whole = Field(default=2, ge=1, le=50)
+    dry_base: Annotated[Number, _unset_by_zero(1.75)] = Field(default=1.75, ge=1, le=10)
+    dry_allowed_length: Annotated[Whole, _unset_by_zero(2)] = Field(default=2, ge=1, le=50)
     dry_range: Count = 0
     dry_sequence_breakers: Annotated[tuple[str, ...], PlainValidator(_sequence_breakers)] = ("\n", ":", '"', "*")
 

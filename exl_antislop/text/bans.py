@@ -1,5 +1,6 @@
 """All of a request's bans behind one cursor."""
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,9 @@ from .. import limits
 from .matches import Match
 from .phrases import PhraseCursor, PhraseMatcher
 from .regexes import RegexCursor, RegexMatcher
+from .schemas import Schema
 from .sparing import Sparing, SparingCursor
+from .unique_items import repeated_items
 
 
 class BanCursor(NamedTuple):
@@ -19,6 +22,7 @@ class BanCursor(NamedTuple):
     regexes: RegexCursor | None
     sparing: SparingCursor | None
     deferred: tuple[Match, ...]  # certain, but behind one that is not yet
+    json: str = ""  # all of the output, if a schema has sets
 
 
 class Bans:
@@ -38,16 +42,28 @@ class Bans:
         self._slop = slop
         self._regexes = regexes
         self._sparing = sparing
+        self._schema: Schema | None = None
 
     def __bool__(self) -> bool:
-        return bool(self._phrases or self._regexes)
+        return bool(self._phrases or self._regexes or self._schema)
+
+    def with_unique_items(self, schema: Schema) -> "Bans":
+        """These bans, and one on each item that repeats another in an array for which `schema` forbids that."""
+        other = copy.copy(self)
+        other._schema = schema
+        return other
 
     def begin(self, before: str) -> BanCursor:
-        """The cursor at the start of the output, which follows the character `before`."""
-        phrases = tuple(matcher.begin(before) for matcher in self._phrases)
-        regexes = self._regexes.begin(before) if self._regexes else None
-        sparing = self._sparing.begin(before) if self._sparing else None
-        return BanCursor(offset=0, undecided=0, phrases=phrases, regexes=regexes, sparing=sparing, deferred=())
+        """The cursor at the start of the output, which follows the text `before`.
+
+        A match may start in that text, at a negative offset. Its first character is only a boundary.
+        """
+        boundary, context = before[:1], before[1:]
+        phrases = tuple(matcher.begin(boundary) for matcher in self._phrases)
+        regexes = self._regexes.begin(boundary, -len(context)) if self._regexes else None
+        sparing = self._sparing.begin(boundary, continues=bool(context)) if self._sparing else None
+        cursor, _ = self.advance(BanCursor(-len(context), 0, phrases, regexes, sparing, ()), context)
+        return cursor
 
     def advance(self, cursor: BanCursor, text: str, final: bool = False) -> tuple[BanCursor, list[Match]]:
         """Read `text`, and return the new matches, first to end first. If `final`, the output ends here."""
@@ -85,8 +101,17 @@ class Bans:
         if self._regexes and regex_cursor:
             regex_cursor, found = self._regexes.advance(regex_cursor, text, final)
             matches += found
-            undecided = min(undecided, *regex_cursor.starts)
+            undecided = min(undecided, self._regexes.held_from(regex_cursor))
 
+        json = ""
+        if self._schema and end > 0:
+            json = cursor.json + text
+            repeats, may_repeat_from = repeated_items(json, self._schema)
+            matches += [match for match in repeats if match.end > cursor.offset]
+            undecided = min(undecided, may_repeat_from)
+
+        matches = [match for match in matches if match.end > 0]  # the others are the prompt's own
+        uncertain = [match for match in uncertain if match.end > 0]
         deferred: tuple[Match, ...] = ()
         if uncertain and matches:
             # A match must not jump the queue just because a token ended before an earlier one was certain.
@@ -95,4 +120,4 @@ class Bans:
             matches = [match for match in matches if match <= first]
             for match in deferred:
                 undecided = min(undecided, match.start)
-        return BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, sparing, deferred), sorted(matches)
+        return BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, sparing, deferred, json), sorted(matches)

@@ -14,7 +14,7 @@ class CheckCursor(NamedTuple):
     stops: StopCursor
     bans: BanCursor
     uncleared: str = ""  # the text that the stops hold, which the bans have not seen
-    stopped: bool = False
+    stop: str | None = None  # the one that ended the stretch
 
     @property
     def cleared(self) -> int:
@@ -30,7 +30,7 @@ class Checks:
         self.bans = bans
 
     def begin(self, start: int, before: str) -> CheckCursor:
-        """The cursor for a stretch that starts at `start`, after the character `before`."""
+        """The cursor for a stretch that starts at `start`, after the text `before`, as `Bans.begin` takes it."""
         return CheckCursor(start, (), self.bans.begin(before))
 
     def advance(
@@ -40,24 +40,25 @@ class Checks:
         first = cursor.cleared
         uncleared = cursor.uncleared + text
         end = first + len(uncleared)
-        stops, stop_start = self._stops.advance(cursor.stops, text, end - len(text))
-        if control_text and stop_start is None:
-            stops, stop_start = self._stops.advance_unseen(stops, control_text, end)
-        stopped = stop_start is not None
+        stops, stop = self._stops.advance(cursor.stops, text, end - len(text))
+        if control_text and stop is None:
+            stops, stop = self._stops.advance_unseen(stops, control_text, end)
 
         # The bans see only text that cannot be part of a stop.
-        if stop_start is not None:
-            cleared = stop_start
+        if stop is not None:
+            cleared = stop.start
         elif stops and not final:
             cleared = stops[0].start
         else:
             cleared = end
-        bans, matches = self.bans.advance(cursor.bans, uncleared[: cleared - first], final=final or stopped)
+        bans, matches = self.bans.advance(cursor.bans, uncleared[: cleared - first], final=final or stop is not None)
         if matches and cursor.start:
             matches = [
                 match._replace(start=match.start + cursor.start, end=match.end + cursor.start) for match in matches
             ]
-        return CheckCursor(cursor.start, stops, bans, uncleared[cleared - first :], stopped), matches
+        return CheckCursor(
+            cursor.start, stops, bans, uncleared[cleared - first :], stop.text if stop else None
+        ), matches
 
     def earliest_possible_ban(self, cursor: CheckCursor) -> int:
         """The first offset at which a match may yet turn out to start.

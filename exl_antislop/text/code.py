@@ -48,9 +48,9 @@ def advance_code(cursor: CodeCursor, text: str, offset: int) -> tuple[CodeCursor
     return CodeCursor(start, opened_by, backticks, recent), spans
 
 
-def code_cursor_after(text: str) -> CodeCursor:
-    """The cursor at the start of an output that goes on from `text`."""
-    cursor, _ = advance_code(CodeCursor(), text, -len(text))
+def code_cursor_after(text: str, end: int) -> CodeCursor:
+    """The cursor after `text`, which ends at the offset `end`."""
+    cursor, _ = advance_code(CodeCursor(), text, end - len(text))
     return cursor
 
 

@@ -16,13 +16,43 @@ _RUN = regex.compile(
     rf"(?P<words>{_CAPITALISED}(?:[ '’-]{_CAPITALISED}){{0,7}})"
 )
 
+# An instruction against some names, in English: what leads up to them, and then a list.
+_NOT = r"(?:never|not|\w+n['’]t|stop|no longer|refrain from)(?: ever)?"
+_SOME = r"(?:(?:the|any|of|these|following|such|common|generic|typical|stock|overused|clich\w+|AI|fantasy),? ){0,6}"
+_NAMES = rf"{_SOME}(?:(?:character )?names?|words?|phrases?|terms?|clich[eé]s?)"
+_LEADS = (
+    rf"{_NOT} (?:use|using|say|saying|mention|include|pick|choose|give(?: \w+){{1,2}}?) {_NAMES}",
+    rf"(?:avoid|avoiding|ban|without)(?: using)? {_NAMES}",
+    rf"(?:banned|forbidden|prohibited|blacklisted|overused) {_NAMES}",
+    rf"no {_NAMES}(?= like| such)",
+    rf"names? (?:to avoid|{_NOT} (?:to )?use|other than|except|but not)",
+    rf"any name but|{_NOT} (?:use|using|say|saying)|{_NOT} (?:be )?(?:named|called)",
+    rf"{_NOT} (?:name|call) (?:her|him|them|anyone|(?:an?|any|the) \w+)",
+    r"(?<=(?:^|[\n.!:*-]) ?)avoid",
+)
+_NAME = rf"(?>{_CAPITALISED}(?:[ -]{_CAPITALISED}){{0,3}})(?!['’]s\b)"
+_ITEM = rf"(?:[\"“'‘*`]{{1,2}}[^\n\"”'’*`]{{1,60}}[\"”'’*`]{{1,2}}|{_NAME}|\p{{Ll}}+(?=,))"
+_BULLET = r"\s?\n\s{0,4}(?:[-*•]|\d+\.) "
+_FORBIDDING = regex.compile(
+    rf"\b(?i:(?:{'|'.join(_LEADS)})(?:,? \(?(?:like|such as|including|e\.g\.,?))?):?(?:{_BULLET}|\s\(?)"
+    rf"(?P<names>{_ITEM}(?:(?:,? (?:or|and|nor) |[,;] ?| ?/ ?|{_BULLET}){_ITEM}){{0,200}})"
+)
+
 
 def names_in(prompt: str, bans: Sequence[PhraseMatcher], list_has_names: bool) -> PhraseMatcher:
     """A matcher for each banned phrase that `prompt` writes as a name: in whole words that start with capitals.
 
     A sentence starts with a capital anyway. So if the list capitalises its own names, only those count there.
+    A name that the prompt forbids, as in "Never use the name Elara", is not among them.
     """
-    runs = {(run["words"], run["inside"] is not None) for run in _RUN.finditer(prompt)}
+    forbidding = "\n".join(found["names"] for found in _FORBIDDING.finditer(prompt))
+    forbidden = _banned_names(forbidding, bans, list_has_names=False)
+    names = _banned_names(prompt, bans, list_has_names) - forbidden
+    return PhraseMatcher(((name, 0.0) for name in names), "word", NAMES)
+
+
+def _banned_names(text: str, bans: Sequence[PhraseMatcher], list_has_names: bool) -> set[str]:
+    runs = {(run["words"], run["inside"] is not None) for run in _RUN.finditer(text)}
     names: set[str] = set()
     for words, is_inside_sentence in runs:
         for matcher in bans:
@@ -31,7 +61,7 @@ def names_in(prompt: str, bans: Sequence[PhraseMatcher], list_has_names: bool) -
                 starts_sentence = not is_inside_sentence and words.startswith(name) and " " not in name
                 if not (starts_sentence and list_has_names and match.rule.islower()):
                     names.update((name, name.upper(), name.title()))
-    return PhraseMatcher(((name, 0.0) for name in names), "word", NAMES)
+    return names
 
 
 def _whole_words(text: str, match: Match) -> str:

@@ -74,6 +74,7 @@ class Pattern:
     probe: regex.Pattern[str]  # with `partial=True`, finds the first start that more text could still change
     looks_ahead: bool  # whether text after a match can still undo it
     bans_characters: bool  # whether it only lists characters, each of which is a match wherever it stands
+    is_anchored: bool  # whether it asks for the start of the text
 
 
 def _size_in_bytes(pattern: Pattern) -> int:
@@ -103,7 +104,7 @@ def compile_pattern(source: str) -> Pattern:
     if matches_empty_text:
         raise InvalidRequest(f"the regex {shown(source)} matches empty text, so it would ban everything")
     looks_ahead = any(_LOOKS_PAST_MATCH.fullmatch(token) for token in tokens)
-    return Pattern(source, full, probe, looks_ahead, _bans_characters(tokens))
+    return Pattern(source, full, probe, looks_ahead, _bans_characters(tokens), not _ANCHORS.keys().isdisjoint(tokens))
 
 
 def with_flags(source: str, flags: str) -> str:

@@ -22,15 +22,16 @@ class SparingCursor(NamedTuple):
 
 
 class Sparing:
-    """`allowed` finds the allowed phrases and the names. `code` is where the output starts, if code is spared."""
+    """`allowed` finds the allowed phrases and the names. If code is spared, `code` is its first cursor."""
 
     def __init__(self, allowed: Sequence[PhraseMatcher], code: CodeCursor | None) -> None:
         self._allowed = allowed
         self._code = code
 
-    def begin(self, before: str) -> SparingCursor:
-        """The cursor at the start of the output, which follows the character `before`."""
-        return SparingCursor(tuple(matcher.begin(before) for matcher in self._allowed), self._code, (), ())
+    def begin(self, before: str, continues: bool = False) -> SparingCursor:
+        """The cursor after the character `before`. Code is open there only if the text `continues` the prompt's."""
+        code = self._code if continues or self._code is None else CodeCursor()
+        return SparingCursor(tuple(matcher.begin(before) for matcher in self._allowed), code, (), ())
 
     def advance(
         self, cursor: SparingCursor, text: str, offset: int, matches: list[Match], open_from: int, final: bool

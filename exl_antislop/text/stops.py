@@ -16,6 +16,13 @@ class PartialStop(NamedTuple):
     matched: str
 
 
+class Stop(NamedTuple):
+    """A stop that has ended, as it was given."""
+
+    start: int
+    text: str
+
+
 StopCursor = tuple[PartialStop, ...]  # earliest first
 
 
@@ -32,12 +39,12 @@ class StopMatcher:
 
     def __init__(self, stops: Iterable[str], case_sensitive: bool) -> None:
         self._fold = str if case_sensitive else str.casefold
-        folded = {self._fold(stop) for stop in stops if stop}
-        self._trie = pygtrie.CharTrie.fromkeys(folded, True)
+        folded = {self._fold(stop): stop for stop in stops if stop}
+        self._trie = pygtrie.CharTrie(folded)
         self._initials = {stop[0] for stop in folded}
 
-    def advance(self, cursor: StopCursor, text: str, offset: int) -> tuple[StopCursor, int | None]:
-        """Read `text`, which starts at `offset`. Returns the new cursor, and the start of a stop if one ended."""
+    def advance(self, cursor: StopCursor, text: str, offset: int) -> tuple[StopCursor, Stop | None]:
+        """Read `text`, which starts at `offset`. Returns the new cursor, and the stop if one ended."""
         if not cursor and self._initials.isdisjoint(self._fold(text)):
             return (), None
         for position, character in enumerate(text, offset):
@@ -46,7 +53,7 @@ class StopMatcher:
                 return (), stop
         return cursor, None
 
-    def advance_unseen(self, cursor: StopCursor, text: str, offset: int) -> tuple[StopCursor, int | None]:
+    def advance_unseen(self, cursor: StopCursor, text: str, offset: int) -> tuple[StopCursor, Stop | None]:
         """Read a control token's text, which takes no room in the output.
 
         A stop may run through that text, and it may also close over the gap that the token leaves.
@@ -58,7 +65,7 @@ class StopMatcher:
                 return (), stop
         return tuple(sorted({*cursor, *through})), None
 
-    def _step(self, cursor: StopCursor, character: str, position: int) -> tuple[StopCursor, int | None]:
+    def _step(self, cursor: StopCursor, character: str, position: int) -> tuple[StopCursor, Stop | None]:
         key = self._fold(character)
         if key[0] in self._initials:
             cursor = (*cursor, PartialStop(position, ""))
@@ -66,7 +73,7 @@ class StopMatcher:
         for start, matched in cursor:  # earliest first, so the longest stop wins
             node = self._trie.has_node(matched + key)
             if node & pygtrie.Trie.HAS_VALUE:
-                return (), start
+                return (), Stop(start, self._trie[matched + key])
             if node:
                 survivors.append(PartialStop(start, matched + key))
         return tuple(survivors), None
@@ -109,7 +116,7 @@ class StopBuffer:
         if stop is not None:
             self._stopped = True
             self._held = ""
-            return text[: stop - self._released]
+            return text[: stop.start - self._released]
         safe = self._cursor[0].start - self._released if self._cursor else len(text)
         self._released += safe
         self._held = text[safe:]

@@ -13,12 +13,14 @@ class ThoughtFormat:
     sign: str  # the token by which a template or a vocabulary shows that it uses this format
     # gpt-oss writes a reply as several messages, each with a header.
     turn_header: str = ""
-    answer_headers: tuple[str, ...] = ()
+    answer_header: str = ""
+    loose_headers: tuple[str, ...] = ()  # each starts the header of an answer, which runs on to `header_end`
+    header_end: str = ""
 
     @property
     def tags(self) -> tuple[str, ...]:
         """All of its markup."""
-        return tuple(tag for tag in (self.opener, self.closer, self.turn_header, *self.answer_headers) if tag)
+        return tuple(tag for tag in (self.opener, self.closer, self.turn_header, self.answer_header) if tag)
 
 
 THINK = ThoughtFormat("<think>", "</think>", sign="</think>")  # Qwen, DeepSeek, GLM, LFM2.5, and most fine-tunes
@@ -27,16 +29,16 @@ HARMONY = ThoughtFormat(
     "<|end|>",
     sign="<|channel|>",
     turn_header="<|start|>assistant",
-    answer_headers=(
-        "<|channel|>final<|message|>",
-        "<|channel|>final <|constrain|>json<|message|>",
-        "<|channel|>commentary<|message|>",
-    ),
+    answer_header="<|channel|>final<|message|>",
+    loose_headers=("<|channel|>final", "<|channel|>commentary"),
+    header_end="<|message|>",
 )
 _FORMATS = (
     HARMONY,
     ThoughtFormat("<|channel>thought", "<channel|>", sign="<channel|>"),  # Gemma 4
     ThoughtFormat("[THINK]", "[/THINK]", sign="[/THINK]"),  # Mistral
+    ThoughtFormat("<seed:think>", "</seed:think>", sign="seed:think>"),  # Seed-OSS
+    ThoughtFormat("<mm:think>", "</mm:think>", sign="</mm:think>"),  # MiniMax M3
     THINK,
 )
 

@@ -15,7 +15,7 @@ _ALL_ANSWER = PartCursor(Place.ANSWER, "answer")
 
 
 class Piece(NamedTuple):
-    """Text that has become final, and the stretch of the reply that it belongs to."""
+    """Text that has become final, and the stretch of the reply that it belongs to. An empty one ends some calls."""
 
     text: str
     end: int
@@ -48,7 +48,7 @@ class Transcript:
     def __init__(
         self, checks: Mapping[Part, Checks], before: str = "", splitter: Splitter | None = None, reply_so_far: str = ""
     ) -> None:
-        """The prompt ends with the character `before`. Without a `splitter`, all the text is the answer."""
+        """The prompt ends with the text `before`. Without a `splitter`, all the text is the answer."""
         self.settled = 0  # how many tokens can no longer be rewound
         self.released = 0  # the length of the released text, markup included
         self._held = ""  # the text after that
@@ -64,7 +64,9 @@ class Transcript:
     def held(self) -> str:
         """The text that is not released yet, short of a call that is under way."""
         parts = self._marks[-1].parts
-        return self._held[: parts.decided - self.released] if parts.place is Place.CALL else self._held
+        if parts.place is not Place.CALL:
+            return self._held
+        return self._held[: max(0, parts.decided - len(parts.streamed) - self.released)]
 
     @property
     def reach(self) -> int:
@@ -98,11 +100,21 @@ class Transcript:
     def stopped(self) -> bool:
         """Whether a stop string ended it, or the one tool call that was allowed."""
         last = self._marks[-1]
-        return last.checks.stopped or last.parts.place is Place.END
+        return last.checks.stop is not None or last.parts.place is Place.END
+
+    @property
+    def stop(self) -> str | None:
+        """The stop string that ended it."""
+        return self._marks[-1].checks.stop
 
     def is_markup(self, control_text: str) -> bool:
         """Whether a control token that came next would be part of a tag or a call, and so is to be pushed as text."""
         return self._splitter is not None and self._splitter.expects(self.parts, control_text)
+
+    def note_forced_close(self) -> None:
+        """The thought is about to be closed for the model."""
+        assert self._splitter
+        self._splitter = self._splitter.after_a_forced_close()
 
     def push(self, piece: bytes, control_text: str = "", is_last: bool = False) -> list[Match]:
         """Add a token's bytes, or a control token's text, and return the bans that it completes."""
@@ -118,11 +130,11 @@ class Transcript:
             is_last = is_last or parts.place is Place.END
             checks, matches, stretches = self._close_stretches(before, stretches)
             text = self._slice(stretches[-1].start if stretches else before.parts.decided, parts.decided)
-        if not checks.stopped:
+        if not checks.stop:
             checks, found = self._checks[parts.part].advance(checks, text, control_text, final=is_last)
             matches += found
         length = self.released + len(self._held)
-        self._marks.append(_Mark(length, unfinished, parts, stretches, checks, is_last or checks.stopped))
+        self._marks.append(_Mark(length, unfinished, parts, stretches, checks, is_last or bool(checks.stop)))
         return matches
 
     def token_at(self, offset: int) -> int:
@@ -187,7 +199,7 @@ class Transcript:
         for index, stretch in enumerate(stretches):
             checks, found = self._checks[part].advance(checks, self._slice(read, stretch.start), final=True)
             matches += found
-            if checks.stopped:
+            if checks.stop:
                 return checks, matches, stretches[:index]
             part, read = stretch.part, stretch.start
             checks = self._checks[part].begin(read, before="\n")
@@ -196,15 +208,18 @@ class Transcript:
     def _release_up_to(self, safe: int) -> list[Piece]:
         pieces = []
         stretches = self._stretches
-        while self.released < safe:
+        while True:
             while len(stretches) > 1 and stretches[1].start <= self.released:
                 stretches.popleft()
+                if stretches[0].calls is not None:
+                    pieces.append(Piece("", self.released, stretches[0]))
+            if self.released >= safe:
+                return pieces
             end = min(safe, stretches[1].start) if len(stretches) > 1 else safe
             length = end - self.released
             pieces.append(Piece(self._held[:length], end, stretches[0]))
             self._held = self._held[length:]
             self.released = end
-        return pieces
 
     def _unsettled_before(self, offset: int) -> int:
         """How many of the unsettled tokens lie wholly before `offset`."""

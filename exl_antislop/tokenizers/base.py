@@ -46,7 +46,7 @@ class Tokenizer(ABC):
         except UnicodeEncodeError as error:
             raise InvalidRequest(f"the text has half of a surrogate pair at character {error.start}") from None
         tokens = self._encode(text)
-        if add_bos and self.adds_bos and self.bos_id is not None:
+        if add_bos and self.adds_bos and self.bos_id is not None and not self._spells_bos(text):
             tokens.insert(0, self.bos_id)
         while tokens[:2] == [self.bos_id, self.bos_id]:
             del tokens[0]
@@ -107,6 +107,10 @@ class Tokenizer(ABC):
             if name:
                 return [*self.spell_markup(before, control_ids), token, *self.spell_markup(after, control_ids)]
         return self.spell(data) if data else []
+
+    def _spells_bos(self, text: str) -> bool:
+        """A template may have white space before its BOS."""
+        return self.bos_id is not None and text.lstrip().startswith(self.decode([self.bos_id]) or "\0")
 
     def _spell_greedily(self, data: bytes) -> list[int]:
         """Take the longest token that fits, again and again. A byte that has no token is skipped."""

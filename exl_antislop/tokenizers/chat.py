@@ -1,12 +1,16 @@
 """Chat templates: from a conversation to a prompt."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
 
 from .. import limits
 from ..errors import InvalidRequest
-from ..text.thoughts import HARMONY, ThoughtFormat, thought_format
-from .conversation import Message, in_form_for, in_strict_turns, loses_system_messages
+from ..text.thoughts import HARMONY, THINK, ThoughtFormat, thought_format
+from ..text.tools.formats import native_tools
+from .conversation import Message, forms_for, loses_system_messages, thought_of, with_tools_described
 from .jinja import run_template
 
 # What a request cannot set as a template's variable: the renderer's own arguments.
@@ -19,6 +23,15 @@ _TURN_ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>", "<|end|>", "<|end_of_text|>"),
     *("<|return|>", "<|call|>", "<|observation|>", "<|tool_response>"),
 )
+_QUESTION: Message = {"role": "user", "content": "THE_QUESTION"}
+
+
+class ThoughtSpacing(NamedTuple):
+    """The white space that a template writes around a thought's tags. A model is lost without it."""
+
+    after_opener: str = ""
+    before_closer: str = ""
+    after_closer: str = ""
 
 
 def render(template: str | None, messages: Sequence[Message], variables: Mapping[str, object]) -> str:
@@ -27,28 +40,49 @@ def render(template: str | None, messages: Sequence[Message], variables: Mapping
         raise InvalidRequest("this model has no chat template; send a prompt, or load it with --chat-template")
     characters = sum(len(message["content"]) for message in messages)
     limits.check("characters in the messages", characters, limits.PROMPT_CHARACTERS)
-    conversation = in_form_for(template, messages)
-    begun = reply_so_far(messages)
+    begun = reply_so_far(template, messages)
+    tools = variables.get("tools")
+    if isinstance(tools, list) and not native_tools(template):
+        messages = with_tools_described(messages, tools, template)
+        variables = {**variables, "tools": None}
     if begun is None:
-        return _run(template, conversation, variables, continues=False)
+        return _run(template, messages, variables, continues=False)
     if not begun:
-        return _run(template, conversation[:-1], variables, continues=False)
+        return _run(template, messages[:-1], variables, continues=False)
     thoughts = thought_format(template)
     if thoughts.opener not in begun and thoughts.closer not in begun:
-        return _run(template, conversation, variables, continues=True)
+        return _run(template, messages, variables, continues=True)
     # Many templates drop or rewrite a message's thought, so this one goes after the generation prompt as it is.
-    prompt = _run(template, conversation[:-1], variables, continues=False)
+    prompt = _run(template, messages[:-1], variables, continues=False)
     if begun.lstrip().startswith(thoughts.opener):
         prompt = prompt.removesuffix(thought_tags_at_end(prompt, thoughts))
     return prompt + begun
 
 
-def reply_so_far(messages: Sequence[Message]) -> str | None:
+def reply_so_far(template: str, messages: Sequence[Message]) -> str | None:
     """The text that the reply continues, or None if the last message is not one to continue."""
     last = messages[-1]
     if last["role"] != "assistant" or last.get("tool_calls"):
         return None
-    return str(last["content"]) if last["content"].strip() else ""
+    if last["content"].strip():
+        return str(last["content"])
+    if thought := thought_of(last):
+        thoughts = thought_format(template)
+        return thoughts.opener + thought_spacing(template, thoughts).after_opener + thought
+    return ""
+
+
+@lru_cache(maxsize=8)
+def thought_spacing(template: str, thoughts: ThoughtFormat) -> ThoughtSpacing:
+    """As the template writes a past thought or, failing that, the empty one with which it turns thinking off."""
+    answered = [_QUESTION, {"role": "assistant", "content": "ANSWER", "reasoning_content": "THOUGHT"}]
+    unthinking = _trial(template, [_QUESTION], enable_thinking=False)
+    opener, closer = re.escape(thoughts.opener), re.escape(thoughts.closer)
+    if found := re.search(rf"{opener}(\s*)THOUGHT(\s*){closer}(\s*)", _trial(template, answered, False)):
+        return ThoughtSpacing(*found.groups())
+    if found := re.search(rf"{opener}(\s?)(\s*){closer}(\s*)\Z", unthinking):
+        return ThoughtSpacing(found[1], found[2] or found[1], found[3])
+    return ThoughtSpacing("\n", "\n", "\n\n") if thoughts is THINK else ThoughtSpacing()
 
 
 def thought_tags_at_end(prompt: str, thoughts: ThoughtFormat) -> str:
@@ -60,34 +94,66 @@ def thought_tags_at_end(prompt: str, thoughts: ThoughtFormat) -> str:
     return prompt[len(head) :]
 
 
-def _run(template: str, conversation: Sequence[Message], variables: Mapping[str, object], continues: bool) -> str:
-    """Run the template on the conversation as it is or, if it cannot take that, on one in stricter turns.
-
-    Role-play front ends send several system messages, and then let the assistant speak first.
-    """
-    refusal = InvalidRequest("the model's chat template drops some of the system messages")
-    try:
-        prompt = _run_once(template, conversation, variables, continues)
-        if not loses_system_messages(prompt, conversation):
-            return prompt
-    except InvalidRequest as error:
-        refusal = error
-    for with_system in (True, False):
-        with suppress(InvalidRequest):
-            return _run_once(template, in_strict_turns(conversation, with_system), variables, continues)
-    raise refusal
+def _run(template: str, messages: Sequence[Message], variables: Mapping[str, object], continues: bool) -> str:
+    """Run the template on the most faithful form of the conversation that it takes whole."""
+    refusals = []
+    for conversation in forms_for(template, messages):
+        try:
+            prompt = _run_once(template, conversation, variables, continues)
+        except InvalidRequest as refusal:
+            refusals.append(refusal)
+        else:
+            if not loses_system_messages(prompt, conversation):
+                return prompt
+    raise refusals[0] if refusals else InvalidRequest("the model's chat template drops some of the system messages")
 
 
 def _run_once(template: str, conversation: Sequence[Message], variables: Mapping[str, object], continues: bool) -> str:
+    if continues:
+        *earlier, last = conversation
+        conversation = [*earlier, {**last, "content": last["content"] + _CONTINUE_HERE + " "}]
+    needs = _needs_of(template)
+    if needs.content_parts:
+        conversation = [_in_parts(message) for message in conversation]
+    if needs.list_of_tools:
+        variables = {**variables, "tools": variables.get("tools") or []}
+    rendered = run_template(template, {**variables, "messages": conversation, "add_generation_prompt": not continues})
     if not continues:
-        return run_template(template, {**variables, "messages": conversation, "add_generation_prompt": True})
-    *earlier, last = conversation
-    marked = [*earlier, {**last, "content": last["content"] + _CONTINUE_HERE + " "}]
-    rendered = run_template(template, {**variables, "messages": marked, "add_generation_prompt": False})
+        return rendered
     prompt, mark, rest = rendered.rpartition(_CONTINUE_HERE)
     if not mark:
         raise InvalidRequest("the model's chat template drops the last message, so it cannot be continued")
     return prompt if rest.startswith(" ") else prompt.rstrip()  # a template that trims a message trims this one too
+
+
+class _Needs(NamedTuple):
+    """What a template cannot do without."""
+
+    content_parts: bool = False  # a vision model's loops over them, and finds none in a string
+    list_of_tools: bool = False
+
+
+@lru_cache(maxsize=8)
+def _needs_of(template: str) -> _Needs:
+    def shows_the_question(message: Message, **variables: object) -> bool:
+        return _QUESTION["content"] in _trial(template, [message], **variables)
+
+    if shows_the_question(_QUESTION):
+        return _Needs()
+    return _Needs(shows_the_question(_in_parts(_QUESTION)), shows_the_question(_QUESTION, tools=[]))
+
+
+def _trial(template: str, messages: Sequence[Message], opens_a_reply: object = True, /, **variables: object) -> str:
+    """What the template makes of a made-up chat, or nothing if it refuses that."""
+    given = {"messages": messages, "add_generation_prompt": opens_a_reply, "bos_token": "", "eos_token": ""}
+    with suppress(InvalidRequest):
+        return run_template(template, given | variables)
+    return ""
+
+
+def _in_parts(message: Message) -> Message:
+    content = message["content"]
+    return {**message, "content": [{"type": "text", "text": content}]} if isinstance(content, str) else message
 
 
 def turn_ends(template: str | None) -> list[str]:

@@ -65,7 +65,7 @@ class _PublicNamespace(Namespace):
 
 def _to_json(value: object, ensure_ascii: bool = False, indent: int | None = None, **options: Any) -> str:
     layout = {name: options[name] for name in ("separators", "sort_keys") if name in options}
-    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **layout)
+    return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, default=list, **layout)  # or a `map`
 
 
 def _as_json(value: object) -> object:

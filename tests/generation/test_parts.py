@@ -148,8 +148,77 @@ def test_a_budget_closes_the_thought(name):
 
 
 def test_a_budget_of_nothing_and_one_that_runs_out_inside_the_tag():
-    assert parts(chat(["Hm.</think>Four."], OPENS_A_THOUGHT, reasoning_budget=0)) == ("", "Four.")
-    assert parts(chat(["Hm.</think>Four."], OPENS_A_THOUGHT, reasoning_budget=6)) == ("Hm.", "Four.")
+    assert parts(chat(["Hm.\n</think>\n\nFour."], OPENS_A_THOUGHT, reasoning_budget=0)) == ("", "Four.")
+    assert parts(chat(["Hm.</think>\n\nFour."], OPENS_A_THOUGHT, reasoning_budget=6)) == ("Hm.", "Four.")
+
+
+def read_by_the_model(reply, template, controls=(), **settings):
+    backend, read = backend_that_says([reply], template, controls), []
+    backend.before_pass = lambda feeds: read.extend(feeds[0].tokens)
+    with engine_on(backend) as engine:
+        Run(engine, None, messages=HELLO, max_tokens=80, temperature=0, **settings)
+    return backend.tokenizer.decode(read)
+
+
+@pytest.mark.parametrize(
+    ("template", "closing"),
+    [
+        ("{% for m in messages %}<think>{{ m.reasoning_content }} </think>\t{% endfor %}a:", " </think>\t"),
+        (TURNS + "{{ '<think>\\n\\n</think>\\n' if enable_thinking is false }}", "\n</think>\n"),  # as SmolLM3's
+        (TURNS, "\n</think>\n\n"),
+    ],
+)
+@pytest.mark.parametrize("message", ["", " Time is up."])
+def test_a_budget_closes_a_thought_as_its_template_does(template, closing, message):
+    read = read_by_the_model("<think>Hmmmm", template, reasoning_budget=9, reasoning_budget_message=message)
+    assert read.endswith(f"<think>Hm{message}{closing}")
+
+
+def test_a_budget_sends_gpt_oss_to_its_final_channel():
+    family = FAMILIES["gpt-oss"]
+    read = read_by_the_model(family.thought, family.template, family.controls, reasoning_budget=11)
+    assert "<|message|>H<|end|><|start|>assistant<|channel|>final<|message|>" in read
+
+
+def test_a_model_that_thinks_on_past_its_budget_leaves_no_tag_in_the_answer():
+    reply = "<think>Hm</think>\n\nSo...\n</think>\nFour.<think>"
+    assert parts(chat([reply], reasoning_budget=9)) == ("Hm", "So...\nFour.")
+    assert "</think>" in chat([reply], reasoning_budget=99).text
+    assert "</think>" in chat([reply], reasoning_budget=-1).text
+
+
+@pytest.mark.parametrize("name", THINKERS)
+def test_a_last_message_that_is_only_a_thought_is_continued(name):
+    family = FAMILIES[name]
+    opening, closing = family.thought.split("Hm.")
+    messages, prompts = [*HELLO, {"role": "assistant", "reasoning_content": "So"}], []
+    reply = f" four.{closing}{family.answer_header}Four."
+    run = chat(lambda prompt: prompts.append(prompt) or [reply], family.template, family.controls, messages)
+    assert prompts[0].endswith(f"assistant:{opening}So") and parts(run) == (" four.", "Four.")
+
+
+@pytest.mark.parametrize("header", ["", " <|constrain|>JSON", " <|constrain|>json", " json"])
+def test_gpt_oss_answers_past_a_front_ends_stops_and_whatever_its_header_adds(header):
+    family = FAMILIES["gpt-oss"]
+    reply = f"{family.thought}<|channel|>final{header}<|message|>Four."
+    assert parts(chat([reply], family.template, family.controls, stop=["<|end|>", "<|start|>"])) == ("Hm.", "Four.")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{% for m in messages %}{% for part in m.content %}{{ part.text }}{% endfor %}{% endfor %}",
+        "{% for tool in tools %}{% endfor %}{{ messages[0].content }}",
+    ],
+)
+def test_a_template_that_needs_content_parts_or_a_list_of_tools_gets_them(template):
+    assert prompt_of(template)[0] == "Hi"
+
+
+def test_the_closing_event_names_the_stop(make_engine):
+    engine = make_engine(Wants("a·END·<end>·b"))
+    stops = [Run(engine, stop=stop, stop_case_sensitive=False).done.stop for stop in (["x", "End"], "<end>", "x")]
+    assert stops == ["End", "<end>", None]
 
 
 def test_a_budget_forces_a_closing_token_whole_after_text_that_starts_like_it():
@@ -171,7 +240,8 @@ def test_a_schema_starts_after_the_thought(name):
 
 
 def test_a_grammar_starts_after_a_thought_that_the_template_opened_and_a_budget_closed():
-    run = chat(["Hmmmmm.</think>maybe", "</think>no"], OPENS_A_THOUGHT, grammar='root ::= "no"', reasoning_budget=2)
+    replies = ["Hmmmmm.</think>\n\nmaybe", "</think>\n\nno"]
+    run = chat(replies, OPENS_A_THOUGHT, grammar='root ::= "no"', reasoning_budget=2)
     assert parts(run) == ("Hm", "no")
 
 

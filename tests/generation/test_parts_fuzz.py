@@ -9,8 +9,8 @@ from exl_antislop.generation import tool_settings
 from exl_antislop.generation.loop import Generation
 from exl_antislop.generation.request import prepare_request
 from exl_antislop.generation.settings import parse_settings
-from exl_antislop.text.parts import Calling, Splitter
-from exl_antislop.text.tools.formats import tool_format
+from exl_antislop.text.parts import Splitter
+from exl_antislop.text.tools.formats import Calling, tool_format
 from tests.families import FAMILIES, TOOLS, WEATHER, FamilyTokenizer, Says
 from tests.server.test_reply_parts import OPEN_WEBUI_AFTER_A_CALL
 from tests.test_fuzz import mutated_value, rounds

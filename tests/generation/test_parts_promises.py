@@ -13,6 +13,7 @@ from tests.scripted import Babbles, Wants
 
 CALL = '<tool_call>{"name":"get-time","arguments":{"ab":1}}</tool_call>'
 MARKUP = ["<think>", "</think>", "</think>\n", CALL, CALL, "<tool_call>", "</tool_call>", "<", "</th", "\n"]
+WHOLE_CALL = re.escape(CALL.removesuffix("</tool_call>")) + r"(\s*</tool_call>){0,2}"
 TEMPLATE = FAMILIES["Hermes"].template
 
 
@@ -20,6 +21,9 @@ def read(text):
     """The thought, and then the stretches of answer with the calls between them, from the whole text."""
     opening = re.match(r"\s{0,16}(?:<think>\s*(.*?)(?:</think>\s*|\Z)|</think>\s*)", text, re.DOTALL)
     thought, rest = (opening[1] or "", text[opening.end() :]) if opening else ("", text)
+    if opening and "</think>" not in opening[0] and (ending := re.search(rf"({WHOLE_CALL}\s*)+\Z", thought)):
+        thought, rest = thought[: ending.start()], ending[0]
+    rest = re.sub(rf"({re.escape(CALL)})(\s*</tool_call>\s*)+", r"\1", rest)
     items, answer = [], ""
     for index, piece in enumerate(re.split(r"(<tool_call>.*?(?:</tool_call>|\Z))", rest, flags=re.DOTALL)):
         try:
@@ -85,7 +89,7 @@ def test_no_part_holds_a_stop_or_a_ban_that_applies_to_it():
         words = [*cut(rng, word(rng, 14).encode()), *rng.sample(MARKUP + across_tags, 6), "</think>", "a", "b", "c"]
         opening = rng.choice(["", "<think>"])
         settings = {
-            "prompt": "> " + opening,
+            "prompt": ">>" + opening,
             "seed": seed,
             "max_tokens": rng.randint(1, 25),
             "stop": [word(rng, 2) + word(rng, 2) for _ in range(rng.randint(0, 2))],

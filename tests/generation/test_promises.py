@@ -36,7 +36,7 @@ def drive(policy, settings, template=ScriptedTokenizer.chat_template):
     """Yield the generation and its events after each step, with no thread and no backend."""
     tokenizer = ScriptedTokenizer(policy.words)
     tokenizer.chat_template = template
-    request = prepare_request(parse_settings({"prompt": "> ", **settings}), tokenizer, 500)
+    request = prepare_request(parse_settings({"prompt": ">>", **settings}), tokenizer, 500)
     generation = Generation(request, tokenizer)
     while not generation.finish_reason:
         row = np.full(tokenizer.size, -np.inf, np.float32)
@@ -89,6 +89,59 @@ def test_released_text_is_final_and_holds_no_stop_and_no_ban():
         assert len(pieces) <= settings["max_tokens"]
         outcomes["stopped"] += stop is not None
     assert outcomes["rewinds"] > 1000 and outcomes["stopped"] > 40 and outcomes["exhausted"] < 100
+
+
+def test_a_match_that_ends_in_new_text_is_one_wherever_it_starts():
+    outcomes = Counter()
+    for seed in range(1200):
+        rng = random.Random(seed)
+        begun, text = word(rng, 8, ALPHABET + LOOK_ALIKES).strip() or "a", word(rng, 5)
+        across = begun[-rng.randint(1, 3) :] + text[: rng.randint(0, 3)]
+        settings = {
+            rng.choice(["slop_phrases", "slop_phrases", "banned_strings"]): [across, word(rng, 3) + "b"],
+            "match": rng.choice(["word", "prefix", "substring"]),
+            "allowed_phrases": [begun[-4:] + text[:4]] * (rng.random() < 0.2),
+            "slop_exempt": rng.choice([[], ["code"]]),
+            "regex_bans": rng.sample(REGEXES, rng.randint(0, 1)),
+        }
+        chat = [{"role": "user", "content": "a"}, {"role": "assistant", "content": begun}]
+        given = rng.choice([{"prompt": begun}, {"prompt": None, "messages": chat}])
+        policy = Wants("·".join(f"0x{piece.hex()}" for piece in cut(rng, text.encode())))
+        try:
+            *_, (generation, _, _) = drive(policy, settings | given)
+        except AntislopError as error:  # this model knows no other way
+            assert error.code == "ban_exhausted" and oracle.is_banned_after(begun, text, settings), seed
+            outcomes["only with the prompt"] += not oracle.is_banned(text, settings, begun)
+        else:
+            assert generation.done(0).text == text and not oracle.is_banned_after(begun, text, settings), seed
+            outcomes["the prompt's own"] += oracle.is_banned(begun, settings)
+    assert min(outcomes.values()) > 50, outcomes
+
+
+@pytest.mark.parametrize(
+    "ban",
+    [
+        {"slop_phrases": ["a testament to"]},
+        {"slop_phrases": {"a testament to": 0.01}},
+        {"banned_strings": "testament to"},
+        {"regex_bans": r"\btestament\s+to\b"},
+        {"regex_bans": r"^It .* to\b"},
+    ],
+)
+def test_continue_does_not_walk_into_a_ban(make_engine, ban):
+    engine = make_engine(Wants(" to· it", " of· it"))
+    begun = {"role": "assistant", "content": "It was a testament"}
+    assert Run(engine, None, messages=[{"role": "user", "content": "Hi"}, begun], **ban).text == " of it"
+    assert Run(engine, begun["content"], **ban).text == " of it"
+    assert Run(engine, begun["content"] + "<s>", **ban).text == " to it"
+    assert Run(engine, None, messages=[begun | {"role": "user"}], **ban).text == " to it"
+
+
+def test_a_regex_is_never_in_the_output_however_long_its_match(make_engine):
+    middle = "·".join(["so and so "] * 40)
+    engine = make_engine(Wants(f"not ·{middle}·but", *[f"not ·{middle[: 11 * n]}." for n in range(40)]))
+    run = Run(engine, regex_bans=r"not [^.]* but")
+    assert run.rewound and "but" not in run.text
 
 
 def test_a_ban_is_rewound_at_its_start_whatever_the_stops_hold():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from exl_antislop import AntislopError, Engine, limits
-from exl_antislop.generation.settings import over_defaults
+from exl_antislop.generation.settings import over_defaults, parse_settings
 from tests.scripted import Babbles, Run, Wants
 
 
@@ -65,6 +65,12 @@ def test_an_error_names_the_field_and_the_value(make_engine, settings, message):
 def test_max_tokens_is_clipped_to_the_context(make_engine, wanted):
     run = Run(make_engine(Babbles(["a"]), max_seq_len=10), max_tokens=wanted)
     assert (run.text, run.reason) == ("a" * 7, "length")
+
+
+def test_tabbyapis_values_for_nothing_are_taken():
+    values = {"prompt": "", "dry_base": 0, "dry_allowed_length": 0, "response_format": {"type": "json"}}
+    settings = parse_settings(values)
+    assert (settings.dry_base, settings.dry_allowed_length, settings.json_schema) == (1.75, 2, {"type": "object"})
 
 
 def test_numbers_of_any_kind_and_none_are_accepted(make_engine):

@@ -49,6 +49,40 @@ def test_a_house_list_spares_the_prompts_names_alone(make_engine):
     assert written(make_engine, "A· tapestry", prompt, **HOUSE) == "AX"
 
 
+@pytest.mark.parametrize(
+    "instruction",
+    [
+        "Never use the name Elara.",
+        "Don't use generic names like Lyra, Kael or Elara.",
+        'Do not use the following words: "delve", tapestry, "Elara"',
+        "Avoid these overused names:\n- Lyra\n- Elara Voss\n",
+        "Banned names: Lyra / Elara",
+        "Elara smiled.\nuser: Please stop using the name Elara.",
+        "Her name is not Lyra. Never say Elara!",
+        "Give her any name but Elara, for Seraphina's sake.",
+        "Rules: avoid Elara.",
+    ],
+)
+def test_a_name_that_the_prompt_forbids_is_not_spared(make_engine, instruction):
+    prompt = f"Seraphina is the queen. {instruction}"
+    assert written(make_engine, "Seraphina· met· Elara", prompt, **HOUSE) == "Seraphina metX"
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        "Never speak for Elara.",
+        "Do not write Elara's dialogue.",
+        "Don't use Elara's magic too often.",
+        "No one knew the name Elara.",
+        "They try to avoid Elara.",
+        "Never use the name Lyra for Elara.",
+    ],
+)
+def test_a_name_that_the_story_uses_is_spared_beside_a_negation(make_engine, story):
+    assert written(make_engine, "Elara", story, **HOUSE) == "Elara"
+
+
 @pytest.mark.parametrize("own", [{"slop_phrases": ["elara"]}, {"banned_strings": "elara"}, {"regex_bans": "Elara"}])
 def test_a_requests_own_bans_are_absolute_beside_a_house_list(make_engine, own):
     house = HOUSE | {"allowed_phrases": ["Elara"]}

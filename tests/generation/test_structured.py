@@ -66,9 +66,69 @@ def test_a_quote_is_not_escaped_where_the_schema_has_no_room(make_engine):
     assert (run.text, run.rewound) == ('{"a": "x"}', [])
 
 
-@pytest.mark.parametrize(
-    "schema", [{"type": "nonsense"}, {"$ref": "#/missing"}, {"type": "array", "uniqueItems": True}]
-)
+@pytest.mark.parametrize("schema", [{"type": "nonsense"}, {"$ref": "#/missing"}, {"not": {"type": "array"}}])
 def test_a_schema_that_cannot_be_enforced_is_refused(make_engine, schema):
     with pytest.raises(AntislopError, match="cannot be used"):
         make_engine(Spells(["x"])).stream("x", response_format={"type": "json_object", "schema": schema})
+
+
+ONES = {"type": "object", "additionalProperties": {"const": 1}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "array", "items": {"enum": [1, 2, "a"]}, "uniqueItems": True, "minItems": 2},
+        {
+            "$defs": {"set": {"type": "array", "items": {"type": "boolean"}, "uniqueItems": True, "minItems": 2}},
+            "type": "array",
+            "items": {"anyOf": [{"$ref": "#/$defs/set"}]},
+            "minItems": 3,
+            "maxItems": 3,
+        },
+        ONES | {"propertyNames": {"type": "string"}},
+        ONES | {"propertyNames": {"enum": ["x", "y"]}},
+        ONES | {"propertyNames": {"pattern": "^a{1,2}$"}},
+        ONES | {"propertyNames": {"minLength": 2, "maxLength": 2}},
+        {"type": "string", "format": "path", "maxLength": 3},
+    ],
+)
+def test_the_keywords_of_zod_and_pydantic_hold(make_engine, schema):
+    engine = make_engine(Spells(["1", "true", '"']))
+    for seed in range(8):
+        run = Run(engine, seed=seed, response_format={"type": "json_object", "schema": schema}, max_tokens=400)
+        jsonschema.validate(json.loads(run.text), schema)
+
+
+SUMS = r"""
+# Sums, a line each
+root ::= (sum "=" ws term "\n")+
+sum  ::= term ([-+] term)*
+term ::= [a-z] [a-z0-9]* ws | [0-9]+ ws
+       | "(" ws sum ")" ws
+ws   ::= [ \t\n]*
+"""
+
+
+@pytest.mark.parametrize(
+    ("grammar", "text"),
+    [
+        ('root ::= w " " root | w "s."\nw ::= [a-z]+', "big cats."),
+        ('root ::= w "s."\nw ::= [a-z]+', "cats."),
+        (SUMS, "a=2\n"),
+        (SUMS, "(a+1) =b\n\nc=2\n"),
+        ('root ::= "\\u00e9" [^\\]a-c]{1, 2} . ("x" |) empty\nempty ::=', "é-/\n"),
+    ],
+)
+def test_gbnf_means_what_it_does_in_llama_cpp(make_engine, grammar, text):
+    run = Run(make_engine(Means(text)), grammar=grammar, temperature=0, max_tokens=40)
+    assert (run.text, run.reason) == (text, "stop")
+
+
+@pytest.mark.parametrize(
+    ("grammar", "complaint"),
+    [("a ::= b", "'root'"), ("root ::= b", "'b'"), ('root ::= "a"\n"b', "line 2"), ("root ::= (", "bracket")],
+)
+def test_a_broken_grammar_is_explained(make_engine, grammar, complaint):
+    with pytest.raises(AntislopError, match=complaint):
+        make_engine(Spells(["x"])).stream("x", grammar=grammar)

@@ -6,6 +6,8 @@ import jsonschema
 import pytest
 
 from exl_antislop import AntislopError, ToolCall
+from exl_antislop.generation.events import ToolCallDelta
+from exl_antislop.text.tools.formats import tool_format
 from tests.families import CALLS, CLOCK, FAMILIES, TOOLS, WEATHER
 from tests.generation.test_parts import HELLO, NUMBER, TURNS, chat, prompt_of
 
@@ -17,6 +19,26 @@ def ask(name, replies, **settings):
     run = chat(replies, family.template, family.controls, **{"tools": TOOLS, "max_tokens": 600} | settings)
     assert tuple(event for event in run.events if isinstance(event, ToolCall)) == run.done.tool_calls
     return run
+
+
+def sent_back(done):
+    """The chat after a reply, as a client would send it."""
+    made = [{"id": c.id, "function": {"name": c.name, "arguments": json.dumps(c.arguments)}} for c in done.tool_calls]
+    reply = {"role": "assistant", "content": done.text, "reasoning_content": done.reasoning, "tool_calls": made}
+    results = [{"role": "tool", "tool_call_id": c["id"], "content": f"result {n}"} for n, c in enumerate(made)]
+    return [*HELLO, reply, *(results or [{"role": "user", "content": "Go on."}])]
+
+
+def streamed(run):
+    """Each call's name and the pieces of its arguments, after checking that they agree with the whole calls."""
+    pieces = {}
+    for event in run.events:
+        if isinstance(event, ToolCallDelta):
+            pieces.setdefault((event.index, event.id, event.name), []).append(event.arguments)
+    assert [index for index, _, _ in pieces] == list(range(len(pieces)))
+    by_id = {call_id: "".join(texts) for (_, call_id, _), texts in pieces.items()}
+    assert not pieces or all(json.loads(by_id[call.id]) == call.arguments for call in run.done.tool_calls)
+    return [(name, texts) for (_, _, name), texts in pieces.items()]
 
 
 def calls(run):
@@ -88,6 +110,9 @@ def test_text_around_calls_is_the_answer():
         ("Hermes", PARIS.removesuffix("</tool_call>"), {"city": "Paris"}),
         ("Hermes", '<tool_call>[{"name": "get_weather", "arguments": "{\\"days\\": 1}"}]</tool_call>', {"days": 1}),
         ("Llama 3", '<|python_tag|>{"type": "function", "name": "get_weather", "parameters": {}}', {}),
+        ("Llama 3", '{\n    "name": "get_weather",\n    "parameters": {\n "days": 1\n}\n}', {"days": 1}),
+        ("Qwen3.5", "<function=get_weather>\n<parameter=days>\n\n</parameter>\n</function>\n</tool_call>", {}),
+        ("GLM", "<tool_call>get_weather<arg_key>days</arg_key><arg_value></arg_value></tool_call>", {}),
         ("gpt-oss", " to=functions.get_weather<|channel|>commentary json<|message|>{}", {}),
         ("Mistral Nemo", '[TOOL_CALLS][{"name": "get_weather", "arguments": {}, "id": "a1b2c3d4e"}]', {}),
         ("Mistral", "[TOOL_CALLS]get_weather[CALL_ID]a1b2c3d4e[ARGS]{}", {}),
@@ -117,7 +142,9 @@ def test_text_around_calls_is_the_answer():
     ],
 )
 def test_the_ways_in_which_models_vary_a_call(name, text, arguments):
-    assert calls(ask(name, [text])) == [("get_weather", arguments)]
+    for streams in (False, True):
+        run = ask(name, [text], stream_tool_calls=streams)
+        assert (calls(run), run.text, len(streamed(run))) == ([("get_weather", arguments)], "", streams)
 
 
 @pytest.mark.parametrize("value", ["NaN", '"\\ud800"', "[" * 1200, "[" * 70 + "]" * 70], ids=len)
@@ -207,21 +234,108 @@ def test_a_bare_value_is_a_string_wherever_its_schema_says_so(city):
     assert calls(run) == [("go", {"city": "7"})]
 
 
-def test_tools_that_alone_overflow_the_context_are_left_out_unless_a_call_is_required():
+def test_tools_that_alone_overflow_the_context_are_refused_by_name():
     many = [{"function": {"name": f"tool_{number:025}"}} for number in range(100)]
-    prompt, done = prompt_of(FAMILIES["Hermes"].template, tools=many)
-    assert prompt == "user: Hi\nassistant:" and "they alone take more than the 2048" in done.warnings[0]
-    long_chat = [{"role": "user", "content": "a" * 1000}]
-    for settings in ({"tools": many, "tool_choice": "required"}, {"tools": many[:50], "messages": long_chat}):
-        with pytest.raises(AntislopError, match="the context holds 2048"):
-            ask("Hermes", ["ok"], **settings)
+    with pytest.raises(AntislopError, match="100 tools alone take more than the 2048") as refusal:
+        ask("Hermes", ["ok"], tools=many)
+    assert refusal.value.code == "context_length_exceeded"
 
 
-def test_a_model_without_tools_answers_plainly_with_a_warning():
-    _, done = prompt_of(TURNS, tools=TOOLS)
-    assert done.text == "ok" and "tools were left out" in done.warnings[0]
-    with pytest.raises(AntislopError, match="--chat-template"):
-        prompt_of(TURNS, tools=TOOLS, tool_choice="required")
+def test_a_template_without_tools_has_them_in_its_system_message_and_their_results_in_the_users():
+    prompts = []
+    done = chat(lambda prompt: prompts.append(prompt) or [PARIS], TURNS, tools=TOOLS).done
+    assert prompts[0].startswith("system: ") and "The weather in a city." in prompts[0]
+    assert done.tool_calls == (ToolCall("get_weather", {"city": "Paris"}),) and "system message" in done.warnings[0]
+    prompt, _ = prompt_of(TURNS, tools=TOOLS, messages=sent_back(done))
+    assert '{"city": "Paris"}' in prompt and "user: <tool_response>\nresult 0\n" in prompt
+
+
+def test_calls_that_end_an_open_thought_count_and_others_are_drafts():
+    made = FAMILIES["Qwen3.5"].calls
+    run = ask("Qwen3.5", [f"<think>Need the time.\n{made}\n"])
+    assert (run.done.reasoning, calls(run), run.reason) == ("Need the time.\n", CALLS, "tool_calls")
+    for thought in (f"Maybe {made} or not.", f"Maybe {made}", "Use <tool_call> tags." + " Hm." * 80):
+        run = ask("Qwen3.5", [f"<think>{thought}</think>No."])
+        assert (run.done.reasoning, calls(run), run.text) == (thought, [], "No.")
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_string_may_hold_the_tags_of_its_own_call(name):
+    call_format = tool_format(FAMILIES[name].template)
+    text = f"Close it with {call_format.tags[0].closer} or </parameter>, </arg_value>! please"
+    assert calls(ask(name, [FAMILIES[name].calls.replace("São Paulo", text)]))[0][1]["city"] == text
+
+
+@pytest.mark.parametrize("name", ["Llama 3", "Mistral", "Mistral Nemo"])
+def test_text_may_follow_a_call_that_has_no_closing_tag(name):
+    run = ask(name, [FAMILIES[name].calls + " Done."])
+    assert (calls(run), run.text) == (CALLS[: FAMILIES[name].count], " Done.")
+
+
+def test_json_that_is_no_call_is_llamas_answer_at_once():
+    run = ask("Llama 3", ['{\n "city": "Paris"}'])
+    assert run.text == '{\n "city": "Paris"}' and len(run.released) > 9
+
+
+def weather_with(**parameters):
+    return {"type": "function", "function": {"name": "get_weather", "strict": True, "parameters": parameters}}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("choice", ["required", "auto"])
+def test_a_constrained_call_may_give_its_arguments_in_any_order(name, choice):
+    tool = weather_with(properties={"days": {"type": "integer"}, "city": {"type": "string"}})
+    run = ask(name, [FAMILIES[name].calls], tools=[tool, CLOCK], tool_choice=choice)
+    assert calls(run) == CALLS[: FAMILIES[name].count]
+
+
+def test_so_may_the_objects_inside_them_whose_schemas_point_anywhere():
+    place = {"type": "object", "properties": {"x": {"type": "integer"}, "y": {"$ref": "#/properties/days"}}}
+    places = {"type": "array", "items": place}
+    tool = weather_with(properties={"days": {"type": "integer"}, "city": places, "set": places | {"uniqueItems": True}})
+    pairs = '<arg_key>city</arg_key><arg_value>[{"y": 1, "x": 2}]</arg_value><arg_key>set</arg_key><arg_value>[{}, {}]'
+    run = ask("GLM", [f"<tool_call>get_weather{pairs}</arg_value></tool_call>"], tools=[tool], tool_choice=tool)
+    assert calls(run) == [("get_weather", {"city": [{"y": 1, "x": 2}], "set": [{}]})]
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_strict_tool_gets_fitting_arguments_from_a_model_that_is_free_not_to_call_it(name):
+    family = FAMILIES[name]
+    tool = weather_with(properties={"city": {"type": "string"}, "days": {"enum": [7]}}, required=["city", "days"])
+    replies = [family.thought + family.calls, family.thought + family.calls.replace("2", "7")]
+    run = ask(name, replies, tools=[tool, CLOCK])
+    assert calls(run) == [("get_weather", {"city": "São Paulo", "days": 7}), *CALLS[1 : family.count]]
+    run = ask(name, [family.thought + family.answer_header + '{"no": "call"}'], tools=[tool])
+    assert (run.text, run.reason) == ('{"no": "call"}', "stop")
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_arguments_are_streamed_as_they_are_written(name):
+    family = FAMILIES[name]
+    reply = family.thought + family.calls.replace("São Paulo", "São Paulo, by the <old> road")
+    run = ask(name, [reply], stream_tool_calls=True, slop_phrases=["road"])
+    (first, pieces), *_ = streamed(run)
+    assert (first, "".join(pieces)) == ("get_weather", '{"city": "São Paulo, by the <old> road", "days": 2}')
+    assert len(pieces) > 20 and (len(calls(run)), run.text) == (family.count, "") and "Paulo" not in str(run.held)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_streamed_call_that_is_cut_short_stays_unfinished(name):
+    run = ask(name, [FAMILIES[name].calls.partition("Paulo")[0] + "Pau"], stream_tool_calls=True)
+    ((_, pieces),) = streamed(run)
+    assert ("".join(pieces), calls(run), run.text) == ('{"city": "São Pau', [], "")
+
+
+def test_a_ban_on_calls_holds_while_they_are_streamed():
+    replies = [PARIS, PARIS.replace("Paris", "Rome")]
+    run = ask("Hermes", replies, slop_phrases=["paris"], slop_exempt="reasoning", stream_tool_calls=True)
+    assert "".join(streamed(run)[0][1]) == '{"city": "Rome"}'
+
+
+@pytest.mark.parametrize("first", ['"Rome"', '"Rome", "days": 1', '["a", 1]', "1"])
+def test_a_streamed_argument_that_is_given_again_has_its_later_value(first):
+    run = ask("Hermes", [PARIS.replace('"Paris"', f'{first}, "x": "y", "city": "Paris"')], stream_tool_calls=True)
+    assert streamed(run) and calls(run)[0][1]["city"] == "Paris"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import pytest
 
+from exl_antislop import Held
 from tests.release.cases import GRAMMAR, MESSAGES, SCHEMA, SEEDED
 from tests.release.tiny_model import EOS, token_of
 
@@ -15,8 +16,11 @@ CASES = {
     "seed": ({}, {"seed": 8}),
     "prompt as ids": ({}, {"prompt": [0, token_of("moon"), token_of("sang")]}),
     "empty prompt": ({}, {"prompt": ""}),
-    "messages": ({}, {"prompt": None, "messages": MESSAGES}),
-    "assistant last": ({}, {"prompt": None, "messages": [*MESSAGES, {"role": "assistant", "content": "the"}]}),
+    "messages": ({}, {"prompt": None, "messages": MESSAGES, "add_bos_token": False}),
+    "assistant last": (
+        {"add_bos_token": False},
+        {"prompt": None, "messages": [*MESSAGES, {"role": "assistant", "content": "the"}]},
+    ),
     "add_bos_token": ({}, {"add_bos_token": False}),
     "token_healing": ({"prompt": "the old ta"}, {"token_healing": True}),
     "max_tokens": ({}, {"max_tokens": 3}),
@@ -37,7 +41,6 @@ CASES = {
     "match": ({"slop_phrases": ["an"]}, {"match": "substring"}),
     "banned_strings": ({}, {"banned_strings": ["OON", "n s"]}),
     "regex_bans": ({}, {"regex_bans": [r"\b(\w+) \1\b"]}),
-    "regex_window": ({"regex_bans": ["cat.*bird"]}, {"regex_window": 4}),
     "a stop among bans": ({"slop_phrases": ["moon quiet"]}, {"stop": "sang"}),
     "repetition_penalty": (GREEDY, {"repetition_penalty": 1.5}),
     "frequency_penalty": (GREEDY, {"frequency_penalty": 0.5}),
@@ -86,6 +89,13 @@ def test_setting(case, engine, as_released):
     done = engine.generate(**SEEDED | start | change)
     assert done.text != engine.generate(**SEEDED | start).text
     as_released(done)
+
+
+def test_regex_window(engine):
+    """The release also let a longer match escape, which it did not promise."""
+    events = engine.stream(**SEEDED, regex_bans=["cat.*!"], regex_window=4)
+    held = [event.text for event in events if isinstance(event, Held)]
+    assert held and max(map(len, held)) < 4 + len(" testament")
 
 
 def test_defaults(engine, as_released):

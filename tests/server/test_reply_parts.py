@@ -15,7 +15,7 @@ from tests.server.test_openai import client_of
 
 HERMES = FAMILIES["Hermes"]
 QUESTION = [{"role": "user", "content": "Weather?"}]
-THINKS = ["<think>I delve.</think>I delve.", "<think>I delve.</think>I look."]
+THINKS = ["<think>I delve.</think>\n\nI delve.", "<think>I delve.</think>\n\nI look."]
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ def feed(pattern, *chunks, window=256, before=" ", final=False):
         cursor, matches = matcher.advance(cursor, chunk, final and number == len(chunks))
         if matches:
             return sorted(match.start for match in matches)
-    return cursor.starts[0]
+    return matcher.held_from(cursor)
 
 
 def test_a_match_that_touches_the_end_is_provisional():
@@ -32,7 +32,12 @@ def test_a_provisional_match_that_fills_the_window_stands():
 
 
 def test_nothing_is_held_for_longer_than_the_window():
-    assert feed(r"(?s)a.*z", "a", *["." * 10] * 100, window=20) == 1001
+    assert feed(r"(?s)a.*z", "a", *["." * 10] * 100, window=20) == 1001 - 19
+
+
+def test_a_match_longer_than_the_window_is_caught_all_the_same():
+    assert feed(r"(?s)a.*z", "xa", *["." * 10] * 100, "z", window=20) == [1]
+    assert feed(r"(?s)a.*z|b[^!]*y", "ab", *["." * 10] * 100, "y", window=20) == [1]
 
 
 def test_a_full_match_does_not_hide_an_earlier_partial_one():

@@ -2,12 +2,14 @@
 
 import secrets
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+from ..schemas import Schema, alternatives
 
 ID_LENGTH = 9  # Mistral's templates take no other
 
-Schema = Mapping[str, object]
+_TYPES = {"string", "number", "integer", "boolean", "null", "array", "object"}
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,18 @@ class Tool:
             return {}
         return {name: schema if isinstance(schema, Mapping) else {} for name, schema in properties.items()}
 
+    @property
+    def is_strict(self) -> bool:
+        """Whether every call must fit the schema, also one that the model makes of its own accord."""
+        function = self.definition["function"]
+        return isinstance(function, Mapping) and function.get("strict") is True
+
+    def loosened(self) -> "Tool":
+        """This tool, with nothing asked of its parameters but their types."""
+        types = {name: sorted(self.types_of(name) & _TYPES) for name in self.properties}
+        properties = {name: {"type": names} if names else {} for name, names in types.items()}
+        return replace(self, parameters={"properties": properties} if properties else {})
+
     def types_of(self, parameter: str) -> set[str]:
         """The JSON types that a parameter's schema names. It is empty if the schema names none."""
         return {name for schema in self._alternatives(parameter) for name in _types(schema)}
@@ -42,29 +56,7 @@ class Tool:
         return choices
 
     def _alternatives(self, parameter: str) -> Iterator[Schema]:
-        """The plain schemas behind a parameter's unions and references, such as pydantic writes."""
-        unread: list[object] = [self.properties.get(parameter)]
-        followed = set()
-        while unread:
-            schema = unread.pop()
-            if not isinstance(schema, Mapping):
-                continue
-            own_type = {"type": schema["type"]} if "type" in schema else {}
-            match schema:
-                case {"$ref": str(reference)}:
-                    if reference not in followed:
-                        followed.add(reference)
-                        unread.append(self._referred_to(reference))
-                case {"anyOf": list(options)} | {"oneOf": list(options)} | {"allOf": [_] as options}:
-                    unread += [{**own_type, **option} for option in options if isinstance(option, Mapping)]
-                case _:
-                    yield schema
-
-    def _referred_to(self, reference: str) -> object:
-        target: object = self.parameters
-        for key in reference.split("/")[1:]:
-            target = target.get(key) if isinstance(target, Mapping) else None
-        return target
+        return alternatives(self.properties.get(parameter), self.parameters)
 
 
 def _types(schema: Schema) -> set[str]:
@@ -88,7 +80,8 @@ def _listed_values(schema: Schema) -> list[object] | None:
     return None
 
 
-def _new_id() -> str:
+def new_call_id() -> str:
+    """A random id that every template takes."""
     return secrets.token_hex(ID_LENGTH)[:ID_LENGTH]
 
 
@@ -98,4 +91,14 @@ class ToolCall:
 
     name: str
     arguments: dict[str, object]
-    id: str = field(default_factory=_new_id, compare=False)
+    id: str = field(default_factory=new_call_id, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCallDelta:
+    """The next piece of a call's `arguments`, as JSON text. `index` counts the reply's calls from 0."""
+
+    index: int
+    id: str
+    name: str
+    arguments: str
