@@ -73,7 +73,7 @@ class Zoo:
             assert self.may_load.wait(20)
         if name in self.broken:
             raise LoadError("its weights are cut short")
-        self.backends.append(self.backend_for(name, max_seq_len=options.max_seq_len or 2048, slots=options.slots))
+        self.backends.append(self.backend_for(name, max_seq_len=options.context(2048), slots=options.slots or 1))
         return self.backends[-1]
 
 
