@@ -15,7 +15,7 @@ from tests.release.cases import GRAMMAR, MESSAGES, PROMPT, REWINDING, SCHEMA, SE
 from tests.release.tiny_model import EOS, token_of
 
 TEXT = {"prompt": PROMPT, "max_tokens": 3, "seed": 7}
-CHAT = {"messages": MESSAGES, "max_tokens": 3, "seed": 7}
+CHAT = {"messages": MESSAGES, "max_tokens": 3, "seed": 7, "add_bos_token": False}
 LABELS = ("model", "user", "metadata", "safety_identifier", "prompt_cache_key", "api_type", "api_server", "num_ctx")
 BODIES = {
     "text": TEXT | dict.fromkeys(LABELS, "any"),
