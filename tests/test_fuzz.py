@@ -13,11 +13,15 @@ from exl_antislop import AntislopError, load_regex_list, load_slop_list
 from exl_antislop.ocr.blocks import group_into_blocks
 from exl_antislop.slop.corpus import read_documents
 from exl_antislop.translate import load_glossary, read_ocr
-from exl_antislop.translate.output import from_json
+from exl_antislop.translate.languages import language
+from exl_antislop.translate.store.formats import from_json
+from exl_antislop.translate.text.files import parse_text_file
+from exl_antislop.translate.text.texts import ReadOptions
 from tests.generation.test_structured import FORMAT, Spells
 from tests.ocr.samples import QUADS, SAMPLES
 from tests.server.harness import Server, receive
 from tests.server.test_openai import MESSAGES, SILLY_TAVERN
+from tests.translate.samples import TEXT_FILES
 
 SPLICES = [
     *"[]{}(),;:\"'\\\n\t\r\0 -.%#|",
@@ -162,7 +166,10 @@ def mutated_file(rng, text):
         (lambda path: [group_into_blocks(page.regions) for page in read_ocr(path)], list(SAMPLES.values())),
         (load_glossary, GLOSSARIES),
         (read_documents, ['{"text": "a", "input": {"messages": [{"content": "b"}]}}\n{"error": 1}']),
-        (lambda path: from_json(path.read_text("utf-8", "replace")), [SAVED]),
+        (
+            lambda path: from_json(path.read_text("utf-8", "replace")),
+            [SAVED, f"/* a */{SAVED[:-3]} // b\n{SAVED[-3:]}"],
+        ),
     ],
     ids=["slop", "regexes", "ocr", "glossary", "corpus", "saved"],
 )
@@ -176,6 +183,23 @@ def test_files(tmp_path, read, samples):
             outcomes.add("read")
         except AntislopError:
             outcomes.add("refused")
+    assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize("name", TEXT_FILES)
+def test_text_files(name):
+    """Whatever is read can be written with other texts, and read again."""
+    suffix, options = os.path.splitext(name)[1], ReadOptions(language("ja"), language("ru"))
+    outcomes = set()
+    for rng in rounds(300):
+        try:
+            file = parse_text_file(mutated_file(rng, TEXT_FILES[name]), suffix, options)
+        except AntislopError:
+            outcomes.add("refused")
+            continue
+        outcomes.add("read")
+        written = file.with_texts(["x"] * len(file.texts)).encode("utf-8", "backslashreplace")
+        assert len(parse_text_file(written, suffix, options).texts) == len(file.texts)
     assert outcomes == {"read", "refused"}
 
 

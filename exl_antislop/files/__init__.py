@@ -1,10 +1,11 @@
 """Text, JSON and tables as people really save them, and writes that cannot be left half done."""
 
-from .json_text import parse_edited_json, parse_json, starts_like_json, to_json
+from .json_text import JsonPath, json_tokens, parse_edited_json, parse_json, starts_like_json, to_json
 from .paths import (
     PathLike,
     check_writable,
     files_under,
+    locked,
     naming_the_file,
     natural_order,
     replacing,
@@ -12,18 +13,22 @@ from .paths import (
     write_atomically,
 )
 from .tables import TABLE_SUFFIXES, Row, parse_table
-from .text import Line, codec_name, decode, numbered_lines, read_text, without_code_fence
+from .text import Line, codec_name, decode, decode_verbatim, numbered_lines, read_bytes, read_text, without_code_fence
 from .yaml_text import parse_yaml
 
 __all__ = [
     "TABLE_SUFFIXES",
+    "JsonPath",
     "Line",
     "PathLike",
     "Row",
     "check_writable",
     "codec_name",
     "decode",
+    "decode_verbatim",
     "files_under",
+    "json_tokens",
+    "locked",
     "naming_the_file",
     "natural_order",
     "numbered_lines",
@@ -31,6 +36,7 @@ __all__ = [
     "parse_json",
     "parse_table",
     "parse_yaml",
+    "read_bytes",
     "read_text",
     "replacing",
     "starts_like_json",

@@ -3,13 +3,17 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
+
+import filelock
 
 from ..errors import AntislopError, InvalidFile
 
 PathLike = str | os.PathLike[str]
+
+_DRAFT = re.compile(r"\.+(?P<name>.+?)(\.record)?(\.next)?\.\d+\.tmp")  # as `replacing` names one
 
 
 @contextmanager
@@ -55,6 +59,29 @@ def check_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
         folder = next(parent for parent in path.absolute().parents if parent.exists())
         if not folder.is_dir() or not os.access(path if path.exists() else folder, os.W_OK):
             raise InvalidFile(f"cannot write in {folder}")
+
+
+@contextmanager
+def locked(path: Path, is_folder: bool = False) -> Iterator[None]:
+    """Be the only run that writes this file or folder. The drafts that a killed run left for it are removed."""
+    target = path.resolve()
+    lock = filelock.FileLock(target / ".lock" if is_folder else target.with_name(f".{target.name}.lock"), timeout=0)
+    with naming_the_file(path):
+        Path(lock.lock_file).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InvalidFile("another run is writing it") from None
+    try:
+        for draft in target.rglob(".*.tmp") if is_folder else target.parent.glob(".*.tmp"):
+            found = _DRAFT.fullmatch(draft.name)
+            if found and (is_folder or found["name"] == target.name):
+                draft.unlink(missing_ok=True)
+        yield
+    finally:
+        with suppress(OSError):
+            os.unlink(lock.lock_file)
+        lock.release()
 
 
 def write_atomically(path: PathLike, text: str) -> None:

@@ -1,31 +1,18 @@
 """YAML, with errors that give the line."""
 
-import yaml
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from ..errors import InvalidFile, first_line, shown
-
-
-class _Loader(yaml.SafeLoader):
-    def compose_mapping_node(self, anchor: dict[object, yaml.Node]) -> yaml.MappingNode:
-        """Refuse a key that is given twice, of which PyYAML would keep only the last."""
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"{shown(key.value)} is given twice", problem_mark=key.start_mark
-                    )
-                seen.add(key.value)
-        return node
+from ..errors import InvalidFile, first_line
 
 
 def parse_yaml(text: str) -> object:
-    """Parse plain data. No tag can make it build an object or run code."""
+    """Parse plain YAML 1.2 data. A key may be given only once, and no tag can build an object or run code."""
     try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
+        return YAML(typ="safe", pure=True).load(text)
+    except MarkedYAMLError as error:
         place = f" (line {error.problem_mark.line + 1})" if error.problem_mark else ""
-        raise InvalidFile(f"not valid YAML: {error.problem}{place}") from None
-    except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError) as error:
+        # For a repeated key it goes on to quote both values, which may be secrets.
+        raise InvalidFile(f"not valid YAML: {str(error.problem).partition(' with value ')[0]}{place}") from None
+    except (YAMLError, ValueError, LookupError, TypeError, AttributeError, AssertionError, RecursionError) as error:
         raise InvalidFile(f"not valid YAML: {first_line(error)}") from None

@@ -1,46 +1,57 @@
-"""Matches saved pages to today's sheets, which may have been renumbered, replaced or removed."""
+"""Matches the items of a list to those of its earlier version, in linear time."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-
-from ..errors import InvalidFile
-from .output import TranslatedPage
-from .sheets import Sheet
+from collections import defaultdict, deque
+from collections.abc import Hashable, Sequence
 
 
-def following_their_sheets(
-    pages: Mapping[object, TranslatedPage], keys: Mapping[Sheet, object]
-) -> dict[object, TranslatedPage]:
-    """Each page under the key of the sheet that it was made from, where its `input` checksum tells.
+def match_items(
+    old: Sequence[Hashable], new: Sequence[Hashable], hints: tuple[Sequence[Hashable], Sequence[Hashable]] | None = None
+) -> dict[int, int]:
+    """For each new item that an old one equals, that one's index. `hints`, such as ids, tell equal items apart.
 
-    A page whose sheet has changed is dropped, so that it is made again. One that a person may have edited never is.
+    This is Heckel's diff: items that occur once are anchors, and the others follow their neighbours.
     """
-    checksums = {key: _checksum(sheet) for sheet, key in keys.items()}
-    loose = {key: page for key, page in pages.items() if _is_loose(page, key, checksums)}
-    placed = {key: page for key, page in pages.items() if key not in loose}
-    for sheet, key in keys.items():
-        if key in placed and placed[key].is_finished:
-            continue
-        for old_key, page in loose.items():
-            if page.notes["input"] == checksums[key]:
-                name = {"image": sheet.page.image} if sheet.page.image else {}
-                placed[key] = replace(loose.pop(old_key), notes={**page.notes, **name})
-                break
-    for key, page in loose.items():
-        may_come_back = isinstance(key, str) and key not in checksums  # its image is only missing
-        if may_come_back or any(not entry.is_the_models or entry.has_new_source for entry in page.entries):
-            placed[("displaced", key) if key in placed else key] = page
-    return placed
+    if hints is None and list(old) == list(new):
+        return {index: index for index in range(len(new))}
+    matches: dict[int, int] = {}
+    taken: set[int] = set()
+
+    def pair(new_index: int, old_index: int) -> None:
+        is_free = new_index not in matches and old_index not in taken
+        if is_free and 0 <= new_index < len(new) and 0 <= old_index < len(old) and new[new_index] == old[old_index]:
+            matches[new_index] = old_index
+            taken.add(old_index)
+
+    def pair_alike(old_keys: Sequence[Hashable], new_keys: Sequence[Hashable], only_unique: bool) -> None:
+        places: defaultdict[Hashable, tuple[deque[int], deque[int]]] = defaultdict(lambda: (deque(), deque()))
+        for index, key in enumerate(old_keys):
+            if index not in taken:
+                places[key][1].append(index)
+        for index, key in enumerate(new_keys):
+            if index not in matches:
+                places[key][0].append(index)
+        for new_places, old_places in places.values():
+            if not only_unique or len(new_places) == len(old_places) == 1:
+                for both in zip(new_places, old_places, strict=False):
+                    pair(*both)
+
+    def spread() -> None:
+        for step, indices in ((1, range(len(new))), (-1, reversed(range(len(new))))):
+            for index in indices:
+                if index in matches:
+                    pair(index + step, matches[index] + step)
+
+    if hints:
+        pair_alike(list(zip(old, hints[0], strict=True)), list(zip(new, hints[1], strict=True)), only_unique=True)
+    pair_alike(old, new, only_unique=True)
+    pair_alike(_with_neighbours(old), _with_neighbours(new), only_unique=True)
+    spread()
+    pair(0, 0)
+    pair(len(new) - 1, len(old) - 1)
+    spread()
+    pair_alike(old, new, only_unique=False)
+    return matches
 
 
-def _is_loose(page: TranslatedPage, key: object, checksums: Mapping[object, str | None]) -> bool:
-    if not isinstance(page.notes.get("input"), str):
-        return False
-    return key not in checksums or checksums[key] not in (None, page.notes["input"])
-
-
-def _checksum(sheet: Sheet) -> str | None:
-    try:
-        return sheet.checksum
-    except InvalidFile:  # it is reported when it is needed
-        return None
+def _with_neighbours(items: Sequence[Hashable]) -> list[Hashable]:
+    return list(zip([None, *items], items, [*items[1:], None], strict=False))

@@ -8,9 +8,11 @@ from ..engine.engine import Engine
 from ..errors import InvalidRequest
 
 Message = Mapping[str, object]
+Prompt = str | Sequence[Message]
 # Takes the messages, and more variables for the chat template.
 ChatRenderer = Callable[[Sequence[Message], Mapping[str, object]], str]
 
+_TOKENS_FOR_A_TURN = 6
 _THINKING_TEMPLATE = re.compile(r"</think>|\[/THINK\]|<\|channel\|?>|enable_thinking")
 
 
@@ -24,6 +26,7 @@ class ModelProfile(NamedTuple):
     name: str = ""
     can_think: bool = False
     may_think: bool = False  # what the chat template is told
+    takes_messages: bool = False  # it is on a server that applies the template itself
 
     @classmethod
     def of(cls, engine: Engine) -> "ModelProfile":
@@ -38,8 +41,10 @@ class ModelProfile(NamedTuple):
             can_think=_THINKING_TEMPLATE.search(tokenizer.chat_template or "") is not None,
         )
 
-    def render_chat(self, messages: Sequence[Message]) -> str:
+    def render_chat(self, messages: Sequence[Message]) -> Prompt:
         """The prompt for a conversation. A model that cannot be told not to think is told to be brief."""
+        if self.takes_messages:
+            return messages
         if self.chat_renderer is None:
             raise InvalidRequest(
                 "this model has no chat template; use the page preset, or load it with --chat-template"
@@ -50,8 +55,14 @@ class ModelProfile(NamedTuple):
     def instruct(self, instructions: str) -> str:
         """A chat model gets the instructions as the user's turn, so that what follows is the start of its reply."""
         if self.chat_renderer:
-            return self.render_chat([{"role": "user", "content": instructions}])
+            return str(self.render_chat([{"role": "user", "content": instructions}]))
         return instructions + "\n\n" if instructions else ""
+
+    def tokens_in(self, prompt: Prompt) -> int:
+        """How much of the context a prompt takes."""
+        if isinstance(prompt, str):
+            return self.count_tokens(prompt)
+        return sum(self.count_tokens(str(message["content"])) + _TOKENS_FOR_A_TURN for message in prompt)
 
     def plain(self, text: str) -> str:
         """A source as one line of ordinary text, which can neither end its line nor pose as a control token."""
@@ -60,3 +71,9 @@ class ModelProfile(NamedTuple):
             if len(control) > 1 and control in text:
                 text = text.replace(control, f"{control[0]} {control[1:]}")
         return text
+
+
+def estimate_tokens(text: str) -> int:
+    """For a model whose tokenizer is out of reach. It is seldom too low: most need half as many."""
+    ascii_count = len(text.encode("ascii", "ignore"))
+    return ascii_count // 3 + (len(text.encode(errors="replace")) - ascii_count) // 2 + 1

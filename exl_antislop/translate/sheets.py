@@ -6,20 +6,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from .. import limits
 from ..errors import InvalidFile
 from ..files import files_under, naming_the_file, suffix_of
-from ..ocr.archives import ARCHIVE_SUFFIXES, read_archive
-from ..ocr.pages import Page
+from ..ocr.archives import CHAPTER_SUFFIXES, read_archive
+from ..ocr.blocks import group_into_blocks, join_lines
+from ..ocr.pages import Page, Translation, bounds, rectangle
 from ..ocr.pictures import IMAGE_SUFFIXES, Picture, picture_at
 from ..ocr.readers import read_ocr
-from .output import checksum
+from .images import ImageFinder
+from .segments import Segment, checksum
+from .status import Status
+
+if TYPE_CHECKING:
+    from ..ocr.recognising import Reading
 
 logger = logging.getLogger("exl_antislop")
 
-_ARCHIVES = (*ARCHIVE_SUFFIXES, ".cbr", ".rar", ".cb7", ".7z")  # the last four get advice
-_NOT_OCR = (*IMAGE_SUFFIXES, *_ARCHIVES, ".pdf", ".html", ".md", ".db", ".ini", ".cach", ".bak")
+_UNREAD_IMAGES = (".jxl", ".heic", ".heif", ".jp2")
+_NOT_OCR = (*IMAGE_SUFFIXES, *_UNREAD_IMAGES, *CHAPTER_SUFFIXES, ".html", ".md", ".db", ".ini", ".cach", ".bak")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,18 +50,53 @@ class Sheet:
         with naming_the_file(self.title):
             return checksum(self.picture.read())
 
+    @property
+    def notes(self) -> dict[str, object]:
+        """What a saved page records of it. With `ocr`, the checksum is an OCR result's, and not an image's."""
+        return {"input": self.checksum} if self.picture else {"input": self.checksum, "ocr": True}
+
 
 class Found(NamedTuple):
-    """The pages, how many files were reported as unreadable, and an archive's ComicInfo.xml."""
+    """The pages, how many files were reported as unreadable, and the files to keep, such as ComicInfo.xml."""
 
     sheets: list[Sheet]
     unreadable: int = 0
-    comic_info: Picture | None = None
+    others: Sequence[Picture] = ()
 
     @property
     def are_images(self) -> bool:
         """Whether the pages are images, and not OCR results."""
         return any(sheet.picture for sheet in self.sheets)
+
+
+def waiting_segments(reading: "Reading", unit: str, language_code: str | None) -> list[Segment]:
+    """A page's untranslated lines, or with the unit `block` its bubbles in reading order."""
+    limits.check("regions", len(reading.regions), limits.REGIONS)
+    segments = []
+    for lines in group_into_blocks(reading.regions) if unit == "block" else ([line] for line in reading.regions):
+        result = Translation(lines[0].polygon, lines[0].text, "", Status.WAITING)
+        if unit == "block":
+            polygons = [line.polygon for line in lines]
+            outline = polygons[0] if len(polygons) == 1 else rectangle(*bounds(*polygons))
+            source = join_lines((line.text for line in lines), language_code)
+            result = replace(result, polygon=outline, source=source, polygons=polygons)
+        is_doubted = reading.unclear or reading.artwork
+        caution = reading.marked(replace(result, status=Status.OK)).status if is_doubted else Status.OK
+        segments.append(Segment.of(result, (), {} if caution == Status.OK else {"caution": caution}))
+    return segments
+
+
+def pictures_of(sheets: Sequence[Sheet]) -> list[Picture | None]:
+    """Each sheet's image, if there is one. If any two share a name, all are numbered."""
+    finders = {sheet.source: ImageFinder(sheet.source) for sheet in sheets}
+    pictures = [sheet.picture or finders[sheet.source].picture_of(sheet.page.image) for sheet in sheets]
+    names = [picture.name.casefold() for picture in pictures if picture]
+    if len(set(names)) == len(names):
+        return pictures
+    return [
+        picture and picture._replace(name=f"{number:04}-{Path(picture.name).name}")
+        for number, picture in enumerate(pictures, 1)
+    ]
 
 
 def sheets_of_file(path: Path, encoding: str | None) -> Found:
@@ -63,11 +105,11 @@ def sheets_of_file(path: Path, encoding: str | None) -> Found:
         with naming_the_file(path):
             path.stat()
         return Found([_image_sheet(path.name, path, picture_at(path, path.name))])
-    if suffix_of(path) in _ARCHIVES:
+    if suffix_of(path) in CHAPTER_SUFFIXES:
         with naming_the_file(path):
             archive = read_archive(path)
         sheets = [_image_sheet(f"{path.name}, {picture.name}", path, picture) for picture in archive.pictures]
-        return Found(sheets, comic_info=archive.comic_info)
+        return Found(sheets, others=archive.others)
     pages = read_ocr(path, encoding=encoding)
     if len(pages) == 1:
         return Found([Sheet(path.name, path, pages[0])])
@@ -102,9 +144,11 @@ def sheets_of_folder(folder: Path, own_suffix: str, skip: Sequence[Path], encodi
     if images and not any(sheet.page.regions for sheet in sheets) and len(sheets) < len(images):
         for problem in errors:
             logger.info("Passed over %s", problem)
-        return Found([_image_sheet(name, path, picture_at(path, name)) for name, path in images.items()])
+        kept = [path for path in files if suffix_of(path) in _UNREAD_IMAGES or path.name.lower() == "comicinfo.xml"]
+        others = [picture_at(path, path.relative_to(folder).as_posix()) for path in kept]
+        return Found([_image_sheet(name, path, picture_at(path, name)) for name, path in images.items()], 0, others)
     if not sheets and not errors:
-        raise InvalidFile(f"{folder}: it holds no images and no OCR files. Archives are translated one at a time")
+        raise InvalidFile(f"{folder}: it holds no images and no OCR files")
     for problem in errors:
         logger.error("%s", problem)
     return Found(sheets, len(errors))

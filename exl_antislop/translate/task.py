@@ -10,14 +10,14 @@ from ..errors import shown
 from ..fields import build
 from ..generation.settings import parse_settings
 from ..ocr.pages import Region, region_of
-from .glossary import Pairs, Term, pairs_of, terms_of
-from .templates import Template
+from .glossary.terms import Pairs, Term, pairs_of, terms_of
+from .prompts.templates import Template
 
 # The generation settings that a translation takes. The translator decides the rest.
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed")
 _SLOP = ("slop_phrases", "adjustment_strength", "match", "allowed_phrases", "slop_exempt", "antislop_enabled")
-_BANS = ("banned_strings", "regex_bans", "regex_flags")
-PASSED_ON = _SAMPLING + _SLOP + _BANS
+BANS = (*_SLOP, "banned_strings", "regex_bans", "regex_flags")
+PASSED_ON = _SAMPLING + BANS
 
 Preset = Literal["auto", "page", "chat", "sakura", "galtransl", "hy-mt", "hunyuan-mt", "lfm2-enjp", "translategemma"]
 

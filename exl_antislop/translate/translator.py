@@ -1,4 +1,4 @@
-"""Walks a page: asks for one line at a time, judges each answer, and tries again. It does no I/O."""
+"""Walks a page: asks for one line at a time, checks each answer, and tries again. It does no I/O."""
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
@@ -11,15 +11,16 @@ from ..fields import Keywords
 from ..generation.events import Done
 from ..ocr.blocks import group_into_blocks, join_lines, join_text
 from ..ocr.pages import Region, Translation, bounds, rectangle
-from .glossary import Glossary, Pair
-from .measures import letters, needs_translation
-from .mending import opens_a_thought, translation_in
-from .model_profile import ModelProfile
-from .page_prompt import PagePrompt
-from .presets import layout_for
-from .repeats import REMEMBERED_LINES, Repeats, copies_example
+from .glossary.terms import Glossary, Pair
+from .model_profile import ModelProfile, Prompt
+from .prompts.page_prompt import CONTEXT_LINES, PagePrompt
+from .prompts.presets import layout_for
+from .status import KEEP_THE_ANSWER, Status
 from .task import Task
-from .verdicts import KEEP_THE_ANSWER, Fault, Judge
+from .validation.checks import Checker
+from .validation.cleanup import opens_a_thought, translation_in
+from .validation.measures import letters, needs_translation
+from .validation.repeats import REMEMBERED_LINES, Repeats, copies_example
 
 # The first try is greedy. A retry must differ, so it samples, and leans against ending at once or looping.
 _TRIES: tuple[dict[str, float], ...] = (
@@ -34,7 +35,7 @@ _TOKENS_TO_CLOSE_A_THOUGHT = 16
 _SENTENCE_ENDS = ".!?。！？"
 _BREAK = re.compile(rf"[{_SENTENCE_ENDS}]\s*|[,;、，]\s*|\s+")
 
-_PromptWriter = Callable[[int], str]  # takes the number of tokens to leave room for
+_PromptWriter = Callable[[int], Prompt]  # takes the number of tokens to leave room for
 
 
 @dataclass
@@ -69,7 +70,7 @@ class _Unit(NamedTuple):
 
 class _Answer(NamedTuple):
     text: str
-    fault: Fault | None
+    fault: Status | None
 
 
 class Translator:
@@ -82,7 +83,7 @@ class Translator:
         self._settings = {"temperature": 0, "seed": 0, **self._layout.sampling, **settings}
         source, target = self._layout.source, self._layout.target
         glossary = Glossary(task.glossary)
-        self._judge = Judge(source, target, glossary, any_length=task.template is not None)
+        self._checker = Checker(source, target, glossary, any_length=task.template is not None)
         self._repeats = Repeats()
         self._built_in_examples: list[Pair] = []
         if task.examples is None and self._layout.sees_the_page:
@@ -99,13 +100,16 @@ class Translator:
         keep = self._task.keep if self._task.keep is not None else [None] * len(units)
         if len(keep) != len(units):
             raise InvalidRequest(f"keep must have an item for each of the {len(units)} results, and has {len(keep)}")
-        for pair in self._task.context[-REMEMBERED_LINES:]:
+        context = self._task.context[-REMEMBERED_LINES:]
+        for pair in context[: -2 * CONTEXT_LINES]:  # too far back to be shown
+            self._repeats.add(pair)
+        for pair in context[-2 * CONTEXT_LINES :]:
             self._remember_given(pair)
         for index, (unit, kept) in enumerate(zip(units, keep, strict=True)):
             if kept is not None:
                 if unit.positions and kept.strip():
                     self._remember_given(Pair(unit.source, kept))
-                yield replace(self._translation(unit, []), translation=kept, status="ok")
+                yield replace(self._translation(unit, []), translation=kept, status=Status.OK.value)
                 continue
             answers = []
             for position in unit.positions:
@@ -133,12 +137,7 @@ class Translator:
         is_unchanged = texts == [self._lines[position] for position in unit.positions]
         text = unit.source if is_unchanged else join_text(texts)
         faults = [answer.fault for answer in answers if answer.fault]
-        if not answers:
-            status = "skipped"
-        elif faults:
-            status = faults[-1]
-        else:
-            status = "ok"
+        status = (faults[-1] if faults else Status.OK if answers else Status.SKIPPED).value
         polygons = [region.polygon for region in unit.regions]
         outline = polygons[0] if len(polygons) == 1 else rectangle(*bounds(*polygons))
         return Translation(outline, unit.source, text, status, polygons if self._task.unit == "block" else [])
@@ -146,7 +145,7 @@ class Translator:
     def _remember_given(self, pair: Pair) -> None:
         """The caller's translations may be flagged ones too, and the model imitates what it sees."""
         self._repeats.add(pair)
-        if self._judge.fault(pair.source, pair.target) is None:
+        if self._checker.fault(pair.source, pair.target) is None:
             self._prompt.add(pair)
 
     def _translate_line(self, index: int, position: int) -> Generator[Attempt, None, _Answer]:
@@ -162,7 +161,7 @@ class Translator:
             self._prompt.forget(copied)
             answer = yield from self._ask(index, line, partial(self._prompt.asking_alone_for, line))
             if self._repeats.is_stuck(line, answer.text) and answer.fault in (None, *KEEP_THE_ANSWER):
-                answer = _Answer(answer.text, "repeated")
+                answer = _Answer(answer.text, Status.REPEATED)
         self._repeats.add(Pair(line, answer.text))
         if answer.fault is None:  # only good answers join the prompt, since the model imitates what it sees
             self._prompt.add(Pair(line, answer.text))
@@ -200,7 +199,7 @@ class Translator:
             text = translation_in(attempt.answer, line)
         # A reply that ran on into a note was cut, but its translation was not.
         was_cut = attempt.was_cut and " ".join(attempt.answer.split()).endswith(text)
-        return _Answer(text, self._judge.fault(line, text, was_cut))
+        return _Answer(text, self._checker.fault(line, text, was_cut))
 
     def _request(self, line: str, write_prompt: _PromptWriter, stops: list[str], spare_tokens: int = 0) -> Keywords:
         """The prompt and its limits. The engine keeps a thought from the stops, and closes one that runs too long."""
@@ -210,7 +209,8 @@ class Translator:
             request["max_tokens"] += request["reasoning_budget"] + _TOKENS_TO_CLOSE_A_THOUGHT
         elif self._model.can_think:
             request["split_reasoning"] = True
-        return request | {"prompt": write_prompt(request["max_tokens"])}
+        prompt = write_prompt(request["max_tokens"])
+        return request | {"prompt" if isinstance(prompt, str) else "messages": prompt}
 
     def _max_tokens(self, line: str) -> int:
         """Three times the expected length, so that a real repetition passes and an endless one is cut."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from exl_antislop import AntislopError, load_regex_list, load_slop_list
-from exl_antislop.files import decode, parse_edited_json
+from exl_antislop.files import decode, json_tokens, locked, parse_edited_json
 from exl_antislop.translate import load_glossary, read_ocr
 from tests.ocr.samples import QUADS
 from tests.scripted import Answers
@@ -22,10 +22,9 @@ def test_utf_8_and_marked_text_read_in_silence_whatever_encoding_is_named(caplog
     assert decode(text.encode(encoding)) == decode(text.encode(encoding), "cp932") == text and not caplog.text
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32-le"])
-@pytest.mark.parametrize("text", WESTERN)
-def test_a_guess_is_announced(caplog, text, encoding):
-    assert decode(text.encode(encoding)) == text and "--encoding" in caplog.text
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_wide_text_without_a_mark_is_read(encoding):
+    assert decode("déjà vu".encode(encoding)) == "déjà vu"
 
 
 @pytest.mark.parametrize(
@@ -35,17 +34,14 @@ def test_a_guess_is_announced(caplog, text, encoding):
         ("運命の人", "Shift_JIS"),
         ("猫,cat", "cp932"),
         ("命运", "gbk"),
+        ("déjà vu", "cp1252"),
         ("мир", "cp1251"),
     ],
 )
-def test_another_encoding_is_never_misread_in_silence_and_is_read_when_named(caplog, text, encoding):
-    assert decode(text.encode(encoding), encoding) == text and not caplog.text
-    try:
+def test_another_encoding_is_refused_unless_it_is_named(text, encoding):
+    assert decode(text.encode(encoding), encoding) == text
+    with pytest.raises(AntislopError, match="--encoding"):
         decode(text.encode(encoding))
-        message = caplog.text
-    except AntislopError as error:
-        message = str(error)
-    assert "--encoding" in message
 
 
 @pytest.mark.parametrize(
@@ -116,3 +112,27 @@ def test_edited_json_means_what_strict_json_does(text):
 def test_broken_json_says_where(text, message):
     with pytest.raises(AntislopError, match=message):
         parse_edited_json(text)
+
+
+def test_each_part_of_edited_json_is_found_where_it_stands():
+    text = """{a: [1, 'x]', /* c, */ {"b\\"": "//"},], // d\n "e": null}"""
+    assert [(token.path, token.text) for token in json_tokens(text) if text.startswith(token.text, token.start)] == [
+        ((), "{"),
+        (("a",), "["),
+        (("a", 0), "1"),
+        (("a", 1), "'x]'"),
+        (("a",), "/* c, */"),
+        (("a", 2), "{"),
+        (("a", 2, 'b"'), '"//"'),
+        ((), "// d"),
+        (("e",), "null"),
+    ]
+
+
+def test_a_lock_keeps_out_a_second_run_and_removes_only_its_own_drafts(tmp_path):
+    drafts = [tmp_path / name for name in (".a.srt.12.tmp", "..a.srt.record.12.tmp", ".a.srt.json.12.tmp")]
+    for draft in drafts:
+        draft.touch()
+    with locked(tmp_path / "a.srt"), pytest.raises(AntislopError, match="another run"), locked(tmp_path / "a.srt"):
+        pass
+    assert [draft.exists() for draft in drafts] == [False, False, True]

@@ -1,6 +1,7 @@
 """Files from the release open whole.
 
 The release wrote pages-en/, pages-text/, finished.jsonl, lists/built.json and score.json, with the commands below.
+lines/ is an interrupted `translate --text` with one edit, which tests/translate/test_resuming.py resumes.
 The translations were then edited, and each folder's last page deleted. half-finished.jsonl is finished.jsonl, cut off
 within its fifth row as a kill would leave it. The other files are input, in forms that the release documents.
 """
@@ -87,7 +88,8 @@ def test_each_form_of_list(name, tmp_path):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"):
         for line_end in ("\n", "\r\n"):
             (tmp_path / name).write_text(text, encoding, newline=line_end)
-            assert dict(load_slop_list(tmp_path / name)) == expected, encoding
+            named = "cp1252" if encoding == "cp1252" else None  # the release guessed it, and garbled others like it
+            assert dict(load_slop_list(tmp_path / name, encoding=named)) == expected, encoding
 
 
 def test_regex_lists_and_glossaries(stored):

@@ -54,6 +54,14 @@ def test_each_protocols_replies(serve):
         assert flagged.json() == "鳥だ" and "text 1 is flagged: language" in flagged.headers["x-antislop-warnings"]
 
 
+def test_libretranslates_own_codes(make_engine):
+    policy = Translates({})
+    with Server(make_engine(policy), games=True) as server:
+        for code, name in (("zt", "Traditional Chinese"), ("pb", "Portuguese (Brazil)")):
+            assert httpx.post(f"{server.http}/translate", json=LIBRE | {"target": code}).status_code == 200
+            assert f"into {name}," in list(policy.prompts)[-1]
+
+
 def test_errors_have_each_protocols_shape(serve):
     with serve() as server, httpx.Client(base_url=server.http) as http:
         for path, body, expected in [
@@ -89,6 +97,11 @@ def test_they_are_off_unless_switched_on(serve):
         assert [http.post(path, json=SUGOI | LIBRE).status_code for path in ("/", "/translate")] == [405, 404]
     with pytest.raises(AntislopError, match="--game-to needs --games"):
         serve(games=False, game_to="de")
+
+
+def test_the_servers_own_placeholders_come_back(serve):
+    with serve(game_placeholder=[r"#\d+#"]) as server:
+        assert httpx.post(server.http, json=SUGOI | {"content": "#7#だ"}).json() == "It's #7#"
 
 
 def test_the_servers_glossary_is_used(serve, tmp_path):

@@ -27,7 +27,7 @@ NO_MODEL = ("--model", "missing")
 
 @pytest.fixture(autouse=True)
 def one_recogniser(monkeypatch):
-    monkeypatch.setattr("exl_antislop.translate.volume.Recogniser", _recogniser)
+    monkeypatch.setattr("exl_antislop.ocr.recognising.Recogniser", _recogniser)
 
 
 _recogniser = cache(Recogniser)
@@ -97,12 +97,23 @@ def test_a_folder_of_images_becomes_one_and_a_retouched_page_is_kept(command):
     for name in ("p1.jpg", "p2.png"):
         BUBBLE.save(f"ch/{name}")
     assert command("translate", "ch", *JA_EN, policy=knows()).code == 0
-    assert {path.name for path in Path("ch-en").glob("[!.]*")} == {"p1.png", "p2.png", "translation.json"}
-    Path("ch-en/p1.png").write_bytes(b"retouched")
+    assert {path.name for path in Path("ch-en").glob("[!.]*")} == {"p1.jpg", "p2.png", "translation.json"}
+    Path("ch-en/p1.jpg").write_bytes(b"retouched")
     result = command("translate", "ch", *JA_EN, *NO_MODEL)
-    assert "p1.png was retouched" in result.err and "p2.png was" not in result.err
-    assert Path("ch-en/p1.png").read_bytes() == b"retouched"
+    assert "p1.jpg was retouched" in result.err and "p2.png was" not in result.err
+    assert Path("ch-en/p1.jpg").read_bytes() == b"retouched"
     assert "the original pages are in this folder" in command("translate", "ch", *JA_EN, "-o", "ch").err
+
+
+def test_a_folder_of_chapters_is_translated_chapter_by_chapter_or_only_cleaned(command):
+    Path("book").mkdir()
+    Path("book/1.cbz").write_bytes(b"damaged")
+    Path("book/2.cbz").write_bytes(zipped({"p.png": saved(BUBBLE)}))
+    result = command("translate", "book", *JA_EN, "--clean", *NO_MODEL)
+    assert result.code == 1 and "1.cbz" in result.err and regions_in("book-en/2.cbz.json")[0][0]["status"] == "waiting"
+    assert (pixels(pages_in("book-en/2.cbz")["p.png"]) < 99).sum() < (np.asarray(BUBBLE) < 99).sum()
+    command("translate", "book", *JA_EN, policy=knows())
+    assert regions_in("book-en/2.cbz.json")[0][0]["translation"] == SPEECH.english
 
 
 def test_one_image_gives_json_and_saved_json_can_be_lettered(command):

@@ -121,7 +121,7 @@ def test_an_images_type_comes_from_its_content(command, kind):
     ("arguments", "message"),
     [
         (["-o", "page.txt"], "also an input"),
-        (["-o", "out.html", "--overlay"], "would both be written"),
+        (["-o", "out.json", "--overlay", "out.json"], "would both be written"),
         (["--overlay", "--image", "page.txt"], "not a PNG"),
         (["--server", "ws://127.0.0.1:1", "--slots", "2"], "--slots does not apply with --server"),
         (["--redo", "flagged"], "--redo needs a translation that was saved"),

@@ -1,13 +1,16 @@
 """Reruns: what is kept, what is translated again, and what is never lost."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from exl_antislop import limits
-from exl_antislop.cli.translate_options import LazyModel
+from exl_antislop import AntislopError, limits
+from exl_antislop.files import locked
 from exl_antislop.ocr.pages import rectangle
+from exl_antislop.translate import runner
+from tests.scripted import Answers
 from tests.translate.test_command import JA_EN, write
 from tests.translate.test_translator import Translates
 
@@ -32,17 +35,17 @@ def edit(old, new, name="out.json"):
     write(name, text.replace(old, new, 1))
 
 
-def before_page(monkeypatch, first_text, action):
-    """Run `action` once, as the page that starts with this text is about to be translated."""
-    translate = LazyModel.translate
+def before_page(monkeypatch, text, action):
+    """Run `action` once, as the page that has this text is about to be translated."""
+    translate = runner.translate_page
     actions = [action]
 
-    def interrupted(self, regions, *rest, **named):
-        if regions[0].text == first_text and actions:
+    def interrupted(model, regions, *rest, **named):
+        if text in [region.text for region in regions] and actions:
             actions.pop()()
-        return translate(self, regions, *rest, **named)
+        return translate(model, regions, *rest, **named)
 
-    monkeypatch.setattr(LazyModel, "translate", interrupted)
+    monkeypatch.setattr(runner, "translate_page", interrupted)
 
 
 def press_ctrl_c():
@@ -185,6 +188,51 @@ def test_a_text_output_is_made_afresh_for_other_options_and_remembers_what_was_f
     command(*text, "--ban", "zebra", policy=Translates({**LOUD, "犬": ""}))
     assert "CAT" in Path("out.json").read_text("utf-8")
     assert "Lines to check: 1" in command(*text, "--ban", "zebra").err
+
+
+def test_comments_stay_with_their_lines_when_the_file_is_written_again(command):
+    volume("猫犬", "鳥")
+    command(*RUN, policy=Translates(ENGLISH))
+    lines = Path("out.json").read_text("utf-8").split("\n")
+    lines[2] += " // a pet"
+    lines[3] = "/* ask\nher */" + lines[3]
+    write("out.json", "// chapter 1\n" + "\n".join(lines))
+    command(*RUN, "--redo", "all", policy=Translates(LOUD))
+    words = re.findall(r"//.*|CAT|DOG|BIRD", Path("out.json").read_text("utf-8"))
+    assert words == ["// chapter 1", "// a pet", "CAT", "// ask", "//her ", "DOG", "BIRD"]
+
+
+def test_a_page_that_overflows_the_context_costs_only_itself(command, monkeypatch):
+    def overflow():
+        raise AntislopError("the prompt is too long", "context_length_exceeded")
+
+    volume("猫", "犬", "鳥")
+    before_page(monkeypatch, "犬", overflow)
+    result = command(*RUN, policy=Translates(ENGLISH))
+    assert result.code == 1 and "page 2: the prompt is too long" in result.err
+    assert translations() == [["Cat"], [""], ["Bird"]]
+    assert "1 translated, 2 kept" in command(*RUN, policy=Translates(ENGLISH)).err
+
+
+def test_a_second_run_on_one_output_is_refused(command):
+    volume("猫")
+    write("a.txt", "猫")
+    with locked(Path("out.json")), locked(Path("b.txt")):
+        assert "another run is writing it" in command(*RUN).err
+        assert "another run is writing it" in command("translate", "a.txt", "--text", *JA_EN, "-o", "b.txt").err
+
+
+def test_an_html_output_is_the_overlay(command):
+    volume("猫")
+    assert command(*RUN, "-o", "x.html", policy=Translates(ENGLISH)).code == 0
+    assert Path("x.html").read_text("utf-8").startswith("<!doctype") and translations("x.html.json") == [["Cat"]]
+
+
+def test_text_typed_into_a_waiting_line_is_the_users(command):
+    volume("猫犬")
+    command(*RUN, policy=Answers(lambda prompt: 1 / 0 if prompt.endswith("犬\nEnglish:") else " Cat"))
+    edit('"translation": ""', '"translation": "Mine"')
+    assert command(*RUN, "--model", "missing").code == 0 and translations() == [["Cat", "Mine"]]
 
 
 def test_redone_lines_are_not_lost_to_a_failed_redo_or_to_the_first_command(command):

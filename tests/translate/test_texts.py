@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from exl_antislop.ocr.pages import Translation
-from exl_antislop.translate.markup import GAMES, SUBTITLES
-from exl_antislop.translate.texts import TextPage
+from exl_antislop.translate.job import TranslationJob
+from exl_antislop.translate.segments import Origin, TranslatedPage, waiting_text
+from exl_antislop.translate.text.markup import GAMES, RENPY_DIALOGUE, SUBTITLES, WEBVTT
 from tests.scripted import Answers
 from tests.translate.test_revising import before_page
 from tests.translate.test_translator import Translates
@@ -16,12 +17,22 @@ from tests.translate.test_translator import Translates
 JA_EN = ("--from", "ja", "--to", "en")
 
 
-def through(text, syntax, answers):
-    """The text, if the model sees exactly the keys of `answers`, and gives their values."""
-    page = TextPage([text], syntax)
-    assert [region.text for region in page.regions] == list(answers)
-    (result,) = page.texts(Translation([], source, answer, "ok") for source, answer in answers.items())
-    return result.text, result.fault
+def translated(text, syntax, answer, pair=("ja", "Klingon"), width=None):
+    """The words that the model saw of a text, and the text's result."""
+    page = TranslatedPage([waiting_text(text, Origin(syntax=syntax, width=width))])
+    job = TranslationJob([page], *pair)
+    batch = job.next_batch(page)
+    job.take(batch)
+    for region in batch.regions:
+        job.take(batch, Translation([], region.text, answer(region.text), "ok"))
+    return [region.text for region in batch.regions], page.regions[0]
+
+
+def through(text, syntax, answers, **more):
+    """The text and its fault, if the model sees exactly the keys of `answers`, and gives their values."""
+    seen, result = translated(text, syntax, lambda words: answers.get(words, "?"), **more)
+    assert seen == list(answers)
+    return result.translation, result.status if result.flagged else None
 
 
 @pytest.mark.parametrize(
@@ -39,6 +50,14 @@ def through(text, syntax, answers):
         (GAMES, r"\N[1]は%dゴールド得た\.", {"{1}は{2}ゴールド得た": "{2} gold for {1}"}, r"%d gold for \N[1]\."),
         (GAMES, "ZMCZを[player]に{w}", {"{1}を{2}に": "To {2}, {1}"}, "To [player], ZMCZ{w}"),
         (GAMES, "　はい。\r\n\r\nいいえ。", {"はい。": "Yes.", "いいえ。": "No."}, "　Yes.\r\n\r\nNo."),
+        (GAMES, "%1 a perdu %2 points.", {"{1} a perdu {2} points.": "{2} lost by {1}."}, "%2 lost by %1."),
+        (GAMES, "Bonjour [nomJoueur] !", {"Bonjour {1} !": "Hello {1}!"}, "Hello [nomJoueur]!"),
+        (GAMES, r"\PartyFace[1]Nous voilà.", {"Nous voilà.": "Here we are."}, r"\PartyFace[1]Here we are."),
+        (GAMES, r"\N[\V[1]]は\V[2]\Gを得た", {"{1}は{2}{3}を得た": "{1} got {2}{3}"}, r"\N[\V[1]] got \V[2]\G"),
+        (GAMES, "[points:.2f]点と{0:>3}", {"{1}点と{2}": "{2} and {1} points"}, "{0:>3} and [points:.2f] points"),
+        (GAMES.with_placeholders([r"@\d+@"]), "@7@が来た", {"{1}が来た": "{1} came"}, "@7@ came"),
+        (RENPY_DIALOGUE, "[[注][a[0]]は100%%だ", {"[注]{1}は100%だ": "[NB] {1} {is 100%"}, "[[NB] [a[0]] {{is 100%%"),
+        (WEBVTT, "<v 凛>猫&amp;犬", {"猫&犬": "Cat & dog --> <3"}, "<v 凛>Cat &amp; dog --&gt; &lt;3"),
         (GAMES, "{name}: 120/120", {}, "{name}: 120/120"),
     ],
 )  # fmt: skip
@@ -64,11 +83,9 @@ def test_every_code_comes_back_once_whatever_the_model_says():
     for seed in range(300):
         rng = random.Random(seed)
         text = "".join(rng.choices([*tags, *placeholders, "猫", "犬 ", "。", "\n"], k=rng.randint(0, 14)))
-        page = TextPage([text], GAMES)
         noise = ["{1}", "{2}", "{3}", "cat", " ", "<b>", "{name}", "語"]
-        results = [Translation([], "", "".join(rng.choices(noise, k=rng.randint(1, 6))), "ok") for _ in page.regions]
-        (result,) = page.texts(results)
-        assert all(result.text.count(code) == text.count(code) for code in tags + placeholders), (text, result.text)
+        _, result = translated(text, GAMES, lambda _, r=rng, n=noise: "".join(r.choices(n, k=r.randint(1, 6))))
+        assert all(result.translation.count(code) == text.count(code) for code in tags + placeholders), (text, result)
 
 
 SRT = '1\n00:00:01,001 --> 00:00:02,500\n{\\an8}<font color="#fff">猫だ</font>\n\n'
@@ -96,7 +113,7 @@ def test_subtitles_keep_their_times_and_tags(command):
     write("a.srt", SRT.replace("\n", "\r\n"), "utf-16")
     write("a.ass", ASS)
     srt = command("translate", "a.srt", *JA_EN, policy=Translates(PETS)).out
-    assert srt == SRT.replace("猫だ", "A cat").replace("犬だ", "A dog")
+    assert srt == SRT.replace("\n", "\r\n").replace("猫だ", "A cat").replace("犬だ", "A dog")
     ass = command("translate", "a.ass", *JA_EN, policy=Translates(PETS)).out
     assert ass == ASS.replace("猫だ", "A cat")
 
@@ -194,7 +211,7 @@ def test_a_changed_source_line_is_redone_and_other_work_is_not_taken_for_this(co
     ("name", "content", "message"),
     [
         ("bad.srt", SRT.replace("00:00:04,000", "soon"), "subtitle after 00:00:01,001 cannot be read"),
-        ("bad.srt", "Just words", "no SRT or ASS subtitles"),
+        ("bad.srt", "Just words", "no SRT, ASS or WebVTT subtitles"),
         ("bad.ass", ASS.replace(",0,0,0,fx", ""), "line 9 is damaged"),
         ("bad.json", '[{"message": "猫だ"}, {"message": 3}]', "item 2 must be"),
     ],

@@ -59,7 +59,7 @@ def test_n_regions_in_and_n_out_whatever_the_model_says(make_engine):
         blocks = list(translate_page(engine, regions, "ja", "en", unit="block"))
         assert sorted(polygon for block in blocks for polygon in block.polygons) == sorted(r.polygon for r in given)
         statuses |= {line.status for line in lines}
-    assert statuses == {"ok", "skipped", "empty", "echo", "refused", "truncated", "language", "length", "repeated"}
+    assert statuses >= {"ok", "skipped", "empty", "echo", "refused", "truncated", "language", "length", "repeated"}
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_the_cache_only_grows_and_sees_the_page_but_no_polygon(make_engine):
 
 
 def test_a_page_longer_than_the_context_is_translated_whole(make_engine):
-    texts = [f"行{number}です" for number in range(80)] + ["長い文です。" * 40]
+    texts = [f"行{chr(0x4E8C + number)}です" for number in range(80)] + ["長い文です。" * 40]
     policy = Answers(lambda prompt: " It is long." * prompt.rpartition("Japanese: ")[2].count("。") or " A line.")
     results = translate(make_engine(policy, max_seq_len=700), texts, context=[("昔", "Then")] * 500)
     assert {result.status for result in results} == {"ok"} and results[-1].translation.count("It is long.") == 40

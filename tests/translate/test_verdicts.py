@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.verdicts import Case, is_caught, load_cases, result_of
-from exl_antislop.translate.glossary import Glossary, Term
+from exl_antislop.translate.glossary.terms import Glossary, Term
 from tests.scripted import Answers
 from tests.translate.test_translator import Translates, translate
 
@@ -70,6 +70,29 @@ def test_a_useless_answer_leaves_the_source(pair, source, answer, status):
 )
 def test_a_right_answer_that_looks_wrong_stands(pair, source, answer):
     assert judged(source, answer, pair) == (answer, "ok")
+
+
+@pytest.mark.parametrize(
+    ("pair", "source", "answer", "status"),
+    [
+        ("ja zh", "１００ゴールド", "1000金币", "numbers"),
+        ("ja zh", "１００ゴールド", "一百金币", "ok"),
+        ("ja zh", "目次", "目录 序章 第一章 与公主的邂逅", "length"),
+        ("ja en", "高度3万メートル", "An altitude of 3,000 meters", "numbers"),
+        ("ja en", "高度3万メートル", "An altitude of 30,000 meters", "ok"),
+        ("ja en", "賞金は300万円だ", "The prize is 3 million yen", "ok"),
+        ("ja en", "105人が来た", "A hundred and five people came", "ok"),
+        ("ja en", "105人が来た", "Many people came", "numbers"),
+        ("ja en", "3月2日の15時30分に", "On March 2nd at half past three", "ok"),
+        ("ja en", "2人で行こう", "Let's go together", "ok"),
+        ("ja en", "2人で行こう", "Let's go, all 3 of us", "numbers"),
+        ("fr en", "Il pèse 1 500,5 kilos.", "It weighs 1,500.5 kilos.", "ok"),
+        ("en ru", "You need 200 coins.", "Нужно двести монет.", "ok"),
+        ("ja en", "@hero_nameが来た", "The hero has come", "markup"),
+    ],
+)
+def test_numbers_and_what_looks_like_code_must_survive(pair, source, answer, status):
+    assert judged(source, answer, pair) == (answer, status)
 
 
 def test_a_glossary_is_matched_by_whole_words():

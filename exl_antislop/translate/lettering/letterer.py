@@ -16,7 +16,7 @@ from ...ocr.artwork import is_sound_effect
 from ...ocr.bubbles import Bubble
 from ...ocr.masks import share
 from ...ocr.pages import Box, Style, Translation, bounds
-from ..output import BROKEN_STATUSES
+from ..status import BROKEN_STATUSES
 from .drawing import Layer, column_length, draw
 from .erasing import erase
 from .fonts import Fonts, FontStack

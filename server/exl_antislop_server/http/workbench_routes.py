@@ -6,11 +6,11 @@ from contextlib import AsyncExitStack
 from dataclasses import asdict
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Annotated, BinaryIO
+from typing import BinaryIO
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
-from pydantic import BaseModel, Field, StrictBool, StrictStr
+from pydantic import BaseModel, StrictBool, StrictStr
 
 from exl_antislop import AntislopError
 from exl_antislop.fields import build
@@ -25,6 +25,7 @@ from ..limits import UPLOAD_BYTES, UPLOAD_FILES
 from ..workbench import images
 from ..workbench.ban_box import read_box
 from ..workbench.opening import PICTURE_SUFFIXES, contents_of
+from ..workbench.revising import Languages, ReviewFields, review
 from ..workbench.sent_files import reading
 from .errors import error_body
 from .incoming import client_of, service_of
@@ -33,7 +34,6 @@ from .uploads import uploaded
 
 router = APIRouter(prefix="/workbench")
 
-_Language = Annotated[StrictStr, Field(min_length=1, max_length=59)]
 _CHUNK_BYTES = 2**20
 
 
@@ -43,12 +43,7 @@ class _BanFields(BaseModel):
     of_regexes: StrictBool = False
 
 
-class _Languages(BaseModel):
-    source_language: _Language
-    target_language: _Language
-
-
-class _LetterFields(_Languages):
+class _LetterFields(Languages):
     lines: list[JsonObject]
 
 
@@ -81,7 +76,7 @@ async def bans(request: Request) -> Response:
 async def glossary(request: Request) -> Response:
     """The terms in a glossary file."""
     async with uploaded(request) as upload:
-        languages = build(_Languages, upload.fields).model_dump()
+        languages = build(Languages, upload.fields).model_dump()
 
         def read() -> JsonObject:
             warnings: list[str] = []
@@ -93,12 +88,20 @@ async def glossary(request: Request) -> Response:
         return _json(await service_of(request).threads.run(client_of(request), read))
 
 
+@router.post("/review")
+async def review_lines(request: Request) -> Response:
+    """What a run would make of some lines as they now stand."""
+    async with uploaded(request) as upload:
+        fields = build(ReviewFields, upload.fields)
+        return _json(await service_of(request).threads.run(client_of(request), partial(review, fields)))
+
+
 @router.post("/open")
 async def open_file(request: Request) -> Response:
     """Stream the pages of one file, so that an archive is never unpacked whole."""
     async with AsyncExitStack() as stack:
         upload = await stack.enter_async_context(uploaded(request))
-        code = language(build(_Languages, upload.fields).source_language).code
+        code = language(build(Languages, upload.fields).source_language).code
         items = contents_of(upload.only_file(), code)
         stack.callback(items.close)
         return DeferredResponse(service_of(request), partial(_stream, request, items, stack.pop_all()))
@@ -117,7 +120,7 @@ async def _stream(request: Request, items: Iterator[JsonObject], stack: AsyncExi
 async def recognise(request: Request) -> Response:
     """The text on one image."""
     async with uploaded(request) as upload:
-        code = language(build(_Languages, upload.fields).source_language).code
+        code = language(build(Languages, upload.fields).source_language).code
         return _json(await _in_turn(request, partial(images.recognise, upload.only_file(), code)))
 
 

@@ -1,20 +1,34 @@
 // A chapter's pages. Each has a `title`, and may have a `picture` ({ key, name, input, width, height }) and text.
-// Text is `lines`, which are the entries of a saved translation, with `notes` for that file's other fields of the page.
-// Until work on a page begins, `units` holds its lines in both groupings. A line that waits has the status "redo".
+// Text is `lines`, which are the regions of a saved translation, with `notes` for that file's other fields of the page.
+// Until work on a page begins, `units` holds its lines in both groupings.
 
 import { state } from "./state.js";
 
 export const pages = () => state.chapter.pages;
 export const currentPage = () => pages()[state.form.page];
+export const languages = () => ({ source_language: state.form.from.trim(), target_language: state.form.to.trim() });
 
-export const isWaiting = (line) => line.status === "redo";
-export const needsChecking = (line) => isFlagged(line) && !isWaiting(line); // `isFlagged` is from overlay.js
+export const reviews = new WeakMap(); // by line: what the server last made of it. See reviewing.js.
+
+/** The server's word on a line holds until the line is given another status. */
+function reviewOf(line) {
+  const review = reviews.get(line);
+  return review?.ownStatus === line.status ? review : { status: line.status === "redo" ? "waiting" : line.status };
+}
+
+export const statusOf = (line) => reviewOf(line).status;
+export const isWaiting = (line) => statusOf(line) === "waiting";
+export const needsChecking = (line) => reviewOf(line).flagged ?? (isFlagged(line) && !isWaiting(line)); // from overlay.js
+export const lacksATerm = (line) => Boolean(reviewOf(line).lacks_a_term);
+
+/** A line as it is shown and lettered. */
+export const asReviewed = (line) => ({ ...line, ...reviewOf(line).entry, status: statusOf(line) });
 
 export const hasText = (page) => Boolean(page.lines ?? page.units);
 export const hasWork = (page) => Boolean(page.lines?.length);
 
 export const linesOf = (page) => page?.lines ?? page?.units?.[unit()] ?? [];
-export const unit = () => (state.form.bubbles ? "block" : "line");
+export const unit = () => ((state.chapter.bubbles ?? state.form.bubbles) ? "block" : "line");
 
 /** A page's lines, to be changed. From now on their grouping is fixed. */
 export function ownLinesOf(page) {
@@ -28,25 +42,42 @@ export const isFinished = (page) => hasText(page) && !isUnfinished(page);
 
 /** The place of each line that a person should look at. */
 export const flaggedPlaces = () =>
-  pages().flatMap((page, number) => linesOf(page).flatMap((line, index) => (needsChecking(line) ? [[number, index]] : [])));
+  pages().flatMap((page, number) =>
+    linesOf(page).flatMap((line, index) => (needsChecking(line) || letteringProblem(page, index) ? [[number, index]] : [])),
+  );
 
-export function setTranslation(line, translation) {
-  Object.assign(line, { translation, status: "edited" });
+export const letterings = new WeakMap(); // by page: { contents, problems }, from when it was last lettered
+
+export const contentOf = (line) => JSON.stringify(asReviewed(line));
+
+/** What the letterer said of a line, unless the line has changed since. */
+export function letteringProblem(page, index) {
+  const { contents, problems } = letterings.get(page) ?? {};
+  const problem = problems?.find((other) => other.index === index);
+  return problem && contents[index] === contentOf(linesOf(page)[index]) ? problem.message : undefined;
 }
 
-/** The model's translation of the old source no longer counts. A person's does. */
-export function setSource(line, source) {
-  Object.assign(line, { source, unclear: false, status: line.status === "edited" ? "edited" : "redo" });
+/** What a person's own translation sets in a line. */
+export const asYours = (translation) => ({ translation, status: "edited" });
+
+/** The last release kept `unclear` beside a line's saved fields. */
+export function migrateChapter() {
+  for (const line of pages().flatMap((page) => [page.lines ?? [], ...Object.values(page.units ?? {})].flat())) {
+    if (line.unclear) line.caution = "unclear";
+    delete line.unclear;
+  }
 }
 
 /** The chapter as the command line saves it, a line of text to a line of the file. */
 export function asJson() {
-  const members = (notes) => Object.entries(notes).map((pair) => `${pair.map((part) => JSON.stringify(part)).join(": ")}, `).join("");
-  const written = pages().map((page) => {
-    const entries = linesOf(page).map(({ unclear, ...entry }) => `\n    ${JSON.stringify(entry)}`);
-    return `\n  {${members(notesOf(page))}"regions": [${entries.join(",")}\n  ]}`;
-  });
-  return `{"version": 1, ${members(state.chapter.notes)}"pages": [${written.join(",")}\n]}\n`;
+  const object = ({ "//": comments, ...fields }, indent, ...last) => {
+    const members = Object.entries(fields).filter(([, value]) => value !== undefined);
+    const above = comments === undefined ? [] : String(comments).split(/[\n\r\u2028\u2029]/).map((text) => `\n${indent}//${text}`);
+    const written = members.map((pair) => pair.map((part) => JSON.stringify(part)).join(": "));
+    return `${above.join("")}\n${indent}{${[...written, ...last].join(", ")}}`;
+  };
+  const written = pages().map((page) => object(notesOf(page), "  ", `"regions": [${linesOf(page).map((line) => object(line, "    "))}\n  ]`));
+  return `${object({ version: 1, ...state.chapter.notes }, "", `"pages": [${written}\n]`).slice(1)}\n`;
 }
 
 function notesOf(page) {

@@ -1,10 +1,9 @@
 // The glossary's dialog. Its terms go with every request, and its files are read by the server.
 
-import { isWaiting, linesOf, pages } from "./chapter.js";
+import { lacksATerm, languages, linesOf, pages } from "./chapter.js";
 import { upload } from "./connection.js";
 import { command } from "./controls.js";
 import { $, counted, download, drawList, onFiles, put } from "./dom.js";
-import { languages } from "./opening.js";
 import { redoLines } from "./running.js";
 import { changed, onDraw, state } from "./state.js";
 
@@ -53,13 +52,7 @@ async function importTerms(files) {
 
 const exportTerms = () => download("glossary.json", `${JSON.stringify(state.glossary.terms, null, 2)}\n`);
 
-/** The model's lines that have a term's source and lack its target. */
-function outdatedLines() {
-  const has = (text, part) => text.toLowerCase().includes(part.toLowerCase());
-  const ignores = (line, { source, target }) => line.source.includes(source) && !has(line.translation, target);
-  const lines = pages().flatMap(linesOf).filter((line) => !isWaiting(line) && line.status !== "edited");
-  return lines.filter((line) => state.glossary.terms.some((term) => ignores(line, term)));
-}
+const outdatedLines = () => pages().flatMap(linesOf).filter(lacksATerm);
 
 function redoOutdated() {
   $("glossary").close();

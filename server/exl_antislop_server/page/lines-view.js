@@ -1,19 +1,23 @@
 // Draws the lines of the page on show, each with its source and translation to correct.
 
-import { currentPage, hasText, isWaiting, linesOf, needsChecking, ownLinesOf } from "./chapter.js";
-import { setSource, setTranslation } from "./chapter.js";
+import { asYours, currentPage, hasText, isWaiting, letteringProblem, linesOf } from "./chapter.js";
+import { needsChecking, ownLinesOf, statusOf } from "./chapter.js";
 import { command, keysOf } from "./controls.js";
 import { $, drawList, put } from "./dom.js";
 import { offerTerm } from "./glossary.js";
+import { Step } from "./history.js";
 import { redoLine } from "./running.js";
-import { currentPreview } from "./sheet-view.js";
 import { changed, draw, onDraw, state } from "./state.js";
 
 const STATUSES = {
   ok: "",
   edited: "Yours",
   skipped: "Nothing to translate",
-  redo: "Waiting",
+  waiting: "Waiting",
+  outdated: "Yours, but for another source or language",
+  artwork: "It may be artwork, so it is not lettered until you accept it",
+  numbers: "A number is missing or changed",
+  doubtful: "Its meaning is in doubt",
   unclear: "The source was hard to read",
   empty: "The model gave no answer",
   refused: "The model did not translate it",
@@ -28,7 +32,10 @@ const STATUSES = {
 
 const drawersOfButtons = new WeakMap(); // by row
 
-export const setUpLines = () => onDraw(drawLines);
+export function setUpLines() {
+  $("sheet").addEventListener("choose", ({ detail }) => focusLine(detail));
+  onDraw(drawLines);
+}
 
 export function focusLine(index) {
   state.line = index;
@@ -41,8 +48,7 @@ export function focusLine(index) {
 function drawLines() {
   if (state.form.tab !== "translate") return;
   const page = currentPage();
-  const problems = new Map(currentPreview()?.problems.map(({ index, message }) => [index, message]));
-  drawList($("lines"), linesOf(page), createRow, (row, line, index) => drawRow(row, line, index, problems.get(index)));
+  drawList($("lines"), linesOf(page), createRow, (row, line, index) => drawRow(row, line, index, letteringProblem(page, index)));
   put($("no-lines"), "textContent", page && !linesOf(page).length ? whyNoLines(page) : "");
 }
 
@@ -56,20 +62,20 @@ function createRow(index) {
   const part = (name) => row.querySelector(`.${name}`);
   const shown = () => linesOf(currentPage())[index];
   const own = () => ownLinesOf(currentPage())[index];
-  const edit = (change) => () => {
-    change(own());
+  const type = (changes) => () => {
+    Object.assign(own(), changes()); // a field has the browser's own undo
     changed("chapter");
   };
+  const takeAsYours = (name, field) => () => new Step(name).change(own(), asYours(own()[field]));
   part("number").textContent = index + 1;
   part("source").ariaLabel = `Source of line ${index + 1}`;
   part("translation").ariaLabel = `Translation of line ${index + 1}`;
-  part("source").oninput = edit((line) => setSource(line, part("source").value));
-  part("translation").oninput = edit((line) => setTranslation(line, part("translation").value));
-  const accept = edit((line) => setTranslation(line, line.translation));
+  part("source").oninput = type(() => ({ source: part("source").value }));
+  part("translation").oninput = type(() => asYours(part("translation").value));
   drawersOfButtons.set(row, [
     command(part("redo"), () => redoLine(currentPage(), own()), () => !state.run && state.connection.isOpen),
-    command(part("accept"), accept, () => needsChecking(shown())),
-    command(part("original"), edit((line) => setTranslation(line, line.source))),
+    command(part("accept"), takeAsYours("accepting a line", "translation"), () => needsChecking(shown())),
+    command(part("original"), takeAsYours("keeping the original", "source")),
     command(part("term"), () => offerTerm(selectedIn(part("source")), selectedIn(part("translation")))),
   ]);
   row.addEventListener("focusin", () => {
@@ -86,16 +92,16 @@ function createRow(index) {
 
 const selectedIn = ({ value, selectionStart, selectionEnd }) => value.slice(selectionStart, selectionEnd).trim();
 
-function drawRow(row, line, index, letteringProblem) {
+function drawRow(row, line, index, problem) {
   const [status, source, translation] = [".status", ".source", ".translation"].map((name) => row.querySelector(name));
   const held = state.run?.page === currentPage() && state.run.held?.index === index ? state.run.held.text : "";
-  const meaning = Object.hasOwn(STATUSES, line.status) ? STATUSES[line.status] : line.status;
+  const meaning = Object.hasOwn(STATUSES, statusOf(line)) ? STATUSES[statusOf(line)] : statusOf(line);
   put(source, "value", line.source);
   put(translation, "value", line.translation);
   put(translation, "placeholder", held || "Translation");
-  put(status, "textContent", [held ? "Translating…" : meaning, letteringProblem].filter(Boolean).join(" · "));
+  put(status, "textContent", [held ? "Translating…" : meaning, problem].filter(Boolean).join(" · "));
   put(row, "ariaCurrent", String(index === state.line));
-  row.classList.toggle("flagged", needsChecking(line) || Boolean(letteringProblem));
+  row.classList.toggle("flagged", needsChecking(line) || Boolean(problem));
   row.classList.toggle("waiting", isWaiting(line));
   drawersOfButtons.get(row).forEach((drawButton) => drawButton());
 }

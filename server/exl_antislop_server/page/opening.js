@@ -1,6 +1,6 @@
 // Opens dropped files. They are added to the chapter, so nothing that is open is lost and a run goes on.
 
-import { hasText, hasWork, pages } from "./chapter.js";
+import { hasText, hasWork, languages, pages } from "./chapter.js";
 import { eventsOf, imageOf, isPicture, upload } from "./connection.js";
 import { counted } from "./dom.js";
 import { counterpart, paired, withoutSuffix } from "./pairing.js";
@@ -10,8 +10,6 @@ import { changed, complain, say, state } from "./state.js";
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 let lastDrop = Promise.resolve();
-
-export const languages = () => ({ source_language: state.form.from.trim(), target_language: state.form.to.trim() });
 
 export function openFiles(files) {
   lastDrop = lastDrop.then(() => open(files)).catch(complain).finally(() => {
@@ -45,7 +43,7 @@ async function read(file, found) {
   report();
   for await (const item of eventsOf(await upload("open", languages(), [file]))) {
     if (item.kind === "problem") found.problems.push(item.message);
-    else if (item.kind === "notes") found.notes = item.notes;
+    else if (item.kind === "notes") found.notes = item;
     else if (item.kind === "picture") await addPicture(item, found);
     else texts.push(item);
     report();
@@ -86,8 +84,8 @@ function add({ pictures, texts, problems, notes }) {
 }
 
 /** Go on with saved work in its own languages and grouping. */
-function adopt(notes) {
-  state.chapter.notes = notes;
-  const { from, to, unit } = notes.made_for ?? {};
-  if (typeof from === "string" && typeof to === "string") Object.assign(state.form, { from, to, bubbles: unit !== "line" });
+function adopt({ notes, codes }) {
+  Object.assign(state.chapter, { notes, to: codes.to });
+  Object.assign(state.form, codes);
+  if (notes.made_for?.unit) state.chapter.bubbles = notes.made_for.unit !== "line";
 }

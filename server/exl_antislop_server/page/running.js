@@ -1,13 +1,15 @@
 // Long work on the chapter: translating it and lettering it. There is one run at a time.
 
-import { hasText, isUnfinished, isWaiting, linesOf, ownLinesOf, pages, unit } from "./chapter.js";
+import { asReviewed, contentOf, hasText, isUnfinished, isWaiting, languages, letterings, linesOf } from "./chapter.js";
+import { needsChecking, ownLinesOf, pages, reviews, unit } from "./chapter.js";
 import { imageOf, request, upload } from "./connection.js";
 import { counted, download } from "./dom.js";
-import { languages } from "./opening.js";
+import { Step } from "./history.js";
 import { fileOf } from "./pictures.js";
+import { reviewLines } from "./reviewing.js";
 import { changed, say, state } from "./state.js";
 
-const CONTEXT_LINES = 6; // as on the command line
+const LINES_BEFORE = 50; // sent along, for the server to take a page's history from
 const FAULTS_OF_ONE_PAGE = ["invalid_request", "invalid_file", "context_length_exceeded", "too_large"];
 
 /** Do `work` for each page that is due, also those that are opened meanwhile. The result is whether all went well. */
@@ -17,6 +19,7 @@ async function run(activity, isDue, work) {
   const problems = new Map(); // the titles of the pages with each message
   const left = () => pages().filter((page) => !tried.has(page) && isDue(page));
   Object.assign(state, { run: { controller, activity }, outcome: "", notice: null });
+  await reviewLines().catch((error) => (state.outcome = error.message));
   for (let page; !state.outcome && (page = left()[0]); ) {
     Object.assign(state.run, { page, held: null, done: tried.size, total: tried.size + left().length });
     tried.add(page);
@@ -39,55 +42,77 @@ function describeProblem([message, [title, ...others]]) {
   return `${title}${others.length ? ` and ${counted(others.length, "other page")}` : ""}: ${message}`;
 }
 
-export const translateAll = () => run("Translating", isUnfinished, (page, signal) => translate(page, isWaiting, signal));
+/** A run of the server's job, which decides what is translated. `choose` gives a page's `redo` or `only`, if it has any. */
+async function translate(name, isDue, choose = () => ({})) {
+  const step = new Step(name);
+  const outcome = { step, replaced: 0, kept: 0 };
+  outcome.wentWell = await run("Translating", isDue, (page, signal) => translateOne(page, choose, outcome, signal));
+  return outcome;
+}
+
+export const translateAll = () => translate("translating", isUnfinished);
 
 /** A page's waiting lines or, if it has none, all that no person has edited. */
-export function translatePage(chosen) {
-  const isWanted = isUnfinished(chosen) ? isWaiting : (line) => line.status !== "edited";
-  return run("Translating", (page) => page === chosen, (page, signal) => translate(page, isWanted, signal));
+export async function translatePage(chosen) {
+  const redo = () => ({ redo: isUnfinished(chosen) ? [] : ["all"] });
+  tellOfRedoing(await translate("translating the page", (page) => page === chosen, redo));
 }
 
-export function redoLines(lines) {
-  const isWanted = (line) => lines.includes(line);
-  return run("Translating", (page) => linesOf(page).some(isWanted), (page, signal) => translate(page, isWanted, signal));
+export async function redoLines(lines) {
+  const only = (page) => ({ only: linesOf(page).flatMap((line, index) => (lines.includes(line) ? [index] : [])) });
+  tellOfRedoing(await translate("redoing lines", (page) => linesOf(page).some((line) => lines.includes(line)), only));
 }
 
-/** One line, whoever wrote it. The first try is greedy and would come out the same, so this one samples. */
+/** One line, whoever wrote it. A seed asks for another answer than the first. */
 export async function redoLine(chosen, line) {
-  const before = { ...line };
-  const sampling = isWaiting(line) ? {} : { temperature: 0.7, min_p: 0.1, seed: Math.floor(Math.random() * 1e6) };
-  const work = (page, signal) => translate(page, (other) => other === line, signal, sampling);
-  if (!(await run("Translating", (page) => page === chosen, work)) || !before.translation) return;
-  if (line.translation === before.translation) return say("The model gave the same translation.");
-  const undo = () => {
-    Object.assign(line, before);
-    changed("chapter");
-  };
-  say(`It was: ${before.translation}`, { action: { label: "Undo", run: undo } });
+  const before = line.translation;
+  const seed = () => (isWaiting(line) ? null : Math.floor(Math.random() * 1e6));
+  const only = (page) => ({ only: [linesOf(page).indexOf(line)], seed: seed() });
+  const { wentWell, step, kept } = await translate("redoing a line", (page) => page === chosen, only);
+  if (!wentWell || !before) return;
+  if (kept) say("The new answer was of no use, so the line stays as it was.");
+  else if (line.translation === before) say("The model gave the same translation.");
+  else step.offerUndo(`It was: ${before}`);
 }
 
-async function translate(page, isWanted, signal, sampling = {}) {
+function tellOfRedoing({ wentWell, step, replaced, kept }) {
+  const stayed = kept ? [`${counted(kept, "line stays", "lines stay")}, since the new answer was of no use.`] : [];
+  if (wentWell && replaced + kept) step.offerUndo([`${counted(replaced, "line")} changed.`, ...stayed]);
+}
+
+async function translateOne(page, choose, outcome, signal) {
+  adoptLanguages(outcome.step);
   if (!hasText(page)) await recognise(page, signal);
-  const lines = ownLinesOf(page);
-  const asked = lines.map((line) => isWanted(line) && { ...line });
-  if (!asked.some(Boolean)) return;
-  const fields = {
-    ...languages(),
-    ...sampling,
-    regions: lines.map(({ source, polygon }) => ({ text: source, polygon })),
-    keep: lines.map((line, index) => (asked[index] ? null : worthImitating(line))),
-    context: contextBefore(page),
-    glossary: state.glossary.terms,
-  };
-  const onFrame = (frame) => {
-    if (!asked[frame.index]) return;
-    state.run.held = frame.event === "held" ? { index: frame.index, text: frame.text } : null;
-    if (frame.event !== "region") return changed();
-    take(lines[frame.index], asked[frame.index], frame.entry);
-    state.chapter.notes.made_for = { ...frame.languages, unit: unit() };
+  const lines = [...ownLinesOf(page)];
+  const asked = lines.map((line) => JSON.stringify([line.source, line.translation, line.status]));
+  const before = pages().slice(0, pages().indexOf(page)).flatMap(linesOf).slice(-LINES_BEFORE);
+  const onFrame = ({ event, index, text, entry, languages: names }) => {
+    state.run.held = event === "held" ? { index, text } : null;
+    const line = lines[index];
+    // The answer is for the line as it was sent, and a person may have changed it since.
+    if (event !== "entry" || asked[index] !== JSON.stringify([line.source, line.translation, line.status])) return changed();
+    outcome.kept += !entry;
+    outcome.replaced += Boolean(entry && line.translation && line.translation !== entry.translation);
+    if (entry) take(outcome.step, line, entry);
+    state.chapter.notes.made_for = { ...names, unit: unit() };
+    state.chapter.to = state.form.to;
     changed("chapter");
   };
-  await request("translate_entries", fields, onFrame, signal);
+  await request("translate_entries", { ...languages(), lines, before, glossary: state.glossary.terms, ...choose(page) }, onFrame, signal);
+}
+
+function take(step, line, { translation, status, checksum, terms, caution }) {
+  step.change(line, { translation, status, checksum, terms, caution });
+  reviews.delete(line);
+}
+
+/** Once a run begins in other languages than the chapter's, its lines become what the server said they would. */
+function adoptLanguages(step) {
+  const lines = pages().flatMap(linesOf).filter((line) => reviews.get(line)?.entry);
+  if (!lines.length) return;
+  lines.forEach((line) => take(step, line, reviews.get(line).entry));
+  step.change(state.chapter.notes, { made_for: { ...state.languageNames, unit: unit() } });
+  step.change(state.chapter, { to: state.form.to });
 }
 
 async function recognise(page, signal) {
@@ -98,26 +123,12 @@ async function recognise(page, signal) {
   changed("chapter");
 }
 
-/** The model's answer, unless a person has changed the line since it was asked for. */
-function take(line, asked, { translation, status, checksum, terms }) {
-  if (["source", "translation", "status"].some((name) => line[name] !== asked[name])) return;
-  Object.assign(line, { translation, checksum, terms, status: line.unclear && status === "ok" ? "unclear" : status });
-}
-
-/** The model imitates what it sees, so it is not shown a flagged line. */
-const worthImitating = (line) => (["ok", "edited"].includes(line.status) ? line.translation : "");
-
-function contextBefore(page) {
-  const lines = pages().slice(0, pages().indexOf(page)).flatMap(linesOf);
-  const good = lines.filter((line) => line.source.trim() && worthImitating(line).trim());
-  return good.slice(-CONTEXT_LINES).map(({ source, translation }) => [source, translation]);
-}
-
 /** A page with its translations drawn in, and the problems that the letterer met. */
 export async function letter(page, signal = undefined) {
-  const fields = { ...languages(), lines: linesOf(page) };
-  const reply = await (await upload("letter", fields, [await fileOf(page.picture)], signal)).json();
-  return { image: imageOf(reply, page.picture.name), problems: reply.problems };
+  const [lines, contents] = [asReviewed, contentOf].map((view) => linesOf(page).map(view));
+  const reply = await (await upload("letter", { ...languages(), lines }, [await fileOf(page.picture)], signal)).json();
+  letterings.set(page, { contents, problems: reply.problems });
+  return { image: imageOf(reply, page.picture.name), problems: reply.problems, contents };
 }
 
 export async function downloadLettered() {
@@ -132,10 +143,12 @@ export async function downloadLettered() {
   download(`${fileStem()}.cbz`, await (await upload("pack", {}, images)).blob());
   const unfinished = pages().filter(isUnfinished).length;
   if (unfinished) remarks.unshift(`Not all is translated: ${counted(unfinished, "page")} with source text left.`);
+  const flagged = pages().flatMap(linesOf).filter(needsChecking).length;
+  if (flagged) remarks.unshift(`${counted(flagged, "line is", "lines are")} still to check.`);
   if (remarks.length) say(remarks);
 }
 
-export function fileStem() {
-  const language = `.${state.form.to.trim().toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-")}`;
+export function fileStem(to = state.form.to) {
+  const language = `.${to.trim().toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-")}`;
   return state.chapter.name.endsWith(language) ? state.chapter.name : state.chapter.name + language;
 }

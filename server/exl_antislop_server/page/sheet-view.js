@@ -1,8 +1,7 @@
 // Draws the page on show: its image under the translations, or lettered by the server. `Overlay` is from overlay.js.
 
-import { currentPage, isWaiting, linesOf } from "./chapter.js";
+import { asReviewed, contentOf, currentPage, isWaiting, linesOf } from "./chapter.js";
 import { $, element, put } from "./dom.js";
-import { focusLine } from "./lines-view.js";
 import { fileOf } from "./pictures.js";
 import { letter } from "./running.js";
 import { changed, complain, onDraw, say, state } from "./state.js";
@@ -21,7 +20,7 @@ export function setUpSheet() {
     if (index < 0) return;
     state.line = index;
     changed();
-    if (isWide()) focusLine(index); // else the lines are below, and the box shows its text
+    if (isWide()) $("sheet").dispatchEvent(new CustomEvent("choose", { detail: index })); // else the lines are below, and the box shows its text
   };
   onDraw(drawSheet);
 }
@@ -69,15 +68,13 @@ async function replaceSheet(key, page) {
   changed();
 }
 
-const contentOf = (line) => JSON.stringify([line.source, line.translation, line.status]);
-
 /** The result is whether the box had to be drawn again. */
 function drawBox(line, index) {
   const { overlay, drawn } = sheet;
   if (drawn[index] === contentOf(line)) return false;
   drawn[index] = contentOf(line);
   if (isWaiting(line)) overlay.place(index, line.polygon);
-  else overlay.show(index, line);
+  else overlay.show(index, asReviewed(line));
   overlay.boxes[index].tabIndex = -1; // the keyboard goes through the list of lines
   return true;
 }
@@ -85,12 +82,7 @@ function drawBox(line, index) {
 /** Not while it is being translated, since lettering would slow the model down. */
 const isWorthLettering = (page) => page.picture && page !== state.run?.page && !linesOf(page).every(isWaiting);
 
-const previewKey = (page) => JSON.stringify([page.picture?.key, state.form.to, linesOf(page)]);
-
-/** The lettering of the page on show, unless its lines have changed since. */
-export function currentPreview() {
-  return state.preview && currentPage() && state.preview.key === previewKey(currentPage()) ? state.preview : null;
-}
+const previewKey = (page) => JSON.stringify([page.picture?.key, state.form.to, linesOf(page).map(contentOf)]);
 
 function askForPreview(page) {
   const key = previewKey(page);
@@ -101,12 +93,11 @@ function askForPreview(page) {
 }
 
 async function fetchPreview(key, page) {
-  const contents = linesOf(page).map(contentOf);
   try {
-    const { image, problems } = await letter(page);
+    const { image, contents } = await letter(page);
     if (key !== awaitedPreview.key) return;
     URL.revokeObjectURL(state.preview?.url);
-    state.preview = { key, picture: page.picture.key, url: URL.createObjectURL(image), problems, contents };
+    state.preview = { key, picture: page.picture.key, url: URL.createObjectURL(image), contents };
   } catch (error) {
     awaitedPreview.key = null;
     if (error.code === "lost") return;

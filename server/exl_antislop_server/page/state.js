@@ -41,8 +41,9 @@ export const state = {
   run: null, // { controller, activity, page, held, done, total } while a chapter is translated or lettered
   outcome: "", // why the last run ended early
   line: null, // the chosen line's index on the page
-  preview: null, // { key, picture, url, problems, contents } of the page that was last lettered for display
+  preview: null, // { key, picture, url, contents } of the page that was last lettered for display
   glossaryProblem: "",
+  languageNames: null, // the form's languages, as the server names them
   isElsewhere: false, // another browser tab has taken over
 };
 

@@ -1,10 +1,11 @@
 // Draws the Translate tab's frame: its commands, its status and its row of pages.
 
 import { asJson, currentPage, flaggedPlaces, hasText, hasWork, isFinished, isUnfinished } from "./chapter.js";
-import { linesOf, needsChecking, pages } from "./chapter.js";
+import { linesOf, needsChecking, pages, unit } from "./chapter.js";
 import { command } from "./controls.js";
 import { $, counted, download, drawList, element, onFiles, put } from "./dom.js";
 import { showTab } from "./frame-view.js";
+import { canUndo, forgetSteps, undo } from "./history.js";
 import { focusLine } from "./lines-view.js";
 import { openFiles } from "./opening.js";
 import { forgetUnusedPictures } from "./pictures.js";
@@ -23,8 +24,14 @@ export function setUpTranslate() {
   command("translate-all", checked(translateAll), () => canRun() && pages().some(isUnfinished));
   command("translate-page", checked(() => translatePage(currentPage())), canTranslatePage);
   command("stop-run", () => state.run.controller.abort(), () => Boolean(state.run));
-  command("save-json", () => download(`${fileStem()}.json`, asJson()), () => pages().length > 0);
+  command("save-json", saveJson, () => pages().length > 0);
   command("save-cbz", checked(downloadLettered), () => canRun() && pages().some((page) => page.picture));
+  command("undo", () => undo(), () => canUndo() && !state.run);
+  $("bubbles").oninput = () => {
+    state.form.bubbles = $("bubbles").checked;
+    delete state.chapter.bubbles;
+    changed("form", "chapter");
+  };
   command("close-chapter", closeChapter, canRemove);
   command("remove-page", removePage, canRemove);
   command("previous-page", () => showPage(state.form.page - 1), () => state.form.page > 0);
@@ -34,6 +41,13 @@ export function setUpTranslate() {
   $("page").onchange = () => showPage($("page").selectedIndex);
   acceptDrops();
   onDraw(drawTranslate);
+}
+
+let lastSaved = "";
+
+function saveJson() {
+  lastSaved = asJson();
+  download(`${fileStem(state.chapter.to)}.json`, lastSaved);
 }
 
 function acceptDrops() {
@@ -74,8 +88,10 @@ function removePage() {
 }
 
 function closeChapter() {
-  if (pages().some(hasWork) && !confirm("Close this chapter? Translations that you have not saved will be gone.")) return;
+  const isUnsaved = pages().some(hasWork) && asJson() !== lastSaved;
+  if (isUnsaved && !confirm("Close this chapter? Translations that you have not saved will be gone.")) return;
   state.chapter.pages = [];
+  forgetSteps();
   afterRemoving();
 }
 
@@ -93,6 +109,7 @@ function drawTranslate() {
   const { run } = state;
   put($("welcome"), "hidden", pages().length > 0);
   put($("desk"), "hidden", !pages().length);
+  put($("bubbles"), "checked", unit() === "block");
   put($("bubbles"), "disabled", pages().some(hasWork));
   put($("translate-status"), "textContent", status());
   put($("progress"), "hidden", !run);

@@ -22,7 +22,7 @@ _recogniser_for = lru_cache(maxsize=1)(Recogniser)
 def recognise(image: SentFile, language_code: str | None) -> JsonObject:
     """The lines and bubbles on a page."""
     reading = _recogniser_for(language_code).read(decode_image(image.content.read()))
-    return {"units": waiting_lines(reading.regions, language_code, reading.unclear)}
+    return {"units": waiting_lines(reading, language_code)}
 
 
 def letter(image: SentFile, lines: Sequence[JsonObject], language_code: str | None) -> JsonObject:

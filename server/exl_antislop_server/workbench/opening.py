@@ -1,24 +1,23 @@
 """Opens what a translator drops on the page: an image, a CBZ, an OCR file or a saved translation."""
 
 import base64
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Generator
 from pathlib import Path
 
 from exl_antislop import limits
 from exl_antislop.errors import InvalidFile, InvalidRequest
 from exl_antislop.files import naming_the_file, parse_edited_json, read_text, suffix_of
-from exl_antislop.ocr.archives import ARCHIVE_SUFFIXES
-from exl_antislop.ocr.blocks import group_into_blocks, join_lines
-from exl_antislop.ocr.pages import Region, Translation, bounds, rectangle, translation_fields
+from exl_antislop.ocr.archives import CHAPTER_SUFFIXES
 from exl_antislop.ocr.pictures import IMAGE_SUFFIXES, decode_image, for_a_browser
-from exl_antislop.translate.output import Document, Entry, from_json
-from exl_antislop.translate.revising import Revision
-from exl_antislop.translate.sheets import Sheet, sheets_of_file
+from exl_antislop.ocr.recognising import Reading
+from exl_antislop.translate.languages import language
+from exl_antislop.translate.sheets import Sheet, sheets_of_file, waiting_segments
+from exl_antislop.translate.store.formats import Document, from_json
 
 from ..json_messages import JsonObject
 from .sent_files import SentFile, on_disk, reading
 
-PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *ARCHIVE_SUFFIXES)  # any other file is read as text
+PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *CHAPTER_SUFFIXES)  # any other file is read as text
 
 
 def contents_of(file: SentFile, language_code: str | None) -> Generator[JsonObject, None, None]:
@@ -71,38 +70,34 @@ def _saved_work(path: Path) -> Document | None:
 
 
 def _saved_pages(document: Document) -> list[JsonObject]:
-    items: list[JsonObject] = [{"kind": "notes", "notes": document.notes}]
+    items: list[JsonObject] = [{"kind": "notes", "notes": document.notes, "codes": _codes_of(document)}]
     for page in document.pages:
-        limits.check("regions", len(page.entries), limits.REGIONS)
-        lines = list(map(_saved_line, page.entries)) if page.is_finished else None
+        limits.check("regions", len(page.segments), limits.REGIONS)
+        lines = [segment.fields for segment in page.segments] if page.is_read else None
         items.append({"kind": "saved", "notes": page.notes, "lines": lines})
     return items
 
 
-def _saved_line(entry: Entry) -> JsonObject:
-    """With the status that the command line would act on, after any edit by hand."""
-    status = "redo" if Revision().is_due(entry) else entry.result.status
-    return {**entry.fields, "status": status, "unclear": status == "unclear"}
+def _codes_of(document: Document) -> JsonObject:
+    """Its languages as a person types them: `en` for English."""
+    codes: JsonObject = {}
+    match document.notes.get("made_for"):
+        case {"from": str(source), "to": str(target)}:
+            for side, name in (("from", source[:59]), ("to", target[:59])):
+                code = language(name).code
+                codes[side] = code if code and language(code).name == name else name
+    return codes
 
 
 def _ocr_page(sheet: Sheet, language_code: str | None) -> JsonObject:
     notes = {"image": sheet.page.image} if sheet.page.image else {}
-    units = waiting_lines(sheet.page.regions, language_code)
-    return {"kind": "ocr", "notes": {**notes, "input": sheet.checksum}, "units": units}
+    units = waiting_lines(Reading(sheet.page.regions), language_code)
+    return {"kind": "ocr", "notes": {**notes, **sheet.notes}, "units": units}
 
 
-def waiting_lines(regions: Sequence[Region], language_code: str | None, unclear: Collection[int] = ()) -> JsonObject:
-    """A page's untranslated entries for each unit, `line` and `block`. `unclear` numbers the hard-to-read blocks."""
-    limits.check("regions", len(regions), limits.REGIONS)
-    lines = [_waiting(Translation(line.polygon, line.text, "", "redo"), line.block in unclear) for line in regions]
-    blocks = []
-    for block in group_into_blocks(regions):
-        polygons = [line.polygon for line in block]
-        outline = polygons[0] if len(polygons) == 1 else rectangle(*bounds(*polygons))
-        source = join_lines((line.text for line in block), language_code)
-        blocks.append(_waiting(Translation(outline, source, "", "redo", polygons), block[0].block in unclear))
-    return {"line": lines, "block": blocks}
-
-
-def _waiting(result: Translation, is_unclear: bool) -> JsonObject:
-    return {**translation_fields(result), "unclear": is_unclear}
+def waiting_lines(reading: Reading, language_code: str | None) -> JsonObject:
+    """A page's untranslated lines for each unit, `line` and `block`."""
+    return {
+        unit: [segment.fields for segment in waiting_segments(reading, unit, language_code)]
+        for unit in ("line", "block")
+    }

@@ -216,7 +216,7 @@ def test_redoing_takes_one_bubble_or_a_page_without_its_edits(page, server, mode
     model.english |= {CAT: "A cat is here.", DOG: "A dog was running."}
     press_on_line(page, 2, "redo")
     expect_translations(page, "There is a cat.", "A dog was running.", UNANSWERED, UNANSWERED)
-    page.get_by_role("button", name="Undo").click()
+    page.click("#notice-action")
     page.get_by_role("button", name="Redo page").click()
     expect_translations(page, "A cat is here.", "Mine.", UNANSWERED, UNANSWERED)
     expect(status(page)).to_have_text(ONE_DONE)

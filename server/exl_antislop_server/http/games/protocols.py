@@ -115,7 +115,13 @@ def _read_libretranslate(fields: Fields) -> Order:
         return as_json({name: _shaped_like(fields["q"], values) for name, values in columns.items()})
 
     texts = [text for parts in documents for text in parts[::2]]
-    return Order(texts, _text_in(fields, "source"), _text_in(fields, "target"), write)
+    source, target = (_standard_code(_text_in(fields, name)) for name in ("source", "target"))
+    return Order(texts, source, target, write)
+
+
+def _standard_code(code: str) -> str:
+    """LibreTranslate's own codes."""
+    return {"zt": "zh-Hant", "pb": "pt-BR"}.get(code, code)
 
 
 def libretranslate_code(code: str) -> str:

@@ -10,7 +10,7 @@ from starlette.types import Message
 
 from exl_antislop.errors import AntislopError, InvalidRequest
 from exl_antislop.translate.languages import common_languages
-from exl_antislop.translate.wrong_language import identify
+from exl_antislop.translate.validation.wrong_language import identify
 
 from ... import access
 from ...json_messages import parse_message

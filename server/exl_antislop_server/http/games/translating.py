@@ -1,16 +1,17 @@
 """Translates a game protocol's texts, as one admitted request."""
 
+from collections.abc import Iterator
 from contextlib import aclosing
 
 from exl_antislop import AntislopError, Done
-from exl_antislop.ocr.pages import Translation
+from exl_antislop.fields import Keywords
+from exl_antislop.translate.job import TranslationJob
 from exl_antislop.translate.languages import language
-from exl_antislop.translate.markup import GAMES
 from exl_antislop.translate.model_profile import ModelProfile
+from exl_antislop.translate.segments import Origin, TranslatedPage, waiting_text
 from exl_antislop.translate.task import parse_task
-from exl_antislop.translate.texts import TextPage
 from exl_antislop.translate.translator import Attempt, Translator
-from exl_antislop.translate.wrong_language import identify
+from exl_antislop.translate.validation.wrong_language import identify
 
 from ...game_options import known_language
 from ...service import Service
@@ -33,21 +34,39 @@ async def translate_order(service: Service, ticket: Ticket, order: Order) -> Ans
         request["source_language"], confidence = found or (request["source_language"], 0.0)
     elif order.source:
         request["source_language"] = known_language(order.source)
-    page = await service.threads.run(ticket.client, lambda: TextPage(order.texts, GAMES))
-    request["regions"] = page.regions
-    model = ModelProfile.of(ticket.engine)
-    steps = await service.threads.run(ticket.client, lambda: Translator(*parse_task(request), model).steps())
-    results: list[Translation] = []
-    while step := await service.threads.run(ticket.client, lambda: next(steps, None)):
-        if isinstance(step, Attempt):
-            await _run(ticket, step)
-        else:
-            results.append(step)
-    texts = await service.threads.run(ticket.client, lambda: list(page.texts(results)))
-    flagged = [f"text {number} is flagged: {text.fault}" for number, text in enumerate(texts, 1) if text.fault]
+    origin = Origin(syntax=request.pop("syntax"))
+    page = await service.threads.run(
+        ticket.client, lambda: TranslatedPage([waiting_text(text, origin) for text in order.texts])
+    )
+    await _run_job(service, ticket, page, request)
+    flagged = [
+        f"text {number} is flagged: {text.status}" for number, text in enumerate(page.regions, 1) if text.flagged
+    ]
     ticket.warn(flagged[:_MOST_WARNINGS])
     ticket.outcome = "stop"
-    return Answer([text.text for text in texts], language(request["source_language"]).code or "", confidence)
+    return Answer(
+        [text.translation for text in page.regions], language(request["source_language"]).code or "", confidence
+    )
+
+
+async def _run_job(service: Service, ticket: Ticket, page: TranslatedPage, request: Keywords) -> None:
+    model = ModelProfile.of(ticket.engine)
+
+    def attempts() -> Iterator[Attempt]:
+        job = TranslationJob(
+            [page], request["source_language"], request["target_language"], glossary=request.get("glossary")
+        )
+        while batch := job.next_batch(page):
+            job.take(batch)
+            for step in Translator(*parse_task({**request, "regions": batch.regions, **batch.options}), model).steps():
+                if isinstance(step, Attempt):
+                    yield step
+                else:
+                    job.take(batch, step)
+
+    steps = attempts()
+    while attempt := await service.threads.run(ticket.client, lambda: next(steps, None)):
+        await _run(ticket, attempt)
 
 
 async def _run(ticket: Ticket, attempt: Attempt) -> None:

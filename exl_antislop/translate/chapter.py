@@ -1,0 +1,224 @@
+"""Translates a chapter's pages, letters them, and sums up."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..errors import InvalidFile, LoadError
+from ..files import locked, naming_the_file, write_atomically
+from ..ocr.archives import chapters_in
+from ..ocr.pages import Style, Translation
+from ..ocr.pictures import Picture, for_a_browser
+from ..ocr.recognising import ChapterReader, Reading
+from .chapter_plan import Plan
+from .job import TranslationJob
+from .languages import language
+from .options import FileOptions
+from .overlay import OverlayPage, render_overlay
+from .runner import Report, Runner
+from .segments import TranslatedPage, checksum
+from .sheets import Sheet, waiting_segments
+from .status import Status
+from .store.chapters import ChapterFile, PageFile, unread_page
+from .store.formats import Document
+from .store.store import SavedFile, Store
+
+if TYPE_CHECKING:
+    from .lettering import ChapterLetterer
+
+logger = logging.getLogger("exl_antislop")
+
+
+def translate_pages(options: FileOptions) -> Report:
+    """One chapter, or each of a folder of chapters, where one that fails costs only itself."""
+    text_flags = {"placeholder": options.placeholders, "style": options.styles, "wrap": options.wrap}
+    options.refuse(f"is for text, and {options.input} holds pages", **text_flags)
+    folder = options.output_folder
+    chapters = chapters_in(options.input) if options.input.is_dir() else []
+    chapters = [path for path in chapters if not path.resolve().is_relative_to(folder.resolve())]
+    if not chapters:
+        return _translate_chapter(options)
+    single = {"translation": options.translation, "image": options.image, "overlay": isinstance(options.overlay, Path)}
+    options.refuse(f"names a file for one chapter, and {options.input} holds several", **single)
+    outputs = [folder / path.relative_to(options.input) for path in chapters]
+    outputs = [
+        output if path.is_dir() else output.with_suffix(".cbz") for path, output in zip(chapters, outputs, strict=True)
+    ]
+    whole = Report(output=folder)
+    for number, (path, output) in enumerate(zip(chapters, outputs, strict=True)):
+        try:
+            if output in outputs[:number]:
+                raise InvalidFile(f"{path}: another chapter is written to {output}; rename one")
+            report = _translate_chapter(replace(options, input=path, output=output))
+        except InvalidFile as error:
+            logger.error("%s", error)
+            report = Report(failed=1)
+        whole.pages += report.pages
+        whole.translated += report.translated
+        whole.failed += report.failed
+    return whole
+
+
+def _translate_chapter(options: FileOptions) -> Report:
+    """The files and options are checked before anything is written."""
+    plan = Plan(options)
+    with ExitStack() as stack:
+        for path, is_folder in plan.places_to_lock():
+            stack.enter_context(locked(path, is_folder))
+        if plan.export:
+            stack.enter_context(plan.export)
+        code = language(options.task["source_language"]).code
+        pictures = [sheet.picture for sheet in plan.sheets if sheet.picture]
+        reader = stack.enter_context(ChapterReader(pictures, code, plan.comics.direction, plan.comics.ocr_model))
+        return _Chapter(options, plan, reader).run()
+
+
+class _Chapter:
+    def __init__(self, options: FileOptions, plan: Plan, reader: ChapterReader) -> None:
+        self._options = options
+        self._plan = plan
+        self._reader = reader
+        self._source_code = language(options.task["source_language"]).code
+        self._failed = plan.found.unreadable
+        self._letterer = _letterer_for_the_overlay(options, plan)
+        self._pages = list(map(unread_page, plan.sheets))
+        self._files: list[SavedFile] = []
+        self._unopened: set[TranslatedPage] = set()
+        if plan.has_a_file_a_page:
+            self._open_page_files()
+        elif plan.saved_in:
+            self._open_chapter_file(plan.saved_in)
+        self._numbers = {page: number for number, page in enumerate(self._pages)}
+
+    def run(self) -> Report:
+        options, plan, pages = self._options, self._plan, self._pages
+        kept = {page for page in pages if page.is_finished}
+        job = options.job([page for page in pages if page not in self._unopened])
+        store = Store(job, self._files)
+        if plan.comics.clean:
+            job.choose(())
+        unread = (sheet.picture for sheet, page in zip(plan.sheets, pages, strict=True) if not page.is_read)
+        self._reader.read_ahead(filter(None, unread))
+        with Runner(job, store, options.open_model, options.task, options.parallel, self._read, self._letter) as runner:
+            runner.run()
+        self._failed += len(runner.failed) + len(self._unopened)
+        report = Report([page.regions for page in pages], len(runner.translated), output=plan.output)
+        if plan.saved_in:
+            self._summarise(job, runner, kept)
+        elif plan.output:
+            write_atomically(plan.output, plan.form.write(Document(pages)))
+        else:
+            report.content = plan.form.write(Document(pages))
+        if plan.export:
+            self._failed += plan.export.write(list(map(_to_letter, pages)))
+            if plan.export.path.exists():
+                logger.info("The lettered pages are in %s", plan.export.path)
+        if plan.overlay:
+            write_atomically(plan.overlay, render_overlay(self._overlay_pages()))
+            logger.info("The overlay is %s", plan.overlay)
+        report.failed = self._failed
+        return report
+
+    def _open_page_files(self) -> None:
+        for number, sheet in enumerate(self._plan.sheets):
+            try:
+                self._files.append(PageFile(self._plan.path_of(sheet), sheet, self._plan.form, self._options.encoding))
+                self._pages[number] = self._files[-1].pages[0]
+            except InvalidFile as error:
+                logger.error("%s", error)
+                self._unopened.add(self._pages[number])
+
+    def _open_chapter_file(self, path: Path) -> None:
+        options, plan = self._options, self._plan
+        settings = json.dumps([options.task, *options.model_name], default=str)
+        notes = {"made_for": {**options.languages, "unit": plan.unit}, "settings": checksum(settings)}
+        file = ChapterFile(path, plan.sheets, plan.form, notes, options.encoding)
+        if options.translation:
+            file.resume_as_it_is()
+        else:
+            file.resume(remake_if_outdated=not (options.redo or plan.found.are_images or plan.export))
+        self._files, self._pages = [file], file.pages
+
+    def _read(self, page: TranslatedPage) -> None:
+        sheet = self._plan.sheets[self._numbers[page]]
+        try:
+            reading = self._reader.read(sheet.picture) if sheet.picture else Reading(sheet.page.regions)
+        except OSError as error:
+            raise InvalidFile(str(error.strerror or error)) from error
+        page.segments = waiting_segments(reading, self._plan.unit, self._source_code)
+        notes = {name: note for name, note in page.notes.items() if name != "unfinished"}
+        page.notes = {**notes, **sheet.notes}
+
+    def _letter(self, page: TranslatedPage) -> None:
+        if self._plan.export:
+            self._plan.export.prepare(self._numbers[page], _to_letter(page))
+
+    def _overlay_pages(self) -> Iterator[OverlayPage]:
+        regions = [[], *map(_to_letter, self._pages), []]
+        for number, (sheet, picture) in enumerate(zip(self._plan.sheets, self._plan.pictures, strict=True)):
+            image, lettered = _shown_image(sheet, picture), None
+            with suppress(InvalidFile):  # a damaged image has been reported
+                if image and self._letterer:
+                    lettered = self._letterer.letter(number, *regions[number : number + 3])
+            yield OverlayPage(sheet.title, regions[number + 1], image, lettered)
+
+    def _summarise(self, job: TranslationJob, runner: Runner, kept: set[TranslatedPage]) -> None:
+        failed = len(runner.failed) + len(self._unopened)
+        translated = sum(page not in kept and page not in runner.failed for page in job.pages)
+        parts = [
+            f"{translated} translated",
+            f"{len(kept)} kept as they were",
+            *([f"{failed} failed"] if failed else []),
+        ]
+        logger.info("Pages in %s: %s", self._plan.saved_in, ", ".join(parts))
+        segments = [segment for page in job.pages for segment in page.segments]
+        if redone := sum(segment in runner.translated for page in kept for segment in page.segments):
+            logger.info("Lines translated again: %d", redone)
+        if spared := sum(map(job.is_spared, segments)):
+            logger.info('Lines not redone, since they may be your edits: %d. Give one the status "redo"', spared)
+        if flagged := sum(segment.needs_checking for segment in segments):
+            logger.info("Lines to check: %d. Edit them there, or rerun with --redo flagged and another model", flagged)
+
+
+def _to_letter(page: TranslatedPage) -> list[Translation]:
+    """A sound effect is left alone even before it is translated."""
+    return [
+        replace(segment.result, status=Status.ARTWORK.value)
+        if segment.is_waiting and segment.fields.get("caution") == Status.ARTWORK
+        else segment.result
+        for segment in page.segments
+    ]
+
+
+def _letterer_for_the_overlay(options: FileOptions, plan: Plan) -> "ChapterLetterer | None":
+    """Without the extra, bubbles are left to the browser, as lines are."""
+    comics = plan.comics
+    if not plan.overlay or not (comics.fonts or plan.export or (plan.unit == "block" and any(plan.pictures))):
+        return None
+    try:
+        from .lettering import ChapterLetterer, Letterer
+    except LoadError:
+        if comics.fonts:
+            raise
+        return None
+    code, style = (
+        language(options.task["target_language"]).code,
+        Style(capitals=comics.capitals, vertical=comics.vertical),
+    )
+    return ChapterLetterer(Letterer(code, comics.fonts, style, comics.clean), plan.pictures)
+
+
+def _shown_image(sheet: Sheet, picture: Picture | None) -> bytes | None:
+    if picture is None:
+        logger.warning("No image lies beside %s, so its overlay has a blank page", sheet.title)
+        return None
+    try:
+        with naming_the_file(picture.name):
+            return for_a_browser(picture.read())[1]
+    except InvalidFile as error:
+        logger.warning("%s, so its overlay has a blank page", error)
+        return None

@@ -1,0 +1,1 @@
+"""Glossaries: their terms, their files, and the names that a work has."""

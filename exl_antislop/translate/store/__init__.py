@@ -1,0 +1,1 @@
+"""Where a job's pages are saved, and where a rerun finds them again."""

@@ -1,0 +1,1 @@
+"""Text without polygons: subtitles, game scripts and plain lines."""

@@ -1,0 +1,1 @@
+"""Finds the translation in a reply, and checks it."""
