@@ -9,7 +9,9 @@ import transformers
 
 from exl_antislop import Engine
 from exl_antislop.models.default import quantised_copy
-from exl_antislop.weights.writing import write_exl2
+from exl_antislop.models.inspection import read_config
+from exl_antislop.runtime.loader import Weights
+from exl_antislop.runtime.quantize.writing import write_exl2
 
 from .common import Lists, Row, interleaved, ratio_row, story
 from .models import TEST_MODEL, fetch
@@ -76,5 +78,5 @@ def _untrained_twin(scratch: Path) -> Path:
     model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(source))
     model.save_pretrained(scratch / "plain")
     transformers.AutoTokenizer.from_pretrained(source).save_pretrained(scratch / "plain")
-    write_exl2(scratch / "plain", scratch, 6, progress=False)
+    write_exl2(Weights.open(scratch / "plain", read_config(scratch / "plain")), scratch, 6, progress=False)
     return scratch

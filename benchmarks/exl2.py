@@ -25,9 +25,11 @@ from exl_antislop import Engine
 from exl_antislop.backends.base import Backend, Feed
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.models.default import quantised_copy
+from exl_antislop.models.inspection import read_config
 from exl_antislop.models.options import DEFAULT_MODEL, LoadOptions
-from exl_antislop.weights import divergence
-from exl_antislop.weights.writing import write_exl2
+from exl_antislop.runtime.loader import Weights
+from exl_antislop.runtime.quantize import divergence
+from exl_antislop.runtime.quantize.writing import write_exl2
 
 from .common import TOKENS, Lists, Result, Row, interleaved, ratio_row, story, timed
 from .models import cached_gguf, english_text, fetch, make_small_model
@@ -71,10 +73,10 @@ def quality(lists: Lists) -> Iterator[Row]:
     }
     source = fetch(DEFAULT_MODEL)
     tokens = transformers.AutoTokenizer.from_pretrained(source).encode(divergence.SAMPLE_TEXT)
-    original = divergence.logits_after_each(source, tokens)
+    original = divergence.logits_after_each(Weights.open(source, read_config(source)), tokens)
     with _process() as other:
         for label, model in models.items():
-            found = divergence.compare(original, torch.from_numpy(_call(other, _all_logits, model, tokens)))
+            found = divergence.compare(original, _call(other, _all_logits, model, tokens).astype(np.float32))
             detail = f"{_size(model) / _MIB:,.0f} MiB; the same likeliest token at {found.same_top_token:.0%}"
             yield Row(f"KL divergence from the original: {label}", f"**{found.kl:.3f}**", detail)
 
@@ -170,7 +172,8 @@ def _all_logits(model: Path, tokens: list[int]) -> NDArray[np.floating]:
 def _memory_of_loading(model: Path) -> tuple[int, int]:
     """Resident bytes at the peak and at the end, over what the libraries take for a tiny model."""
     with tempfile.TemporaryDirectory() as scratch:
-        write_exl2(make_small_model(Path(scratch, "plain")), Path(scratch), 4, progress=False)
+        plain = make_small_model(Path(scratch, "plain"))
+        write_exl2(Weights.open(plain, read_config(plain)), Path(scratch), 4, progress=False)
         _backend(Path(scratch))
     before = psutil.Process().memory_info().rss
     _seconds(_backend(model), 0, [[1_000]])

@@ -49,7 +49,7 @@ def small_folder(tmp_path_factory):
 def real_engine(model_folder):
     from exl_antislop import Engine
 
-    with Engine.load(model_folder, backend="transformers", slots=8, progress=False) as engine:
+    with Engine.load(model_folder, slots=8, progress=False) as engine:
         yield engine
 
 

@@ -1,4 +1,4 @@
-"""Tiny EXL2 and GPTQ folders, each with a twin that holds the same weights as a plain transformers model.
+"""Tiny EXL2, EXL3 and GPTQ folders, each with a twin that holds the same weights as a plain transformers model.
 
 This writer and decoder are slow and plain, and share no code with the product, so tests can take expected values from
 them. Matrices here are (inputs, outputs), the transpose of a torch Linear's weight.
@@ -18,14 +18,15 @@ import torch
 import transformers
 from safetensors.numpy import load_file, save_file
 
-from benchmarks.models import make_small_model
+from benchmarks.models import DELTA_NET, make_small_model
 
 GOLDEN = Path(__file__).parent / "data" / "exl2" / "golden.safetensors"
+_ONE_IN_EACH_NIBBLE = 0x11111111  # GPTQModel takes this from a whole word of zero points, for the first format
 WINDOW = 8  # short, so that any test's prompt passes it
 
 _GEMMA = {"sliding_window": WINDOW, "query_pre_attn_scalar": 48}
 _GEMMA3 = _GEMMA | {"num_hidden_layers": 6}  # the sixth layer is the first with full attention
-# For each family, the arguments of `make_small_model`.
+# For each family that ExLlamaV2 knows, the arguments of `make_small_model`.
 FAMILIES = {
     "llama": {"architecture": "llama", "tie_word_embeddings": True},
     "mistral": {"architecture": "mistral", "sliding_window": WINDOW},
@@ -38,10 +39,38 @@ FAMILIES = {
     "phi3": {"architecture": "phi3", "sliding_window": WINDOW},
     "mixtral": {"architecture": "mixtral", "num_local_experts": 4, "num_experts_per_tok": 2},
 }
+_EXPERTS = {"num_experts": 8, "num_experts_per_tok": 3, "moe_intermediate_size": 64}
+_DELTA_NET = DELTA_NET | {"linear_num_value_heads": 4, "linear_value_head_dim": 64}
+_GEMMA4 = {"architecture": "gemma4_text", "num_hidden_layers": 4, "sliding_window": WINDOW, "pad_token_id": 2}
+_GEMMA4 |= {"layer_types": ["sliding_attention", "full_attention"] * 2, "global_head_dim": 64}
+_YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 128.0, "original_max_position_embeddings": 16}
+# The same for all that the native backend runs.
+NATIVE_FAMILIES = FAMILIES | {
+    "gemma": {"architecture": "gemma"},
+    "smollm3": {"architecture": "smollm3", "no_rope_layer_interval": 2, "pad_token_id": 2},
+    "mistral3": {"architecture": "mistral"},
+    "ministral3": {"architecture": "ministral3", "rope_parameters": _YARN | {"llama_4_scaling_beta": 0.5}},
+    "qwen3_moe": {"architecture": "qwen3_moe", "norm_topk_prob": True, **_EXPERTS},
+    "qwen3_5": {"architecture": "qwen3_5_text", **_DELTA_NET},
+    "qwen3_5_moe": {
+        "architecture": "qwen3_5_moe_text",
+        "shared_expert_intermediate_size": 96,
+        **_DELTA_NET,
+        **_EXPERTS,
+    },
+    # The small Gemma 4 models have an embedding for each layer, and later layers use the keys of earlier ones.
+    "gemma4": _GEMMA4
+    | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, "final_logit_softcapping": 3.0}
+    | {"vocab_size_per_layer_input": 1000, "hidden_size_per_layer_input": 32},
+    "gemma4_moe": _GEMMA4
+    | {"hidden_size_per_layer_input": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    | {"enable_moe_block": True, "num_experts": 8, "top_k_experts": 3, "moe_intermediate_size": 64},
+}
 
 # The linear layers that get quantised. Mixtral's experts are block_sparse_moe.experts.N.w1 (gate), w3 (up) and w2
 # (down). Its router, block_sparse_moe.gate, stays float16, as do embeddings, norms and any vision tower.
-_QUANTISED = re.compile(r"((?:language_model\.)?model\.layers\..*(?:_proj|\.w[123]))\.weight")
+_QUANTISED = re.compile(r"(.*model\.layers\..*(?:_proj|_proj_qkv|_proj_z|\.w[123]))\.weight")
+_STACKED_EXPERTS = re.compile(r".*\.experts\.(gate_up|down)_proj")
 
 
 @dataclass(frozen=True)
@@ -57,13 +86,22 @@ class Group:
 
 
 def make_family(folder, family, **changes):
-    """A plain model of one of FAMILIES. Its norms and biases are random, so that dropping one shows in the logits."""
-    make_small_model(folder, **(FAMILIES[family] | changes))
+    """A plain model of one of NATIVE_FAMILIES.
+
+    Its norms and biases are random, and a recurrent state fades slowly, so that dropping one shows in the logits.
+    """
+    make_small_model(folder, **(NATIVE_FAMILIES[family] | changes))
     if family == "gemma3":
         _add_vision_tower(folder)
+    elif family in ("mistral3", "qwen3_5", "gemma4"):
+        _add_other_vision_tower(folder, family)
     tensors, random = load_file(folder / "model.safetensors"), np.random.default_rng(0)
     for key in sorted(tensors):
-        if tensors[key].ndim == 1:
+        if key.endswith(("A_log", "dt_bias")):
+            tensors[key] = random.normal(-1, 1, tensors[key].shape).astype(np.float16)
+        elif family.startswith("gemma4") and key.endswith("q_norm.weight"):  # it has no other scale for its scores
+            tensors[key] = random.normal(0.15, 0.05, tensors[key].shape).astype(np.float16)
+        elif tensors[key].ndim == 1:
             tensors[key] = (tensors[key] + random.normal(0, 0.2, tensors[key].shape)).astype(np.float16)
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     return folder
@@ -79,6 +117,16 @@ def _add_vision_tower(folder):
     images = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 2, "rescale_factor": 1 / 255}
     images |= {"size": {"height": 28, "width": 28}, "image_processor_type": "Gemma3ImageProcessor"}
     (folder / "preprocessor_config.json").write_text(json.dumps(images))
+
+
+def _add_other_vision_tower(folder, model_type):
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    vision |= {"depth": 1, "num_heads": 2, "out_hidden_size": 128, "position_embedding_size": 16}
+    text = transformers.AutoConfig.from_pretrained(folder)
+    tied = {"tie_word_embeddings": text.tie_word_embeddings, "eos_token_id": 1}
+    config = transformers.AutoConfig.for_model(model_type, text_config=text, vision_config=vision, **tied)
+    torch.manual_seed(0)
+    transformers.AutoModelForImageTextToText.from_config(config).half().save_pretrained(folder)
 
 
 def pack_columns(values, bits):
@@ -120,9 +168,8 @@ def decode_exl2(layer):
 
 def decode_gptq(layer, v2=False):
     """The float16 matrix of one 4-bit GPTQ layer's tensors."""
-    values, zeros = unpack_columns(layer["qweight"], 4), unpack_rows(layer["qzeros"])
-    if not v2:
-        zeros = zeros + 1
+    values = unpack_columns(layer["qweight"], 4)
+    zeros = unpack_rows(layer["qzeros"] + (0 if v2 else _ONE_IN_EACH_NIBBLE))
     groups = layer.get("g_idx", np.arange(len(values)) // (len(values) // len(zeros)))
     return (values - zeros[groups]).astype(np.float16) * layer["scales"][groups]
 
@@ -167,17 +214,61 @@ def encode_exl2(matrix, groups, random):
     }
 
 
-def encode_gptq(matrix, group_size, random, act_order=False, v2=False):
+def encode_gptq(matrix, group_size, random, act_order=False, v2=False, least_zero=1):
     """Round a matrix to the nearest 4-bit GPTQ values, each group and column with a zero point of its own."""
     groups = np.arange(len(matrix), dtype=np.int32) // group_size
     if act_order:
         groups = random.permutation(groups)
     blocks = [matrix[groups == group].astype(np.float32) for group in range(groups.max() + 1)]
     scales = np.array([np.ptp(block, axis=0) / 15 for block in blocks], np.float16)
-    zeros = np.clip(np.round(-np.array([block.min(0) for block in blocks]) / scales), 1, 15)
+    zeros = np.clip(np.round(-np.array([block.min(0) for block in blocks]) / scales), least_zero, 15)
     values = np.clip(np.round(matrix / scales[groups]) + zeros[groups], 0, 15)
-    stored_zeros = zeros if v2 else zeros - 1
-    return {"qweight": pack_columns(values, 4), "qzeros": pack_rows(stored_zeros), "scales": scales, "g_idx": groups}
+    stored_zeros = pack_rows(zeros) - (0 if v2 else _ONE_IN_EACH_NIBBLE)
+    return {"qweight": pack_columns(values, 4), "qzeros": stored_zeros, "scales": scales, "g_idx": groups}
+
+
+def exl3_weights(states, codebook):
+    """The float16 weight for each 16-bit state."""
+    multiplier, increment = {"mul1": (0x83DCD12D, 0), "mcg": (0xCBAC1FED, 0), "3inst": (89226354, 64248484)}[codebook]
+    hashes = (states.astype(np.int64) * multiplier + increment) % 2**32
+
+    def half(bits):
+        return np.array(bits, np.uint16).view(np.float16).astype(np.float64)
+
+    if codebook == "mul1":
+        return ((1024 + sum(hashes >> shift & 255 for shift in (0, 8, 16, 24))) * half(0x1EEE) + half(0xC931)).astype(
+            "f2"
+        )
+    return sum(half(hashes >> shift & 0x8FFF ^ 0x3B60) for shift in (0, 16)).astype("f2")
+
+
+def exl3_inner(trellis, codebook):
+    """The matrix between the rotations, from each tile's ring as single bits."""
+    ring = np.unpackbits(np.ascontiguousarray(trellis).view("<u4").astype(">u4").view(np.uint8), axis=-1)
+    ends = np.arange(1, 257) * ring.shape[-1] // 256
+    states = ring[..., ends[:, None] + np.arange(-16, 0)] @ 2 ** np.arange(15, -1, -1)
+    # A step's bits are, from the top: column (3), row // 2 (2), column // 8, row // 8, row % 2.
+    steps = exl3_weights(states, codebook).reshape(*states.shape[:2], 8, 4, 2, 2, 2)
+    return steps.transpose(0, 5, 3, 6, 1, 4, 2).reshape(16 * len(states), -1)
+
+
+def decode_exl3(layer):
+    """The matrix of one layer's tensors, padding included."""
+    inner = exl3_inner(layer["trellis"], next((name for name in ("mul1", "mcg") if name in layer), "3inst"))
+    hadamard = (
+        np.array([[(-1) ** (row & column).bit_count() for column in range(128)] for row in range(128)]) / 128**0.5
+    )
+    left, right = (np.kron(np.eye(size // 128), hadamard) for size in inner.shape)
+    return layer["suh"][:, None] * (left @ inner @ right) * layer["svh"]
+
+
+def random_exl3(inputs, outputs, codebook, bits, random, size=1.0):
+    """A layer whose weights are about `size`."""
+    inputs, outputs = inputs + -inputs % 128, outputs + -outputs % 128
+    layer = {"trellis": random.integers(-(2**15), 2**15, (inputs // 16, outputs // 16, int(16 * bits)), np.int16)}
+    for name, count, scale in (("suh", inputs, size), ("svh", outputs, 1)):
+        layer[name] = (random.choice([-scale, scale], count) * random.uniform(0.6, 1.2, count)).astype(np.float16)
+    return layer if codebook == "3inst" else layer | {codebook: np.zeros((), np.int32)}
 
 
 def _stored_parts(key, outputs, config):
@@ -217,25 +308,69 @@ def _untied(config):
 def write_exl2(plain, target):
     """Write `target`/exl2, laid out as ExLlamaV2's converter lays it out, and `target`/exl2-twin.
 
-    The head is stored packed even where the config says that it is tied, so the twin's is never tied. Norms are stored
-    as transformers stores them: Gemma's without the 1 that is added when they are used.
+    Norms are stored as transformers stores them: Gemma's without the 1 that is added when they are used.
     """
-    config, twin = json.loads((plain / "config.json").read_text()), load_file(plain / "model.safetensors")
-    prefix = "language_model." if "text_config" in config else ""
-    twin.setdefault(f"{prefix}lm_head.weight", twin[f"{prefix}model.embed_tokens.weight"])
-    stored, random, variants = dict(twin), np.random.default_rng(0), itertools.count()
-    for key in [*_quantised_keys(twin), f"{prefix}lm_head"]:
-        rest, decoded = stored.pop(f"{key}.weight").T, []
-        for part, outputs in _stored_parts(key, rest.shape[1], config).items():
-            matrix, rest = rest[:, :outputs], rest[:, outputs:]
-            layer = encode_exl2(matrix, mixed_groups(len(matrix), next(variants)), random)
-            stored |= {f"{part}.{name}": tensor for name, tensor in layer.items()}
-            decoded.append(decode_exl2(layer)[:, :outputs])
-        twin[f"{key}.weight"] = np.concatenate(decoded, axis=1).T
+    random, variants = np.random.default_rng(0), itertools.count()
+
+    def encode(matrix):
+        layer = encode_exl2(matrix, mixed_groups(len(matrix), next(variants)), random)
+        return layer, decode_exl2(layer)
+
     signature = {"quant_method": "exl2", "version": "0.3.2", "bits": 4.7, "head_bits": 6}
+    return _write_split(plain, target / "exl2", "output.safetensors", encode, signature)
+
+
+def write_exl3(plain, target):
+    """Write `target`/exl3 and its twin. Any bits make a valid trellis, so the weights are new, of the old size.
+
+    The layers take turns with the codebooks and the rates, and every seventh is left in float16.
+    """
+    random, variants = np.random.default_rng(0), itertools.count()
+
+    def encode(matrix):
+        variant = next(variants)
+        if variant % 7 == 6:
+            padded = np.pad(matrix, [(0, -size % 128) for size in matrix.shape])
+            return {"weight": padded.T}, padded
+        codebook, bits = (("mul1", 4), ("mcg", 3), ("3inst", 4), ("mul1", 2.5))[variant % 4]
+        layer = random_exl3(*matrix.shape, codebook, bits, random, size=matrix.astype(np.float32).std())
+        return layer, decode_exl3(layer).astype(np.float16)
+
+    signature = {"quant_method": "exl3", "version": "1.0.0", "bits": 3.5, "head_bits": 6}
+    return _write_split(plain, target / "exl3", "model.safetensors", encode, signature)
+
+
+def _write_split(plain, folder, file, encode, signature):
+    """Both ExLlamas store fused layers and stacked experts apart, and pack the head even where it is tied."""
+    config, twin = json.loads((plain / "config.json").read_text()), load_file(plain / "model.safetensors")
+    embedding = next(key for key in twin if key.endswith("embed_tokens.weight"))
+    head = "language_model.lm_head" if embedding.startswith("language_model.") else "lm_head"
+    twin.setdefault(f"{head}.weight", twin[embedding])
+    stored = dict(twin)
+
+    def requantised(weight, parts):
+        rest, decoded = weight.T, []
+        for part, outputs in parts.items():
+            layer, matrix = encode(rest[:, :outputs])
+            stored.update({f"{part}.{name}": tensor for name, tensor in layer.items()})
+            decoded.append(matrix[: len(rest), :outputs])
+            rest = rest[:, outputs:]
+        return np.concatenate(decoded, axis=1).T
+
+    for key in [*_quantised_keys(twin), head]:
+        weight = stored.pop(f"{key}.weight")
+        twin[f"{key}.weight"] = requantised(weight, _stored_parts(key, len(weight), config))
+    for key in filter(_STACKED_EXPERTS.fullmatch, sorted(twin)):
+        experts, _, name = key.rpartition(".")
+        twin[key] = np.array(
+            [
+                requantised(weight, _stored_parts(f"{experts}.{number}.{name}", len(weight), config))
+                for number, weight in enumerate(stored.pop(key))
+            ]
+        )
     return QuantisedPair(
-        _write(plain, target / "exl2", "output.safetensors", stored, config | {"quantization_config": signature}),
-        _write(plain, target / "exl2-twin", "model.safetensors", twin, _untied(config)),
+        _write(plain, folder, file, stored, config | {"quantization_config": signature}),
+        _write(plain, folder.with_name(f"{folder.name}-twin"), "model.safetensors", twin, _untied(config)),
     )
 
 

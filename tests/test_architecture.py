@@ -26,14 +26,14 @@ LAYERS = [
     {"backends"},
     {"tokenizers"},
     {"models"},
-    {"weights", "text"},
+    {"runtime", "text"},
     {"fields", "files", "progress"},
     {"limits"},
     {"errors"},
 ]
 DEPTH = {package: depth for depth, layer in enumerate(LAYERS) for package in layer}
 
-BENEATH_ENGINE = ["engine", "generation", "sampling", "backends", "weights", "tokenizers", "models"]
+BENEATH_ENGINE = ["engine", "generation", "sampling", "backends", "runtime", "tokenizers", "models"]
 # Engine, and the types that its methods take and return.
 ENGINE_INTERFACE = [
     "engine.engine",
@@ -166,8 +166,8 @@ def test_imports_point_down():
         ("client", BENEATH_ENGINE, ["generation.events"]),
         ("ocr", BENEATH_ENGINE, []),
         ("slop", BENEATH_ENGINE, []),
-        ("generation", ["backends", "weights", "models", "files"], ["backends.logits"]),
-        ("sampling", ["backends", "weights", "models", "files", "text"], ["backends.logits"]),
+        ("generation", ["backends", "runtime", "models", "files"], ["backends.logits"]),
+        ("sampling", ["backends", "runtime", "models", "files", "text"], ["backends.logits"]),
         ("backends", ["text"], []),
     ],
 )

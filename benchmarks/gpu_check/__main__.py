@@ -25,8 +25,8 @@ _LORA_AND_ROPE = "tests/backends/test_lora_and_rope.py"
 def check_layers(model: Path | None, scratch: Path) -> bool:
     """Our kernels, offload, a draft model, adapters, RoPE scaling, plain weights and the sampler. No ExLlamaV2."""
     return _passes(
-        "tests/weights/test_card_kernels.py",
-        "tests/weights/test_offload.py",
+        "tests/runtime/test_card_kernels.py",
+        "tests/runtime/test_offload.py",
         "tests/sampling/test_samplers.py",
         "tests/backends/test_upstream_folder.py",
         _LORA_AND_ROPE,
@@ -44,7 +44,7 @@ def check_exllamav2(model: Path | None, scratch: Path) -> bool:
         "tests/backends/test_exllamav2.py",
         "tests/backends/test_exllamav2_logits.py",
         "tests/backends/test_upstream_folder.py::test_exllamav2_reads_it",
-        "tests/weights/test_quantize.py",
+        "tests/runtime/test_quantize.py",
         _LORA_AND_ROPE,
         _CONTRACT,
         "-k",

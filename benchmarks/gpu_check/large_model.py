@@ -8,7 +8,7 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from exl_antislop.weights.rounding import GROUP, round_to_exl2
+from exl_antislop.runtime.quantize.rounding import GROUP, round_to_exl2
 
 from ..models import make_small_model
 

@@ -14,7 +14,7 @@ from exl_antislop import AntislopError
 from exl_antislop.backends.base import Backend, CacheShape, Feed, Slot
 from exl_antislop.backends.logits import Values
 from exl_antislop.backends.registry import load_backend
-from exl_antislop.backends.transformers.batched import BatchedBackend
+from exl_antislop.backends.transformers.cached import CachedBackend
 from exl_antislop.backends.transformers.needs import describe_size, measure_needs
 from exl_antislop.models.options import LoadOptions
 from exl_antislop.tokenizers.folder import load_tokenizer
@@ -86,9 +86,7 @@ def float16_backend(folder: Path, device: torch.device) -> Backend:
     config = transformers.AutoConfig.from_pretrained(folder, initializer_range=0.01)
     with device:
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).eval()
-    return BatchedBackend(
-        model, "float16", load_tokenizer(folder, config.vocab_size), CacheShape(CONTEXT, CHUNK, SLOTS)
-    )
+    return CachedBackend(model, "float16", load_tokenizer(folder, config.vocab_size), CacheShape(CONTEXT, CHUNK, SLOTS))
 
 
 def measure(load: Callable[[], Backend], steps: int = _STEPS) -> Speed:

@@ -3,8 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from ..errors import InvalidRequest
 from ..tokenizers.base import Tokenizer
 from .logits import Logits
 
@@ -53,6 +57,7 @@ class Backend(ABC):
     memory_advice: ClassVar[str] = "Lower --max-seq-len, --slots, --chunk-size or --prefix-cache."
     shares_passes: ClassVar[bool] = True  # whether feeds of different lengths go through the model together
     max_scored: ClassVar[int] = 16  # the most rows of logits that one feed asks for
+    fingerprint: str | None = None  # of all that a saved prefix depends on; None if none can be saved
 
     def __init__(self, model_name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
         self.model_name = model_name
@@ -65,10 +70,7 @@ class Backend(ABC):
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
         """Evaluate every feed, in one pass where the runtime can, and return the rows of logits of each."""
         rows = iter(self._forward(feeds))
-        self.passes += 1
-        for feed in feeds:
-            feed.slot.tokens += feed.tokens
-            self.evaluated_tokens += len(feed.tokens)
+        self._record(feeds)
         return [[next(rows) for _ in range(feed.scored)] for feed in feeds]
 
     def rewind(self, slot: Slot, length: int) -> int:
@@ -100,6 +102,20 @@ class Backend(ABC):
     def bookmark(self, slot: Slot, lengths: Sequence[int]) -> None:  # noqa: B027
         """Learn from which lengths, not yet passed, later prompts may go on. It matters only to checkpoints."""
 
+    def hidden_states(self, slot: Slot, tokens: list[int]) -> NDArray[np.float32]:
+        """Append tokens to a slot, as `forward` does, and return the final, normalised state of each."""
+        states = self._hidden_states(slot, tokens)
+        self._record([Feed(slot, tokens, 0)])
+        return states
+
+    def save_prefix(self, slot: Slot, length: int) -> dict[str, NDArray[Any]]:
+        """A copy of what a slot remembers of its first `length` tokens, a rewind point. It needs a `fingerprint`."""
+        raise NotImplementedError
+
+    def restore_prefix(self, slot: Slot, tokens: list[int], arrays: dict[str, NDArray[Any]]) -> None:
+        """Make an empty slot hold `tokens`, from what `save_prefix` gave under the same `fingerprint`."""
+        raise NotImplementedError
+
     def reset(self) -> None:
         """After a fault: empty every slot, and raise if the model still cannot run."""
         for slot in self.slots:
@@ -118,6 +134,15 @@ class Backend(ABC):
         """Whether `error` is one of the ways in which the runtimes say so."""
         description = repr(error).lower()
         return isinstance(error, MemoryError) or any(sign in description for sign in _OUT_OF_MEMORY)
+
+    def _record(self, feeds: Sequence[Feed]) -> None:
+        self.passes += 1
+        for feed in feeds:
+            feed.slot.tokens += feed.tokens
+            self.evaluated_tokens += len(feed.tokens)
+
+    def _hidden_states(self, slot: Slot, tokens: list[int]) -> NDArray[np.float32]:
+        raise InvalidRequest(f"the {self.name} backend gives no embeddings. Name a model with --embedding-model")
 
     @abstractmethod
     def unload(self) -> None:

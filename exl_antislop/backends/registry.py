@@ -9,14 +9,14 @@ from ..models.default import default_model
 from ..models.finding import find_adapter, find_model
 from ..models.inspection import ModelInfo
 from ..models.options import DraftModelOptions, LoadOptions
-from . import exllamav2, llama_cpp, transformers
+from . import exllamav2, llama_cpp, native, transformers
 from .base import Backend
 from .entry import BackendEntry
 
 logger = logging.getLogger("exl_antislop")
 
 # In order of preference.
-ENTRIES: list[BackendEntry] = [exllamav2.Entry(), transformers.Entry(), llama_cpp.Entry()]
+ENTRIES: list[BackendEntry] = [exllamav2.Entry(), native.Entry(), transformers.Entry(), llama_cpp.Entry()]
 BACKENDS = tuple(entry.name for entry in ENTRIES)
 
 

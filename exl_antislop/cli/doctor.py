@@ -107,7 +107,7 @@ def _cpu_kernels() -> Finding:
     problem = cuda.import_problem("llvmlite.binding")
     if problem:
         return Finding("CPU kernels", f"they need llvmlite, and {problem}", "pip install --force-reinstall llvmlite")
-    from ..weights.cpu.processors import usable_processors
+    from ..runtime.cpu.processors import usable_processors
 
     return Finding("CPU kernels", f"{usable_processors()[0].name}, for EXL2 and 4-bit GPTQ weights")
 

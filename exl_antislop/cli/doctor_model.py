@@ -105,7 +105,7 @@ class _Fit:
         """Smaller sizes, those that are least missed first."""
         yield "chunk_size", min(_SMALL_CHUNK, self._options.chunk_size or CHUNK_ON_A_CARD)
         yield "prefix_cache", 0
-        for slots in range(self._options.slots - 1, 0, -1):
+        for slots in range(self._options.active_slots - 1, 0, -1):
             yield "slots", slots
         context = needs.context
         while context > _SHORTEST_CONTEXT:

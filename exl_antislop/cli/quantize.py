@@ -2,11 +2,15 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import LoadError
 from ..models.finding import find_model
-from ..models.inspection import ModelInfo
+from ..models.inspection import ModelInfo, read_config
 from ..models.options import parse_load_options
+
+if TYPE_CHECKING:
+    from ..runtime.loader import Weights
 
 _MIB = 2**20
 
@@ -22,17 +26,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Quantise, and report the size and how far the result lies from the original."""
+    from ..runtime.loader import Weights
+    from ..runtime.quantize import divergence, writing
     from ..tokenizers.folder import load_tokenizer
-    from ..weights import divergence, writing
 
     with writing.new_folder(args.output) as folder:
         model = find_model(args.model, parse_load_options({"revision": args.revision}))
-        _check_source(model, writing.MODEL_TYPES)
-        vocabulary = model.config.get("text_config", model.config).get("vocab_size", 2**31)
-        tokens = load_tokenizer(model.path, vocabulary).encode(divergence.SAMPLE_TEXT, add_bos=True)
-        original = divergence.logits_after_each(model.path, tokens)  # first, since it also checks every tensor
-        writing.write_exl2(model.path, folder, args.bits, progress=True)
-        measured = divergence.compare(original, divergence.logits_after_each(folder, tokens))
+        plain = _plain_weights(model)
+        tokens = load_tokenizer(model.path, plain.spec.embedding.tokens).encode(divergence.SAMPLE_TEXT, add_bos=True)
+        writing.write_exl2(plain, folder, args.bits, progress=True)
+        sides = (plain, Weights.open(folder, read_config(folder)))
+        measured = divergence.compare(*(divergence.logits_after_each(weights, tokens) for weights in sides))
 
     print(f"{args.output}: {_weight_mib(args.output):,.0f} MiB, from {_weight_mib(model.path):,.0f} MiB.")
     print(
@@ -41,12 +45,16 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def _check_source(model: ModelInfo, model_types: tuple[str, ...]) -> None:
+def _plain_weights(model: ModelInfo) -> "Weights":
+    from ..runtime.errors import Unsupported
+    from ..runtime.loader import Weights
+
     if model.format != "safetensors" or model.quantisation:
         raise LoadError(f"{model.name} is {model.describe()}, and quantize needs plain .safetensors weights")
-    model_type = model.config.get("model_type")
-    if model_type not in model_types:
-        raise LoadError(f"{model.name} is a {model_type} model, and quantize knows only {', '.join(model_types)}")
+    try:
+        return Weights.open(model.path, model.config)
+    except Unsupported as error:
+        raise LoadError(f"quantize needs a model that the native backend runs, and {error}") from None
 
 
 def _weight_mib(folder: Path) -> float:

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import zip_longest
 
 import numpy as np
@@ -79,10 +79,10 @@ class ModelDrafter:
     token that the large one will, and rewinds where that will rewind.
     """
 
-    def __init__(self, model: DraftModel, prompt: list[int]) -> None:
+    def __init__(self, model: DraftModel, prompt: list[int], owner: Hashable = None) -> None:
         self._model = model
         self._backend = model.backend
-        self._slot: Slot = model.slots.acquire(prompt)
+        self._slot: Slot = model.slots.acquire(prompt, owner=owner)
         self._agreed = len(self._slot.tokens)  # this many of the slot's tokens are the generation's for good
         self._depth: int | None = None  # None in a step that says nothing of what drafting costs
         self._started = 0.0

@@ -1,6 +1,6 @@
 """Gives each job the drafter that the load options ask for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from ..backends.base import Backend
@@ -30,10 +30,10 @@ class Drafters:
         if self._model:
             self._model.pair_with(large)
 
-    def new(self, prompt: list[int]) -> Drafter | None:
-        """One job's drafter, if there is to be any."""
+    def new(self, prompt: list[int], owner: Hashable = None) -> Drafter | None:
+        """One job's drafter, if there is to be any. It reuses only the cached prefixes of the same `owner`."""
         if self._model:
-            return ModelDrafter(self._model, prompt)
+            return ModelDrafter(self._model, prompt, owner)
         return PromptLookup(self._depth) if self._depth else None
 
     def clear_prefix_cache(self) -> None:

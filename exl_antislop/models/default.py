@@ -1,6 +1,7 @@
 """The model that is used when none is named."""
 
 import logging
+import shutil
 from pathlib import Path
 
 from .finding import find_model
@@ -30,11 +31,13 @@ def quantised_copy(hub_id: str, bits: int, progress: bool) -> Path:
     cache = cached_assets_path("exl-antislop", hub_id, "exl2")
     folder = cache / f"{bits}bpw"
     with FileLock(cache / f"{bits}bpw.lock"):
-        if not folder.is_dir():
-            from ..weights.writing import new_folder, write_exl2
+        if not (folder / "config.json").is_file():
+            from ..runtime.loader import Weights
+            from ..runtime.quantize.writing import new_folder, write_exl2
 
+            shutil.rmtree(folder, ignore_errors=True)  # left by a run that was killed
             source = find_model(hub_id, LoadOptions(progress=progress))
             logger.info("Quantising %s into %s. This is done once.", hub_id, folder)
             with new_folder(folder) as partial:
-                write_exl2(source.path, partial, bits, progress)
+                write_exl2(Weights.open(source.path, source.config), partial, bits, progress)
     return folder

@@ -30,7 +30,7 @@ def find_model(model: str | os.PathLike[str], options: LoadOptions) -> ModelInfo
         name = given
     else:
         raise LoadError(f"the model {given!r} does not exist; give a folder, a GGUF file or a hub id like owner/name")
-    if not path.is_file() and not (path / "config.json").is_file():
+    if not path.is_file() and not _has_config_and_weights(path):
         path = _only_gguf_file(path, given, options.revision_flag)
     if path.is_file():
         path = _first_shard(path)
@@ -67,13 +67,21 @@ def _first_shard(file: Path) -> Path:
     return shards[0]
 
 
+def _has_config_and_weights(folder: Path) -> bool:
+    """Repositories of GGUF files, and the main branch of an EXL2 one, often have a config.json alone."""
+    return (folder / "config.json").is_file() and any(
+        [*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]
+    )
+
+
 def _only_gguf_file(folder: Path, given: str, revision_flag: str) -> Path:
     if (folder / "adapter_config.json").is_file():
         raise LoadError(f"{given} is a LoRA adapter. Give it with --lora, and the model that it is for with --model")
     files = [file for file in folder.glob("*.gguf") if "mmproj" not in file.name]  # that is a vision tower
     if len({_shard_names(file.name)[0] for file in files}) != 1:
+        lack = "no weights beside its config.json" if (folder / "config.json").is_file() else "no config.json"
         raise LoadError(
-            f"{given} has no config.json. For GGUF, name one file, as in {given.rstrip('/')}/FILE.gguf. "
+            f"{given} has {lack}. For GGUF, name one file, as in {given.rstrip('/')}/FILE.gguf. "
             f"An EXL2 repository keeps each bitrate on a branch: name one with {revision_flag}"
         )
     return files[0]

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ..errors import LoadError
 from ..files import naming_the_file, parse_json, read_text
-from ..weights.shards import Shards
+from ..runtime.checkpoint import Checkpoint
 
 # Early quantisations say nothing in config.json, but their tensors' names give them away.
 _METHOD_OF_TENSOR = {"q_weight": "exl2", "qweight": "gptq", "trellis": "exl3"}
@@ -57,11 +57,11 @@ def inspect_model(path: Path, name: str) -> ModelInfo:
             if file.read(4) != b"GGUF":
                 raise LoadError("this is not a GGUF file; for other formats, give the model's folder")
         return ModelInfo(path, name, "gguf")
-    config, shards = read_config(path), Shards(path)
+    config, checkpoint = read_config(path), Checkpoint(path)
     with naming_the_file(path / "config.json"):
         architecture = _architecture(config)
-        quantisation = _quantisation(config, shards)
-    return ModelInfo(path, name, "safetensors" if shards else "pytorch", quantisation, architecture, config)
+        quantisation = _quantisation(config, checkpoint)
+    return ModelInfo(path, name, "safetensors" if checkpoint else "pytorch", quantisation, architecture, config)
 
 
 def read_config(folder: Path, name: str = "config.json") -> dict[str, Any]:
@@ -82,31 +82,31 @@ def _architecture(config: dict[str, Any]) -> str | None:
     return str(names[0]) if names else None
 
 
-def _quantisation(config: dict[str, Any], shards: Shards) -> Quantisation | None:
+def _quantisation(config: dict[str, Any], checkpoint: Checkpoint) -> Quantisation | None:
     declared = config.get("quantization_config") or {}
     if not isinstance(declared, dict):
         raise LoadError("quantization_config must be a JSON object")
-    method = declared.get("quant_method") or _method_from_tensors(shards)
+    method = declared.get("quant_method") or _method_from_tensors(checkpoint)
     if method is None:
         return None
     bits = declared.get("bits")
     if not isinstance(bits, int | float):
-        bits = _bits_from_zero_points(shards)
+        bits = _bits_from_zero_points(checkpoint)
     return Quantisation(str(method).lower(), bits)
 
 
-def _method_from_tensors(shards: Shards) -> str | None:
-    for name in shards:
+def _method_from_tensors(checkpoint: Checkpoint) -> str | None:
+    for name in checkpoint:
         method = _METHOD_OF_TENSOR.get(name.rpartition(".")[2])
         if method:
             return method
     return None
 
 
-def _bits_from_zero_points(shards: Shards) -> float | None:
+def _bits_from_zero_points(checkpoint: Checkpoint) -> float | None:
     """GPTQ has one scale for each output, and packs as many zero points into 32-bit words."""
-    for name, zeros in shards.items():
+    for name, zeros in checkpoint.items():
         if name.endswith(".qzeros"):
-            scales = shards.require(name.removesuffix("qzeros") + "scales")
+            scales = checkpoint.require(name.removesuffix("qzeros") + "scales")
             return 32 * zeros.shape[-1] / scales.shape[-1]
     return None

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, ClassVar, Literal, Self, get_args
 
@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, S
 
 from ..errors import LoadError, shown
 from ..fields import MAX_WHOLE, Metavar, Number, Whole, build, check
-from .rope_scaling import RopeScaling
+from ..runtime.rope import RopeScaling
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CacheMode = Literal["fp16", "q8", "q6", "q4"]
@@ -20,7 +20,10 @@ CACHE_MODES: tuple[CacheMode, ...] = get_args(CacheMode)
 BRANCH_SLOTS = 2  # spare slots in which a pass may check a draft model's replacements for a cliché
 
 _DEFAULT_DRAFT_DEPTH = 6
-_DEFAULT_CONTEXT = 4096
+_DEFAULT_CONTEXT = 4096  # for a backend that does not say what fits
+_MOST_DEFAULT_SLOTS = 4
+# Contexts and slots, in order of preference. A prompt that does not fit fails, and a second client only waits.
+_DEFAULT_SIZES = ((32_768, 4), (16_384, 4), (16_384, 2), (12_288, 2), (12_288, 1), (8192, 1), (_DEFAULT_CONTEXT, 1))
 _DEFAULT_PREFIX_CACHE = 1024
 _MOST_SPARE_SLOTS = 32
 _MIB = 2**20
@@ -61,9 +64,11 @@ class LoadOptions(BaseModel):
         default=None,
         ge=-1,
         le=2**24,
-        description=f"tokens of context (default: {_DEFAULT_CONTEXT}, or the model's own if less)",
+        description="tokens of context; -1 is the model's own (default: by the model and the free memory)",
     )
-    slots: Whole = Field(default=1, ge=1, le=128, description="requests that run at once (default: 1)")
+    slots: Whole | None = Field(
+        default=None, ge=1, le=128, description=f"requests that run at once (default: 1 to {_MOST_DEFAULT_SLOTS})"
+    )
     chunk_size: Whole | None = Field(
         default=None, ge=16, le=65_536, description="prompt tokens a pass; lower it to save memory"
     )
@@ -112,7 +117,7 @@ class LoadOptions(BaseModel):
     )
     device: StrictStr | None = Field(default=None, description="cpu, cuda:N, mps or auto")
     dtype: Literal["float32", "float16", "bfloat16"] | None = Field(
-        default=None, description="float32 on a CPU, and the model's own on a GPU, unless given"
+        default=None, description="the weights' type (default: float32 on a CPU, and the model's own on a GPU)"
     )
     load_in_4bit: StrictBool = Field(default=False, description="quantise with bitsandbytes")
     load_in_8bit: StrictBool = Field(default=False, description="quantise with bitsandbytes")
@@ -178,11 +183,21 @@ class LoadOptions(BaseModel):
             raise ValueError("draft_revision needs a hub id: give draft_model too")
         return self
 
-    def context(self, trained: int) -> int:
-        """The context length. The default is modest, since a model's own maximum rarely fits a small card."""
+    @property
+    def active_slots(self) -> int:
+        """The slots, for a backend that does not choose them by `sizes`."""
+        return self.slots or 1
+
+    def sizes(self, trained: int, fits: Callable[[int, int], bool]) -> tuple[int, int]:
+        """The context and the slots: those that were given, and otherwise the best that `fits` accepts."""
+        choices = [(self.context(trained, context), self.slots or slots) for context, slots in _DEFAULT_SIZES]
+        return next((choice for choice in choices if fits(*choice)), choices[-1])
+
+    def context(self, trained: int, default: int = _DEFAULT_CONTEXT) -> int:
+        """The context length. A model's own maximum is not the default, since that rarely fits a small machine."""
         most = int(trained * self.rope_scale * self.rope_alpha)
         if self.max_seq_len is None:
-            return min(most, _DEFAULT_CONTEXT)
+            return min(most, default)
         if self.max_seq_len == -1:
             return most
         if self.max_seq_len > most:
@@ -192,16 +207,18 @@ class LoadOptions(BaseModel):
             )
         return self.max_seq_len
 
+    def prefix_cache_bytes(self, on_gpu: bool) -> int:
+        """The memory for idle conversations. VRAM is scarce, so none is taken unasked."""
+        if self.prefix_cache is None:
+            return 0 if on_gpu else _DEFAULT_PREFIX_CACHE * _MIB
+        return self.prefix_cache * _MIB
+
     def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:
-        """How many whole sequences fit the prefix cache. VRAM is scarce, so none is taken unasked."""
-        budget = self.prefix_cache
-        if budget is None:
-            budget = 0 if on_gpu else _DEFAULT_PREFIX_CACHE
-        fitting = int(budget * _MIB // max(slot_bytes, 1))
+        """How many sequences of this size fit the prefix cache, and the slots that a draft model's guesses borrow."""
+        fitting = int(self.prefix_cache_bytes(on_gpu) // max(slot_bytes, 1))
         if self.prefix_cache and not fitting:
-            logger.warning(
-                "--prefix-cache %d holds no sequence: one takes %d MiB", budget, math.ceil(slot_bytes / _MIB)
-            )
+            size = math.ceil(slot_bytes / _MIB)
+            logger.warning("--prefix-cache %d holds no sequence: one takes %d MiB", self.prefix_cache, size)
         branches = BRANCH_SLOTS if self.draft_model and not on_gpu else 0
         return min(fitting, _MOST_SPARE_SLOTS) + branches
 
@@ -211,15 +228,24 @@ class DraftModelOptions(LoadOptions):
 
     revision_flag: ClassVar[str] = "--draft-revision"
 
-    def context(self, trained: int) -> int:
-        return trained if self.max_seq_len == -1 else min(trained, self.max_seq_len or _DEFAULT_CONTEXT)
+    @property
+    def active_slots(self) -> int:
+        """It is loaded first, so it must have as many as the large model may choose."""
+        return self.slots or _MOST_DEFAULT_SLOTS
+
+    def sizes(self, trained: int, fits: Callable[[int, int], bool]) -> tuple[int, int]:
+        context, _ = super().sizes(trained, lambda context, _: fits(context, self.active_slots))
+        return context, self.active_slots
+
+    def context(self, trained: int, default: int = _DEFAULT_CONTEXT) -> int:
+        return trained if self.max_seq_len == -1 else min(trained, self.max_seq_len or default)
+
+    def prefix_cache_bytes(self, on_gpu: bool) -> int:
+        """`prefix_cache` is the large model's memory, so here it can only lower the default."""
+        return min(LoadOptions().prefix_cache_bytes(on_gpu), super().prefix_cache_bytes(on_gpu))
 
     def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:
-        """`prefix_cache` is the large model's memory, so here it can only lower the default."""
-        most = LoadOptions().spare_slots(slot_bytes, on_gpu)
-        if self.prefix_cache is None:
-            return most
-        return min(most, int(self.prefix_cache * _MIB // max(slot_bytes, 1)))
+        return min(int(self.prefix_cache_bytes(on_gpu) // max(slot_bytes, 1)), _MOST_SPARE_SLOTS)
 
 
 def parse_load_options(values: Mapping[str, object]) -> LoadOptions:

@@ -18,9 +18,15 @@ needs_llama_cpp = pytest.mark.skipif(
 )
 
 
+def stock_model(folder):
+    is_wrapped = "vision_config" in (folder / "config.json").read_text()
+    loader = transformers.AutoModelForImageTextToText if is_wrapped else transformers.AutoModelForCausalLM
+    return loader.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+
+
 def stock_logits(folder):
     """A function from tokens to the logits after each, by stock transformers with no cache."""
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    model = stock_model(folder)
 
     @torch.inference_mode()
     def logits(tokens):

@@ -15,7 +15,6 @@ from exl_antislop.backends.base import Backend, Feed
 from exl_antislop.backends.checkpoints import CheckpointingBackend
 from exl_antislop.backends.exllamav2 import cuda
 from exl_antislop.backends.registry import load_backend
-from exl_antislop.backends.transformers import batched
 from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import CACHE_MODES, LoadOptions
 from tests import oracle
@@ -42,7 +41,9 @@ def case(*fields, marks=()):
 
 
 CASES = [
-    case("transformers", "plain", "packed"),
+    case("native", "plain", "batched"),
+    case("native", "plain", "batched", "q8"),
+    case("native", "qwen3_5_text", "recurrent"),
     case("transformers", "plain", "cached"),
     case("llama_cpp", "gguf", "batched", marks=needs_llama_cpp),
     *(case("transformers", family, "recurrent") for family in hybrids.FAMILIES),
@@ -85,8 +86,8 @@ class Subject:
 
 
 def logits_on_the_cpu(folder):
-    """For a user's own folder, which has no twin: the transformers backend, which shares no kernel with ExLlamaV2."""
-    backend = load_backend(folder, "transformers", LoadOptions(device="cpu", max_seq_len=400, progress=False))
+    """For a user's own folder, which has no twin: the native backend, which shares no kernel with ExLlamaV2."""
+    backend = load_backend(folder, "native", LoadOptions(device="cpu", max_seq_len=400, progress=False))
     slot, step = backend.slots[0], backend.max_scored
 
     @functools.cache
@@ -144,8 +145,6 @@ def loaded(request, tmp_path_factory):
     slots = 1 if case.way == "single" else 3
     options = LoadOptions(max_seq_len=400, slots=slots, chunk_size=64, cache_mode=case.cache_mode, progress=False)
     with ExitStack() as stack:
-        if case.way == "cached":
-            stack.enter_context(mock.patch.object(batched, "ARCHITECTURES", ()))
         if case.backend == "exllamav2":
             stack.enter_context(card_or_emulation(flash=True))
             cuda.import_exllamav2()
@@ -155,7 +154,7 @@ def loaded(request, tmp_path_factory):
                 stack.enter_context(mock.patch.dict("os.environ", EXLLAMA_NO_FLASH_ATTN="1"))
         backend = load_backend(model.path, case.backend, options)
         stack.callback(backend.unload)
-        assert (type(backend).__name__ in ("PagedBackend", "BatchedBackend")) == (case.way in ("paged", "packed"))
+        assert (type(backend).__name__ == "PagedBackend") == (case.way == "paged")
         tokens = backend.tokenizer.encode(english_text()[:20_000])
         texts = [tokens[:LENGTH], tokens[:270] + tokens[900:930], tokens[1001 : 1001 + LENGTH]]
         is_float32 = case.backend == "transformers" and not HAS_CARD

@@ -8,9 +8,11 @@ from types import SimpleNamespace
 from unittest import mock
 
 import huggingface_hub
+import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.numpy import save_file
 from safetensors.torch import load_file
 
 from benchmarks.models import finish_gguf, make_small_model, write_gguf
@@ -20,8 +22,8 @@ from exl_antislop.backends.registry import load_backend
 from exl_antislop.models.options import LoadOptions
 from tests.backends import emulation, hybrids
 from tests.backends.reference import HAS_CARD, error, feed, needs_llama_cpp, stock_logits
-from tests.exl2_folders import edit_config, edit_tensors, make_family, write_exl2, write_gptq
-from tests.weights import cards
+from tests.exl2_folders import edit_config, edit_tensors, make_family, write_exl2, write_exl3, write_gptq
+from tests.runtime import cards
 
 TOKENS = list(range(100, 700, 10))
 EXLLAMAV2 = emulation.needs_exllamav2
@@ -29,7 +31,10 @@ EXLLAMAV2 = emulation.needs_exllamav2
 WAYS = [
     "plain-cpu",
     "exl2-cpu",
+    "exl3-cpu",
     "gptq-cpu",
+    "plain-transformers",
+    "exl2-transformers",
     pytest.param("plain-card", marks=pytest.mark.skipif(not HAS_CARD, reason="this needs a real card")),
     "exl2-card",
     "gptq-card",
@@ -44,6 +49,7 @@ def models(small_folder, tmp_path_factory):
     return {
         "plain": SimpleNamespace(folder=small_folder, twin=small_folder),
         "exl2": write_exl2(small_folder, tmp_path_factory.mktemp("exl2")),
+        "exl3": write_exl3(small_folder, tmp_path_factory.mktemp("exl3")),
         "gptq": write_gptq(small_folder, tmp_path_factory.mktemp("gptq"), act_order=True),
         "gguf": SimpleNamespace(
             folder=write_gguf(small_folder, tmp_path_factory.mktemp("gguf") / "model.gguf"), twin=small_folder
@@ -53,11 +59,12 @@ def models(small_folder, tmp_path_factory):
 
 @contextmanager
 def loaded(folder, where="cpu", **options):
-    backend, machine = "transformers", nullcontext()
-    if where == "cpu":
+    backend, machine = None, nullcontext()
+    if where in ("cpu", "transformers"):
         options["device"] = "cpu"
+        backend = None if where == "cpu" else where
     elif where == "card":
-        machine = cards.card_or_emulation()
+        backend, machine = "transformers", cards.card_or_emulation()
     elif where == "llama_cpp":
         backend = where
     else:
@@ -74,7 +81,9 @@ def loaded(folder, where="cpu", **options):
 
 def assert_runs_as(reference, not_as, folder, way="plain-cpu", **options):
     """Over a prompt, single tokens and a rewind. The CPU kernel rounds activations to bytes, hence its tolerance."""
-    tolerance = {"plain-cpu": 1e-4, "exl2-cpu": 0.08, "gptq-cpu": 0.08}.get(way, 0.02)
+    tolerance = {"plain-transformers": 1e-4, "plain-cpu": 5e-3}.get(way, 0.02)
+    if way in ("exl2-cpu", "gptq-cpu", "exl2-transformers"):
+        tolerance = 0.08
     expected = stock_logits(reference)(TOKENS)
     with loaded(folder, way.split("-")[1], **options) as backend:
         slot = backend.slots[0]
@@ -150,6 +159,30 @@ def test_an_adapter_finds_layers_that_are_stored_otherwise(tmp_path, family):
     pair = write_exl2(make_family(tmp_path / "plain", family), tmp_path)
     adapter, merged = write_adapter(pair.twin, tmp_path)
     assert_runs_as(merged, pair.twin, pair.folder, "exl2-cpu", lora=adapter)
+
+
+@pytest.mark.parametrize("way", ["plain-cpu", "exl2-cpu", "plain-transformers"])
+def test_an_adapter_on_the_head_may_hold_its_frozen_weights_too(models, tmp_path, way):
+    model = models[way.split("-")[0]]
+    adapter, merged = write_adapter(model.twin, tmp_path, target_modules=["lm_head", "v_proj"])
+    assert "base_model.model.lm_head.base_layer.weight" in load_file(adapter / "adapter_model.safetensors")
+    assert_runs_as(merged, model.twin, model.folder, way, lora=adapter)
+
+
+def test_an_adapter_on_some_of_the_experts(tmp_path):
+    base, random = make_family(tmp_path / "base", "qwen3_moe"), np.random.default_rng(0)
+    factors, layers = {}, {f"model.layers.0.mlp.experts.{number}.up_proj": number + 1 for number in range(6)}
+
+    def merge(tensors):
+        for layer, rank in layers.items():
+            down, up = random.normal(0, 0.3, (rank, 128)), random.normal(0, 0.3, (64, rank))
+            factors.update({f"{layer}.lora_A.weight": down, f"{layer}.lora_B.weight": up})
+            tensors[f"{layer}.weight"] = (tensors[f"{layer}.weight"] + up @ down * 2 / rank).astype(np.float32)
+
+    merged = edit_tensors(shutil.copytree(base, tmp_path / "merged"), merge)
+    (tmp_path / "adapter_config.json").write_text('{"lora_alpha": 2}')
+    save_file(factors, tmp_path / "adapter_model.safetensors")
+    assert_runs_as(merged, base, base, lora=tmp_path)
 
 
 def test_an_adapter_comes_from_the_hub_in_the_older_format(small_folder, tmp_path, monkeypatch):

@@ -34,4 +34,4 @@ def test_exllamav2_reads_it():
 
 
 def test_our_own_reader_reads_it():
-    assert errors_of("transformers") == pytest.approx([0] * 9, abs=0.05)  # its kernel rounds activations to 8 bits
+    assert errors_of("native") == pytest.approx([0] * 9, abs=0.05)  # its kernel rounds activations to 8 bits

@@ -10,7 +10,7 @@ import pytest
 import transformers
 
 from tests.backends.reference import HAS_CARD
-from tests.weights.cards import GIB, emulated_cards
+from tests.runtime.cards import GIB, emulated_cards
 
 pytestmark = pytest.mark.skipif(HAS_CARD, reason="there is a real card")
 

@@ -3,7 +3,8 @@
 from ...errors import LoadError, first_line
 from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
-from ...weights.shards import Shards
+from ...runtime.checkpoint import Checkpoint
+from ...runtime.gpus import gpu_count
 from ..base import Backend
 from ..entry import LORA_AND_ROPE, BackendEntry
 
@@ -25,12 +26,12 @@ class Entry(BackendEntry):
         return model.method in (None, "exl2") or model.quantisation == Quantisation("gptq", 4)
 
     def reason_to_pass(self, model: ModelInfo) -> str | None:
+        if not gpu_count():
+            return None
         from . import cuda
 
-        if not cuda.card_count():
-            return None
         if model.quantisation:
-            packed = sum(tensor.nbytes for name, tensor in Shards(model.path).items() if name.endswith(_PACKED))
+            packed = sum(tensor.nbytes for name, tensor in Checkpoint(model.path).items() if name.endswith(_PACKED))
             return "the weights do not fit the free VRAM" if packed > cuda.free_bytes() else None
         if model.architecture not in _PLAIN_ARCHITECTURES:
             return f"it takes plain {model.architecture} weights only when asked"
@@ -40,6 +41,8 @@ class Entry(BackendEntry):
 
     def problem(self, model: ModelInfo, options: LoadOptions) -> str | None:
         """Find out by doing all that comes before the weights are loaded."""
+        if not gpu_count():
+            return "it needs a CUDA card, and torch sees none"
         from . import cuda
         from .building import build_model
 

@@ -10,7 +10,7 @@ from types import ModuleType
 from ...errors import LoadError
 from ...models.inspection import ModelInfo
 from ...models.options import LoadOptions
-from ...weights.adapter import LowRank, read_adapter
+from ...runtime.lora import LowRank, read_adapter
 from ..base import Backend
 from . import cuda, upstream
 from .architecture import Architecture, read_architecture

@@ -40,9 +40,7 @@ def cards_in_use(gpu_split: GpuSplit = None) -> list[int]:
 
 
 def check_cards(gpu_split: GpuSplit = None) -> None:
-    """Raise a LoadError unless there are cards, and torch can run on each one in use."""
-    if not card_count():
-        raise LoadError("it needs a CUDA card, and torch sees none")
+    """Raise a LoadError unless torch can run on each card in use."""
     for card in cards_in_use(gpu_split):
         if not torch_runs_on(card):
             raise LoadError(f"this build of torch has no code for card {card}; `exl-antislop doctor` has the next step")

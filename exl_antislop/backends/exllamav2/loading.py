@@ -13,9 +13,9 @@ from ...errors import LoadError
 from ...models.inspection import ModelInfo
 from ...models.options import LoadOptions
 from ...progress import progress_bar
+from ...runtime.checkpoint import Checkpoint
+from ...runtime.lora import adapter_bytes
 from ...tokenizers.folder import load_tokenizer
-from ...weights.adapter import adapter_bytes
-from ...weights.shards import Shards
 from ..base import Backend, CacheShape
 from . import cuda, upstream
 from .base import PAGE, ExLlamaV2Backend, pages_for
@@ -57,10 +57,10 @@ def load(folder: ModelInfo, options: LoadOptions) -> Backend:
     context = options.context(built.architecture.trained_context)
     config.max_seq_len = pages_for(context) * PAGE
     chunk_size = min(options.chunk_size or _DEFAULT_CHUNK, config.max_seq_len)
-    config.max_input_len = min(max(chunk_size, options.slots), config.max_seq_len)
+    config.max_input_len = min(max(chunk_size, options.active_slots), config.max_seq_len)
     config.max_attention_size = min(config.max_attention_size, chunk_size * config.max_seq_len)
     spare_slots = options.spare_slots(_slot_bytes(config, options), on_gpu=True)
-    shape = CacheShape(context, chunk_size, options.slots, spare_slots)
+    shape = CacheShape(context, chunk_size, options.active_slots, spare_slots)
 
     mend_layers(model, built.architecture, options.gpu_split)  # first, so that autosplit measures our attention
     cache = _load_weights(model, shape.total_slots * config.max_seq_len, options)
@@ -69,13 +69,13 @@ def load(folder: ModelInfo, options: LoadOptions) -> Backend:
         raise LoadError(_describe_misfit(folder.name, config, shape, options), "out_of_memory")
     fill_rope_tables(model, built.architecture.ropes)
 
-    is_paged = options.slots > 1 and supports_paging(config)
-    if options.slots > 1 and not is_paged:
+    is_paged = options.active_slots > 1 and supports_paging(config)
+    if options.active_slots > 1 and not is_paged:
         logger.warning("The slots take turns: batching needs flash-attn 2.5.7 or later, on Ampere or newer cards")
     kind = PagedBackend if is_paged else StreamingBackend
     backend = kind(model, cache, folder.name, tokenizer, shape)
     if built.adapter:
-        backend.loras = [attach_adapter(built.adapter, model, Shards(folder.path))]
+        backend.loras = [attach_adapter(built.adapter, model, Checkpoint(folder.path))]
     return backend
 
 
@@ -138,7 +138,8 @@ def _describe_misfit(name: str, config: upstream.Config, shape: CacheShape, opti
     cache_size = shape.total_slots * _slot_bytes(config, options) / _MIB
     message = (
         f"{name} does not fit in VRAM with a {cache_size:.0f} MiB cache (--max-seq-len {shape.max_seq_len}, "
-        f"--slots {options.slots}, --cache-mode {options.cache_mode or 'fp16'}, --chunk-size {shape.chunk_size}). "
+        f"--slots {options.active_slots}, --cache-mode {options.cache_mode or 'fp16'}, "
+        f"--chunk-size {shape.chunk_size}). "
         f"{ExLlamaV2Backend.memory_advice}"
     )
     if options.gpu_split:

@@ -10,9 +10,8 @@ from typing import cast
 import torch
 
 from ...errors import LoadError
-from ...weights.adapter import LowRank
-from ...weights.reading import read_tensor
-from ...weights.shards import Shards
+from ...runtime.checkpoint import Checkpoint
+from ...runtime.lora import LowRank
 from . import upstream
 
 # In others, its kernels add the adapter after a norm or a scale that should cover it, or leave it out.
@@ -39,25 +38,25 @@ def check_adapter(changes: Mapping[str, LowRank], model: upstream.Model, archite
 
 
 @torch.inference_mode()
-def attach_adapter(changes: Mapping[str, LowRank], model: upstream.Model, shards: Shards) -> Lora:
+def attach_adapter(changes: Mapping[str, LowRank], model: upstream.Model, checkpoint: Checkpoint) -> Lora:
     """Put a checked adapter on the cards, beside the layers of a loaded model."""
     lora = Lora()
     for name, change in changes.items():
         layer = cast(upstream.Linear, model.modules_dict[name])
-        down, up = _in_loaded_order(name, change, shards)
-        layer.lora_a_tensors[lora] = down.T.contiguous().half().to(layer.device())
-        layer.lora_b_tensors[lora] = up.T.contiguous().half().to(layer.device())
+        down, up = _in_loaded_order(name, change, checkpoint)
+        layer.lora_a_tensors[lora] = torch.from_numpy(down).T.contiguous().half().to(layer.device())
+        layer.lora_b_tensors[lora] = torch.from_numpy(up).T.contiguous().half().to(layer.device())
     model.update_loras()
     return lora
 
 
-def _in_loaded_order(name: str, change: LowRank, shards: Shards) -> LowRank:
+def _in_loaded_order(name: str, change: LowRank, checkpoint: Checkpoint) -> LowRank:
     """An EXL2 down_proj stores its inputs in an order of its own, and gate_proj and up_proj are changed to match."""
     block, _, projection = name.rpartition(".")
     permutation = f"{block}.down_proj.q_invperm"
-    if permutation not in shards:
+    if permutation not in checkpoint:
         return change
-    order = read_tensor(shards, permutation).argsort()
+    order = checkpoint[permutation].view().argsort()
     if projection == "down_proj":
         return LowRank(change.down[:, order], change.up)
     return LowRank(change.down, change.up[order])

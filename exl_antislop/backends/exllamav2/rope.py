@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ...errors import LoadError
-from ...models.rope_scaling import RopeScaling
+from ...runtime.rope import RopeScaling
 from . import upstream
 
 _SCALED_KINDS = ("linear", "llama3", "yarn", "longrope")

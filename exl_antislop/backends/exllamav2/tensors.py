@@ -9,8 +9,9 @@ import sys
 
 from ...errors import LoadError
 from ...models.inspection import ModelInfo
-from ...weights.reading import PACKED_PARTS, read_matrix, read_tensor
-from ...weights.shards import Shards, StoredTensor
+from ...runtime.checkpoint import Checkpoint, StoredTensor
+from ...runtime.formats import QUANTISED_PARTS, read_matrix
+from ...runtime.formats.grouped import GroupedMatrix, ScalesAndZeros, unpack_nibbles
 from . import upstream
 
 _GPTQ_GROUP_SIZES = [2**power for power in range(5, 17)]  # all that its kernel works with
@@ -21,13 +22,13 @@ Tensors = dict[str, StoredTensor]
 
 def list_tensors(model: ModelInfo, config: upstream.Config) -> Tensors:
     """A folder's tensors by ExLlamaV2's names for them, which differ for a few architectures."""
-    shards = Shards(model.path)
+    checkpoint = Checkpoint(model.path)
     if not config.arch.keymap:
-        return dict(shards)
+        return dict(checkpoint)
     tensors: Tensors = {}
-    for file in {tensor.file for tensor in shards.values()}:
+    for file in {tensor.file for tensor in checkpoint.values()}:
         renamed = sys.modules["exllamav2.stloader"].STFile(str(file), config.arch.keymap).tensor_remap
-        tensors |= {new: shards[old] for new, old in renamed.items()}
+        tensors |= {new: checkpoint[old] for new, old in renamed.items()}
     return tensors
 
 
@@ -41,9 +42,9 @@ def check_tensors(model: ModelInfo, built: upstream.Model, tensors: Tensors) -> 
             linears.append(module)
         else:
             others.append(module)
-    shards = Shards(model.path)
+    checkpoint = Checkpoint(model.path)
     for layer in linears:
-        _check_linear(layer, built.config, shards, tensors)
+        _check_linear(layer, built.config, checkpoint, tensors)
     for module in others:
         _require(f"{module.key}.weight", tensors)
     _check_norm_biases(others, tensors)
@@ -59,25 +60,19 @@ def check_packing(model: ModelInfo, config: upstream.Config) -> None:
     layout = declared.get("checkpoint_format") or "gptq"
     if layout not in ("gptq", "gptq_v2"):
         raise LoadError(f"it does not read the checkpoint_format {layout}")
-    if layout == "gptq_v2" and _has_zero_point_of_0(Shards(model.path)):
-        raise LoadError("it misreads a zero point of 0, which these gptq_v2 weights have")
+    # The first format takes 1 from each 4-bit zero point of a word at once, so a 0 borrows from its neighbour.
+    # ExLlamaV2 turns the second format into the first, and then adds 1 to each on its own.
+    stored_zero = 0 if layout == "gptq_v2" else 15
+    for name, tensor in Checkpoint(model.path).items():
+        if name.endswith(".qzeros") and tensor.dtype == "I32" and (unpack_nibbles(tensor.view()) == stored_zero).any():
+            raise LoadError(f"it misreads a zero point of 0, which these {layout} weights have")
 
 
-def _has_zero_point_of_0(shards: Shards) -> bool:
-    """ExLlamaV2 takes 1 from each 4-bit zero point of a word at once, so a 0 borrows from its neighbour."""
-    for name in shards:
-        if name.endswith(".qzeros"):
-            pairs = read_tensor(shards, name).numpy().view("uint8")
-            if not ((pairs & 15).all() and (pairs >> 4).all()):
-                return True
-    return False
-
-
-def _check_linear(layer: upstream.Linear, config: upstream.Config, shards: Shards, tensors: Tensors) -> None:
+def _check_linear(layer: upstream.Linear, config: upstream.Config, checkpoint: Checkpoint, tensors: Tensors) -> None:
     stored_as = layer.key
-    packed = [tensors[name] for part in PACKED_PARTS if (name := f"{layer.key}.{part}") in tensors]
+    packed = [tensors[name] for part in QUANTISED_PARTS if (name := f"{layer.key}.{part}") in tensors]
     if packed:
-        _check_packed(layer, shards, packed[0].name.rpartition(".")[0])
+        _check_packed(layer, checkpoint, packed[0].name.rpartition(".")[0])
     elif f"{layer.f_key}.qweight" in tensors:
         raise LoadError(f"it cannot split the fused GPTQ layer {layer.f_key}")
     elif layer.f_key and (layer.f_key in tensors or f"{layer.f_key}.weight" in tensors):
@@ -88,12 +83,14 @@ def _check_linear(layer: upstream.Linear, config: upstream.Config, shards: Shard
         _require(f"{stored_as}.bias", tensors)
 
 
-def _check_packed(layer: upstream.Linear, shards: Shards, stored_as: str) -> None:
-    matrix = read_matrix(shards, stored_as)
+def _check_packed(layer: upstream.Linear, checkpoint: Checkpoint, stored_as: str) -> None:
+    matrix = read_matrix(checkpoint, stored_as)
     _check_size(layer, matrix.inputs, matrix.outputs)
+    if not isinstance(matrix, GroupedMatrix):
+        raise LoadError(f"it does not read the format of {layer.key}")
     groups = len(matrix.bits_of_group)
     fits_kernel = any(math.ceil(matrix.inputs / size) == groups for size in _GPTQ_GROUP_SIZES)
-    if matrix.format != "exl2" and not fits_kernel:
+    if isinstance(matrix.scaling, ScalesAndZeros) and not fits_kernel:
         raise LoadError(f"it needs GPTQ groups of 32, 64, 128 or a higher power of two, and {layer.key} has others")
 
 

@@ -61,7 +61,7 @@ def _backend_for(model: ModelPointer, name: str, options: LoadOptions, on_gpu: b
 
     def shape(slot_bytes: int) -> CacheShape:
         spare_slots = options.spare_slots(slot_bytes, on_gpu)
-        return CacheShape(max_seq_len, options.chunk_size or _DEFAULT_CHUNK_SIZE, options.slots, spare_slots)
+        return CacheShape(max_seq_len, options.chunk_size or _DEFAULT_CHUNK_SIZE, options.active_slots, spare_slots)
 
     if llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model):
         trial = RecurrentBackend(model, name, _TRIAL_SHAPE, threads, tuning)

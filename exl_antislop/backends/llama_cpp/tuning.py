@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import LoadError
 from ...models.options import LoadOptions
-from ...models.rope_scaling import RopeScaling
+from ...runtime.rope import RopeScaling
 from .library import ModelPointer, head_width, llama, recent_errors, setting
 
 _DEFAULT_THETA = 10_000

@@ -1,4 +1,4 @@
-"""Models built by transformers, on a CPU or a GPU."""
+"""Models built by transformers, on a CPU or a GPU: the fallback for what the native backend cannot run."""
 
 from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
@@ -14,13 +14,13 @@ class Entry(BackendEntry):
     options = frozenset({"device", "dtype", "load_in_4bit", "load_in_8bit", "gpu_layers", "threads"}) | LORA_AND_ROPE
 
     def reads(self, model: ModelInfo) -> bool:
-        return model.format != "gguf" and model.method != "exl3"
+        return model.format != "gguf"
 
     def problem(self, model: ModelInfo, options: LoadOptions) -> str | None:
-        if model.method == "exl2" and (flag := options.flag_for_plain_weights()):
-            return f"{flag} does not apply to EXL2 weights, which stay packed"
+        if model.method in ("exl2", "exl3") and (flag := options.flag_for_plain_weights()):
+            return f"{flag} does not apply to {model.method.upper()} weights, which stay packed"
         if options.gpu_layers is not None and not stays_packed(model, options):
-            return "--gpu-layers does not apply to the transformers backend, unless EXL2 or GPTQ weights stay packed"
+            return "--gpu-layers does not apply to the transformers backend, unless quantised weights stay packed"
         return None
 
     def load(self, model: ModelInfo, options: LoadOptions) -> Backend:
@@ -31,5 +31,5 @@ class Entry(BackendEntry):
 
 def stays_packed(model: ModelInfo, options: LoadOptions) -> bool:
     """Whether our own layers run it. Other quantised models are left to transformers and its plug-ins."""
-    is_ours = model.method == "exl2" or model.quantisation == Quantisation("gptq", 4)
+    is_ours = model.method in ("exl2", "exl3") or model.quantisation == Quantisation("gptq", 4)
     return is_ours and not options.flag_for_plain_weights()

@@ -3,8 +3,11 @@
 import gc
 import inspect
 from collections.abc import Sequence
+from contextlib import ExitStack
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from transformers import DynamicCache, PreTrainedModel
 
 from ...errors import LoadError
@@ -12,12 +15,13 @@ from ...tokenizers.base import Tokenizer
 from ..base import Backend, CacheShape, Feed, Slot
 from ..device_logits import rows_of
 from ..logits import Logits
+from .rope import one_long_rope
 
 _CACHE_ARGUMENTS = ("cache", "cache_params")  # other names for past_key_values, by version and by model
 
 
 class CachedBackend(Backend):
-    """It does not change the model."""
+    """`unload` leaves the model as it was."""
 
     name = "transformers"
     shares_passes = False
@@ -25,11 +29,14 @@ class CachedBackend(Backend):
     def __init__(self, model: PreTrainedModel, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
         super().__init__(name, tokenizer, shape)
         self.model = model
+        self._changes = ExitStack()
+        self._changes.enter_context(one_long_rope(model, shape.max_seq_len))
         self._caches: dict[Slot, DynamicCache] = {}
         self._parameters = inspect.signature(model.forward).parameters
         self._cache_argument = next((name for name in _CACHE_ARGUMENTS if name in self._parameters), "past_key_values")
 
     def unload(self) -> None:
+        self._changes.close()
         del self.model, self._caches
         gc.collect()
         torch.cuda.empty_cache()
@@ -49,6 +56,12 @@ class CachedBackend(Backend):
             if scored:
                 rows += rows_of(logits, self.tokenizer.size)
         return rows
+
+    def _hidden_states(self, slot: Slot, tokens: list[int]) -> NDArray[np.float32]:
+        states: list[torch.Tensor] = []
+        with self.model.get_decoder().register_forward_hook(lambda _, __, output: states.append(output[0][0])):
+            self._forward([Feed(slot, tokens, 0)])
+        return torch.cat(states).float().cpu().numpy()
 
     def _new_cache(self) -> DynamicCache:
         """Made without the config, it keeps every position even for sliding-window layers, so it can be cut back

@@ -11,15 +11,6 @@ def trained_context(config: PretrainedConfig) -> int:
     return int(getattr(config.get_text_config(), "max_position_embeddings", None) or 2**24)
 
 
-def has_fixed_rope(config: PretrainedConfig, max_seq_len: int) -> bool:
-    """Whether a position's rotation is the same however long the sequence is. If not, slots cannot share a pass."""
-    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
-    if "longrope" in str(rope):  # it changes over once a sequence outgrows the original context
-        original = getattr(config, "original_max_position_embeddings", None)
-        return max_seq_len <= (rope.get("original_max_position_embeddings") or original or 0)
-    return "dynamic" not in str(rope)
-
-
 def kv_numbers_per_token(config: PretrainedConfig) -> int:
     """How many keys and values the cache holds for one token. Layers may differ in size, and some have none."""
     layers = getattr(config, "per_layer_config", None) or [config] * config.num_hidden_layers

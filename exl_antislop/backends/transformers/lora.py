@@ -9,7 +9,7 @@ from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from ...errors import LoadError
-from ...weights.adapter import LowRank, text_model_name
+from ...runtime.lora import LowRank, text_model_name
 
 
 class AdaptedLinear(torch.nn.Module):
@@ -18,7 +18,7 @@ class AdaptedLinear(torch.nn.Module):
     def __init__(self, base: torch.nn.Module, change: LowRank) -> None:
         super().__init__()
         self.base = base
-        self._down, self._up = change
+        self._down, self._up = map(torch.from_numpy, change)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         outputs: torch.Tensor = self.base(inputs)
@@ -40,7 +40,8 @@ def apply_adapter(model: PreTrainedModel, changes: Mapping[str, LowRank]) -> Non
         weights = None if is_head else _plain_weights(layer)
         if weights is not None:
             change.check_fits(name, *weights.shape)
-            weights.copy_(weights + change.up.to(weights.device) @ change.down.to(weights.device))
+            down, up = (torch.from_numpy(factor).to(weights.device) for factor in change)
+            weights.copy_(weights + up @ down)
         elif hasattr(layer, "in_features"):
             change.check_fits(name, cast(int, layer.out_features), cast(int, layer.in_features))
             model.set_submodule(names[name], AdaptedLinear(layer, change))

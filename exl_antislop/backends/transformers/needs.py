@@ -5,14 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import transformers
-
 from ...models.options import LoadOptions
-from ...weights.adapter import adapter_bytes
-from ...weights.names import StoredNames
-from ...weights.shards import Shards
-from .batched import can_batch
+from ...runtime.checkpoint import Checkpoint
+from ...runtime.lora import adapter_bytes
 from .limits import kv_numbers_per_token, trained_context
+from .pretrained import read_transformers_config
 
 MIB = 2**20
 CHUNK_ON_A_CARD = 512
@@ -61,32 +58,27 @@ def describe_size(size: int) -> str:
 
 def measure_needs(folder: Path, options: LoadOptions, widened: bool = False) -> Needs:
     """For a folder of safetensors files. If `widened`, its weights and cache are float32, as a CPU has plain ones."""
-    config = transformers.AutoConfig.from_pretrained(folder).get_text_config()
-    shards = Shards(folder)
-    names = StoredNames(shards)
+    config = read_transformers_config(folder).get_text_config()
+    checkpoint = Checkpoint(folder)
     layers, head, embedding = [0] * config.num_hidden_layers, 0, 0
-    for name, tensor in shards.items():
-        if name.endswith(".q_perm") or not names.is_text_weight(name):
+    for name, tensor in checkpoint.items():
+        if name.endswith(".q_perm") or not checkpoint.is_text_weight(name):
             continue
         size = 4 * math.prod(tensor.shape) if widened else tensor.nbytes
         number = _LAYER_NUMBER.search(name)
         if number and int(number[1]) < len(layers):
             layers[int(number[1])] += size
-        elif name.startswith(f"{names.head}."):
+        elif name.startswith(checkpoint.stored_name("lm_head.")):
             head += size
         else:
             embedding += size
 
     context, chunk = options.context(trained_context(config)), options.chunk_size or CHUNK_ON_A_CARD
-    is_batched = can_batch(config, context)
-    # transformers' own cache has the activations' type, which is float32.
-    slot = context * kv_numbers_per_token(config) * (2 if is_batched and not widened else 4)
-    slots = options.slots + options.spare_slots(slot, on_gpu=True)
+    slot = context * kv_numbers_per_token(config) * (4 if widened else 2)
+    slots = options.active_slots + options.spare_slots(slot, on_gpu=True)
     inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
     activations = 4 * chunk * (4 * inner + 8 * config.hidden_size)
-    attention = (
-        8 * context * (config.hidden_size + chunk * (1 if is_batched else getattr(config, "num_attention_heads", 0)))
-    )
+    attention = 8 * context * (config.hidden_size + chunk)
     return Needs(
         layers=tuple(layers),
         embedding=embedding,

@@ -9,7 +9,7 @@ import torch
 
 from ...errors import LoadError, first_line
 from ...models.options import LoadOptions
-from ...weights.gpu.splitting import CPU
+from ...runtime.gpu.splitting import CPU
 from .needs import Needs, describe_size, measure_needs
 
 logger = logging.getLogger("exl_antislop")

@@ -5,29 +5,42 @@ Left alone, transformers makes up the tensors that it misses, and passes over th
 
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import accelerate
 import torch
 import transformers
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedModel
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PretrainedConfig, PreTrainedModel
 
 from ...errors import LoadError
-from ...weights.names import COMPUTED
-from ...weights.reading import read_tensor
-from ...weights.shards import Shards
+from ...models.inspection import read_config
+from ...runtime.checkpoint import Checkpoint, as_float32, is_never_read
+from ...runtime.errors import Unsupported
+from ...runtime.families import read_spec
 
 _IN_A_LAYER = re.compile(r"(?P<layers>.+?)\.(?P<number>\d+)\.")
-_FOR_A_QUANTISED_CACHE = (".k_scale", ".v_scale", ".kv_scale")
+
+
+def read_transformers_config(folder: Path) -> PretrainedConfig:
+    """transformers takes sizes that make no sense, so the runtime checks those of the families that it knows."""
+    stored = read_config(folder)
+    with suppress(Unsupported):
+        read_spec(stored)
+    if stored.get("use_cache", True) is None and stored.get("model_type") in transformers.CONFIG_MAPPING:
+        return transformers.CONFIG_MAPPING[stored["model_type"]].from_dict(stored | {"use_cache": True})
+    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 def read_pretrained(folder: Path, arguments: Mapping[str, object]) -> PreTrainedModel:
     """`arguments` are those of `from_pretrained`."""
-    config = transformers.AutoConfig.from_pretrained(folder)
+    config = read_transformers_config(folder)
     text_config = config.get_text_config()
     is_wrapped = type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and type(text_config) in MODEL_FOR_CAUSAL_LM_MAPPING
     loader = transformers.AutoModelForImageTextToText if is_wrapped else transformers.AutoModelForCausalLM
-    model, report = loader.from_pretrained(folder, output_loading_info=True, **arguments)
+    model, report = loader.from_pretrained(
+        folder, config=config, trust_remote_code=False, output_loading_info=True, **arguments
+    )
     if report["missing_keys"]:
         raise LoadError(
             f"{folder} lacks the tensor {min(report['missing_keys'])}. Is one of its .safetensors files missing?"
@@ -69,7 +82,7 @@ def _is_part_of(model: PreTrainedModel, tensor: str) -> bool:
 
 def _changes_nothing(tensor: str, folder: Path) -> bool:
     """Converters often write a bias of zeros where the model has none."""
-    if tensor.endswith(COMPUTED + _FOR_A_QUANTISED_CACHE):
+    if is_never_read(tensor):
         return True
-    shards = Shards(folder)
-    return tensor.endswith(".bias") and tensor in shards and not read_tensor(shards, tensor).any()
+    checkpoint = Checkpoint(folder)
+    return tensor.endswith(".bias") and tensor in checkpoint and not as_float32(checkpoint[tensor].view()).any()

@@ -31,7 +31,7 @@ class _State:
 
 
 class RecurrentBackend(CheckpointingBackend[_State], CachedBackend):
-    """It does not change the model."""
+    """`unload` leaves the model as it was."""
 
     def __init__(self, model: PreTrainedModel, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
         super().__init__(model, name, tokenizer, shape)

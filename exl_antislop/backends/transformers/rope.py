@@ -1,9 +1,12 @@
-"""--rope-scale and --rope-alpha for a loaded model."""
+"""Changes to a loaded model's RoPE."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from transformers import PreTrainedModel
 
-from ...models.rope_scaling import RopeScaling
+from ...runtime.rope import RopeScaling
 
 _OF_SLIDING_LAYERS = ("sliding_attention_", "rotary_emb_local.")  # in transformers 5, and in 4
 
@@ -22,6 +25,21 @@ def scale_rope(model: PreTrainedModel, scaling: RopeScaling) -> None:
     for name, frequencies in tables.items():
         kind = getattr(decoder.get_submodule(name.rpartition(".")[0]), "rope_type", "default")
         scaling.check_applies_to(kind["full_attention"] if isinstance(kind, dict) else kind)
-        pairs = len(frequencies)
-        exponents = torch.arange(pairs, device=frequencies.device) / pairs  # a frequency is theta ** -exponent
-        frequencies /= scaling.linear * scaling.theta_factor(2 * pairs) ** exponents
+        frequencies /= torch.from_numpy(scaling.divisors(len(frequencies))).to(frequencies)
+
+
+@contextmanager
+def one_long_rope(model: PreTrainedModel, max_seq_len: int) -> Iterator[None]:
+    """LongRoPE changes its factors once a sequence outgrows the original context, and the cached keys do not follow.
+
+    Meanwhile, it has the factors for a sequence of `max_seq_len` from the start.
+    """
+    rotaries = [module for module in model.modules() if getattr(module, "rope_type", None) == "longrope"]
+    for rotary in rotaries:
+        rotary(torch.empty(0, device=model.device), torch.tensor([[max_seq_len - 1]], device=model.device))
+        rotary.rope_type = "fixed"
+    try:
+        yield
+    finally:
+        for rotary in rotaries:
+            rotary.rope_type = "longrope"

@@ -1,0 +1,43 @@
+"""This project's own runtime: EXL2, EXL3, 4-bit GPTQ and plain weights, of the families that it knows."""
+
+from ...models.inspection import ModelInfo, Quantisation
+from ...models.options import LoadOptions
+from ...runtime.errors import Unsupported
+from ...runtime.gpus import gpu_count
+from ..base import Backend
+from ..entry import LORA_AND_ROPE, BackendEntry
+
+
+class Entry(BackendEntry):
+    """The registry's view of this backend."""
+
+    name = "native"
+    needs = "a model folder of EXL2, EXL3, 4-bit GPTQ or plain weights, in .safetensors files"
+    options = frozenset({"device", "gpu_layers", "threads", "cache_mode"}) | LORA_AND_ROPE
+
+    def reads(self, model: ModelInfo) -> bool:
+        if model.format != "safetensors":
+            return False
+        return model.method in (None, "exl2", "exl3") or model.quantisation == Quantisation("gptq", 4)
+
+    def problem(self, model: ModelInfo, options: LoadOptions) -> str | None:
+        from ...runtime.families import read_spec
+
+        if options.cache_mode not in (None, "fp16", "q8"):
+            return f"its cache is fp16 or q8, and not {options.cache_mode}"
+        if (
+            options.device != "cpu"
+            and options.gpu_layers != 0
+            and (options.device or options.gpu_layers or gpu_count())
+        ):
+            return "it runs only on a CPU"
+        try:
+            read_spec(model.config)
+        except Unsupported as error:
+            return str(error)
+        return None
+
+    def load(self, model: ModelInfo, options: LoadOptions) -> Backend:
+        from .loading import load
+
+        return load(model, options)

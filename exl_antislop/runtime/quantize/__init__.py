@@ -1,0 +1,1 @@
+"""Writes a plain model again as EXL2."""
