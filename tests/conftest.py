@@ -73,7 +73,8 @@ def command(monkeypatch, capsys, tmp_path):
     def run(*arguments, policy=None):
         if policy:
             monkeypatch.setattr(
-                "exl_antislop.engine.engine.load_backend", lambda *given: ScriptedBackend(policy, slots=given[2].slots)
+                "exl_antislop.engine.engine.load_backend",
+                lambda *given: ScriptedBackend(policy, slots=given[2].active_slots),
             )
         code = main(list(map(str, arguments)))
         return SimpleNamespace(code=code, **capsys.readouterr()._asdict())

@@ -79,37 +79,33 @@ def choose_backend(model: ModelInfo, backend: str | None, options: LoadOptions) 
     suited = [entry for entry in readers if not _ignored_flags(entry, options)]
     if not suited:
         raise LoadError(_describe_clash(readers, options))
-    passed_over: list[str] = []
-    for entry in readers:
-        objection = _objection(entry, model, options, last_chance=entry is suited[-1])
-        if objection is None:
+    objections = {
+        entry: f"{flags[0]} does not apply to it" for entry in readers if (flags := _ignored_flags(entry, options))
+    }
+    reluctant = {entry: reason for entry in suited if (reason := entry.reason_to_pass(model))}
+    objections |= reluctant
+    for entry in sorted(suited, key=reluctant.__contains__):  # one that would rather pass is still better than none
+        problem = entry.problem(model, options)
+        if problem is None:
             reason = "it was asked for" if backend else f"it is {model.describe()}"
-            return Choice(entry, ". Not ".join([reason, *passed_over]))
-        passed_over.append(f"{entry.name}: {objection}")
-    raise LoadError(f"{model.name} cannot be run with " + ". Nor with ".join(passed_over))
+            earlier = [f"{other.name}: {objections[other]}" for other in readers[: readers.index(entry)]]
+            return Choice(entry, ". Not ".join([reason, *earlier]))
+        objections[entry] = problem
+    raise LoadError(
+        f"{model.name} cannot be run with "
+        + ". Nor with ".join(f"{entry.name}: {objections[entry]}" for entry in readers)
+    )
 
 
 def _readers(model: ModelInfo, backend: str | None) -> list[BackendEntry]:
     """The backends that read the model's format, or just the named one. There is at least one."""
     readers = [entry for entry in ENTRIES if entry.reads(model)]
-    if not readers:
-        raise LoadError(
-            f"{model.name} is {model.describe()}, which no backend reads. Take an EXL2, GPTQ, GGUF or plain copy"
-        )
     if backend is None:
         return readers
     named = ENTRIES[BACKENDS.index(backend)]
     if named not in readers:
         raise LoadError(f"the {backend} backend needs {named.needs}, and {model.path} is {model.describe()}")
     return [named]
-
-
-def _objection(entry: BackendEntry, model: ModelInfo, options: LoadOptions, last_chance: bool) -> str | None:
-    ignored = _ignored_flags(entry, options)
-    if ignored:
-        return f"{ignored[0]} does not apply to it"
-    reason_to_pass = None if last_chance else entry.reason_to_pass(model)
-    return reason_to_pass or entry.problem(model, options)
 
 
 def _ignored_flags(entry: BackendEntry, options: LoadOptions) -> list[str]:

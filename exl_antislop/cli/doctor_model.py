@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import psutil
 
-from ..backends.registry import ENTRIES
 from ..backends.transformers import stays_packed
 from ..backends.transformers.needs import CHUNK_ON_A_CARD, Needs, describe_size, measure_needs
 from ..backends.transformers.placement import free_memory, place
@@ -24,9 +23,6 @@ Changes = dict[str, int]
 def model_findings(model: ModelInfo, options: LoadOptions) -> Iterator[Finding]:
     """Only the config and the files' headers are read."""
     yield Finding("model", f"{model.name}, {model.describe()}")
-    if not any(entry.reads(model) for entry in ENTRIES):
-        yield Finding("fit", "no backend reads it", "take an EXL2, GPTQ, GGUF or plain copy")
-        return
     if model.format != "safetensors":
         files = [model.path] if model.format == "gguf" else model.path.glob("*.bin")
         yield Finding("weights", describe_size(sum(file.stat().st_size for file in files)))

@@ -73,7 +73,7 @@ def choose(folder, **given):
         ("exl2", {}, "exllamav2", "EXL2 weights"),
         ("gptq", {}, "exllamav2", "4-bit GPTQ weights"),
         ("8-bit gptq", {}, "transformers", "8-bit GPTQ weights"),
-        ("exl2", {"device": "cpu"}, "transformers", "--device does not apply"),
+        ("exl2", {"device": "cpu"}, "native", "--device does not apply"),
         ("exl2", {"backend": "transformers"}, "transformers", "it was asked for"),
         ("plain gemma", {}, "transformers", "only when asked"),
         ("plain gemma", {"cache_mode": "q4"}, "exllamav2", "plain weights"),
@@ -87,9 +87,9 @@ def test_the_choice_with_a_card(folders, kind, options, backend, reason):
 
 @needs_no_card
 @pytest.mark.parametrize("kind", ["plain", "exl2", "gptq"])
-def test_with_no_card_a_folder_goes_to_transformers(folders, kind):
+def test_with_no_card_a_folder_goes_to_the_native_backend(folders, kind):
     choice = choose(folders[kind])
-    assert choice.entry.name == "transformers" and "needs a CUDA card" in choice.reason
+    assert choice.entry.name == "native" and "needs a CUDA card" in choice.reason
     with pytest.raises(AntislopError, match="needs a CUDA card"):
         choose(folders[kind], cache_mode="q4")
 
@@ -97,14 +97,13 @@ def test_with_no_card_a_folder_goes_to_transformers(folders, kind):
 def test_the_choice_is_logged_with_its_reason(small_folder, caplog):
     with caplog.at_level(logging.INFO, "exl_antislop"):
         Engine.load(small_folder, threads=1, progress=False).close()
-    assert "with transformers: it is a folder of plain weights. Not exllamav2: --threads" in caplog.text
+    assert "with native: it is a folder of plain weights. Not exllamav2: --threads" in caplog.text
 
 
-@pytest.mark.parametrize("backend", [None, "exllamav2", "transformers"])
-def test_exl3_is_refused_by_name(tmp_path, backend):
+def test_exl3_is_kept_from_exllamav2(tmp_path):
     write_folder(tmp_path, {"quant_method": "exl3", "bits": 3.0}, {"lm_head.trellis": 1})
-    with pytest.raises(AntislopError, match="3-bit EXL3 weights, which no backend reads"):
-        Engine.load(tmp_path, backend=backend)
+    with pytest.raises(AntislopError, match=r"exllamav2 backend needs .* is a folder of 3-bit EXL3"):
+        Engine.load(tmp_path, backend="exllamav2")
 
 
 def test_8_bit_gptq_is_kept_from_exllamav2(folders):
@@ -114,6 +113,7 @@ def test_8_bit_gptq_is_kept_from_exllamav2(folders):
 
 def test_choosing_for_a_gguf_file_imports_no_runtime(tmp_path):
     (tmp_path / "m.gguf").write_text("GGUF")
+    (tmp_path / "config.json").write_text("{}")  # as many repositories of GGUF files have
     script = (
         "import sys; from exl_antislop.backends.registry import *; options = LoadOptions();"
         "print(choose_backend(find_model(sys.argv[1], options), None, options).entry.name,"
@@ -144,6 +144,8 @@ def test_choosing_for_a_gguf_file_imports_no_runtime(tmp_path):
 def test_a_model_that_cannot_be_loaded_gets_one_clear_message(tmp_path, files, model, options, message):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
+    if "config.json" in files:
+        (tmp_path / "pytorch_model.bin").touch()
     with pytest.raises(AntislopError, match=re.escape(message)):
         Engine.load(tmp_path / model, **options)
 

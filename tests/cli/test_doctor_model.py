@@ -106,7 +106,5 @@ def test_bad_input_is_named(doctor, exl2):
     assert "--slots needs a MODEL" in doctor("--slots", 2)
     assert "holds at most 8192 tokens" in doctor(exl2, "--max-seq-len", 9000)
     assert "KV cache 2.0 GiB" in doctor(exl2, "--max-seq-len", 16384, "--rope-scale", 2)
-    (exl2 / "config.json").write_text('{"quantization_config": {"quant_method": "exl3"}}')
-    assert "no backend reads it" in doctor(exl2)
     (exl2 / "config.json").write_text("{}")
     assert "config.json of" in doctor(exl2) and "is not understood" in doctor(exl2)

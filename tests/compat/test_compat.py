@@ -40,7 +40,7 @@ def test_per_polygon_translate_takes_a_stream_and_warns_of_a_failure():
 def test_scripts_fall_back_to_the_cpu(small_folder, capsys):
     config, tokenizer, _, generator = compat.load_model(small_folder)
     text = compat.generate_response_fold("Once", tokenizer, generator, None, 5)
-    assert (config.max_seq_len, generator.backend, capsys.readouterr().out) == (2048, "transformers", text)
+    assert (config.max_seq_len, generator.backend, capsys.readouterr().out) == (2048, "native", text)
 
 
 @needs_emulation

@@ -362,7 +362,7 @@ def test_real_weights_write_the_same_story_in_fewer_passes(full_depth):
     large, small = (quantised_copy("HuggingFaceTB/SmolLM2-135M-Instruct", bits, progress=False) for bits in (6, 4))
     request = {
         "seed": 2,
-        "max_tokens": 80,
+        "max_tokens": 160,
         "min_p": 0.1,
         "slop_phrases": {"the": 0.9, "was a": 0},
         "regex_bans": r"and \w+ed",

@@ -41,5 +41,5 @@ def test_logprobs_of_output_and_of_prompt_equal_those_of_transformers(real_engin
     with torch.no_grad():
         rows = model(torch.tensor([prompt])).logits[0].log_softmax(-1)
     expected = [rows[index, token].item() for index, token in enumerate(prompt[1:])]
-    assert [entry.logprob for entry in scored] == pytest.approx(expected, abs=1e-3)
-    assert [entry.logprob for entry in generated] == pytest.approx(expected[-20:], abs=1e-3)
+    assert [entry.logprob for entry in scored] == pytest.approx(expected, abs=5e-3)  # the cache is float16
+    assert [entry.logprob for entry in generated] == pytest.approx(expected[-20:], abs=5e-3)

@@ -13,11 +13,18 @@ import pytest
 
 import exl_antislop
 from exl_antislop import Engine
+from exl_antislop.backends import native
 
 pytest.register_assert_rewrite("tests.release.recordings")
 
 from tests.release import recordings  # noqa: E402
 from tests.release.tiny_model import write_model  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def float32_logits(monkeypatch):
+    """The recordings are of seeded samples, which need the same logits. The native backend's cache is float16."""
+    monkeypatch.setattr(native.Entry, "reason_to_pass", lambda *_: "the recordings were made in float32")
 
 
 @pytest.fixture
@@ -38,7 +45,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def engine(tiny):
-    with Engine.load(tiny, device="cpu", progress=False) as engine:
+    with Engine.load(tiny, backend="transformers", device="cpu", progress=False) as engine:
         yield engine
 
 
@@ -82,7 +89,7 @@ def start_server(tiny, tmp_path_factory):
     def start(*flags, **environment):
         log = tmp_path_factory.mktemp("server") / "log"
         process = subprocess.Popen(
-            [*command, "--port", "0", "--ws-port", "0", *flags],
+            [*command, "--backend", "transformers", "--port", "0", "--ws-port", "0", *flags],
             stdout=subprocess.PIPE,
             stderr=stack.enter_context(log.open("w")),
             cwd=recordings.STORED,

@@ -2,6 +2,7 @@
 
 from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
+from ...runtime.checkpoint import Checkpoint
 from ...runtime.errors import Unsupported
 from ...runtime.gpus import gpu_count
 from ..base import Backend
@@ -31,6 +32,8 @@ class Entry(BackendEntry):
             and (options.device or options.gpu_layers or gpu_count())
         ):
             return "it runs only on a CPU"
+        if model.method is None and any(tensor.dtype == "F64" for tensor in Checkpoint(model.path).values()):
+            return "it does not read float64 weights"
         try:
             read_spec(model.config)
         except Unsupported as error:

@@ -25,7 +25,7 @@ def scale_rope(model: PreTrainedModel, scaling: RopeScaling) -> None:
     for name, frequencies in tables.items():
         kind = getattr(decoder.get_submodule(name.rpartition(".")[0]), "rope_type", "default")
         scaling.check_applies_to(kind["full_attention"] if isinstance(kind, dict) else kind)
-        frequencies /= torch.from_numpy(scaling.divisors(len(frequencies))).to(frequencies)
+        frequencies /= torch.tensor(scaling.divisors(len(frequencies)), dtype=torch.float32, device=frequencies.device)
 
 
 @contextmanager
