@@ -11,7 +11,7 @@ POINTER = Type("ptr")
 NOTHING = Type("void")
 SCRATCH_BYTES = 2**20
 _CACHE_LINE_BITS = 512
-_PREFETCH_BYTES = 2048
+_PREFETCH_BYTES = 4096
 
 
 class Code:
