@@ -4,6 +4,7 @@ The names below are the public interface, with `exl_antislop.client`, `exl_antis
 `exl_antislop.compat`. Every other module is internal.
 """
 
+from .engine.embedding_model import EmbeddingModel
 from .engine.engine import Engine
 from .errors import AntislopError
 from .generation.events import Done, Held, Reasoning, Released, Rewound, ToolCall, Usage
@@ -16,6 +17,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AntislopError",
     "Done",
+    "EmbeddingModel",
     "Engine",
     "Held",
     "Reasoning",

@@ -22,8 +22,8 @@ logger = logging.getLogger("exl_antislop")
 
 _PREFIX = "EXL_ANTISLOP_"
 _OTHER_VARIABLES = ("config", "debug")
-_PATHS = ("models_dir", "slop", "regex_file", "chat_template", "game_glossary")
-_PATHS_OR_NAMES = ("model", "draft_model")  # these may also be hub ids, or names in models_dir
+_PATHS = ("models_dir", "slop", "regex_file", "chat_template", "game_glossary", "cache_dir")
+_PATHS_OR_NAMES = ("model", "draft_model", "lora", "embedding_model")  # or hub ids, or names in models_dir
 _OWN_TO_A_REQUEST = ("prompt", "messages", "logprobs", "prompt_logprobs")
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 

@@ -5,8 +5,12 @@ import contextlib
 import os
 import queue
 import weakref
-from collections.abc import AsyncGenerator, Callable, Generator, Hashable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from functools import partial
+from pathlib import Path
+
+import numpy as np
 
 from ..backends.base import Backend
 from ..backends.registry import load_backend, load_draft_backend
@@ -19,8 +23,11 @@ from ..generation.settings import parse_settings
 from ..models.options import parse_load_options
 from ..tokenizers.base import Tokenizer
 from .drafters import NO_DRAFTS, DraftOptions
+from .embedding_model import EmbeddingModel
+from .embeddings import EmbeddingJob, Vectors, check_lengths, checked_texts
 from .job import Job, Outcome
 from .openmp import limit_spinning
+from .saved_cache import CacheFolder
 from .scheduler import Scheduler, Status
 
 Prompt = str | Sequence[int] | None
@@ -34,21 +41,26 @@ class Engine:
     serve this project's own front ends, and may change.
     """
 
-    def __init__(self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS) -> None:
+    def __init__(self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS, cache_folder: CacheFolder | None = None, embedding_model: EmbeddingModel | None = None) -> None:
         """Internal. Start the model thread, and wait while it calls `load`."""
-        self._scheduler = Scheduler(load, drafting)
+        self._embedding_model = embedding_model
+        self._scheduler = Scheduler(load, drafting, cache_folder)
         self._backend = self._scheduler.backend
         self._close = weakref.finalize(self, self._scheduler.close)
 
     @classmethod
-    def load(cls, /, model: str | os.PathLike[str] | None = None, **options: object) -> "Engine":
+    def load(cls, /, model: str | os.PathLike[str] | None = None, *, embedding_model: str | os.PathLike[str] | None = None, **options: object) -> "Engine":
         """Load a model folder, a GGUF file or a Hugging Face id. docs/models.md lists the options."""
         checked = parse_load_options({"model": model, **options})
         limit_spinning()
         drafting = DraftOptions(checked.draft_depth)
         if checked.draft_model:
             drafting = drafting._replace(load_model=partial(load_draft_backend, checked.draft_model, checked))
-        return cls(lambda: load_backend(checked.model, checked.backend, checked), drafting)
+        cache_folder = None
+        if checked.cache_dir:
+            cache_folder = CacheFolder(Path(checked.cache_dir).expanduser().absolute(), checked.cache_dir_size * 2**20)
+        embedder = None if embedding_model is None else EmbeddingModel.load(embedding_model)
+        return cls(lambda: load_backend(checked.model, checked.backend, checked), drafting, cache_folder, embedder)
 
     @property
     def model(self) -> str:
@@ -57,7 +69,7 @@ class Engine:
 
     @property
     def backend(self) -> str:
-        """`exllamav2`, `transformers` or `llama_cpp`."""
+        """The name of the backend that runs the model."""
         return self._backend.name
 
     @property
@@ -84,9 +96,20 @@ class Engine:
             async for event in events:
                 yield event
 
+    def embed(self, texts: str | Sequence[str], *, truncate: bool = False) -> Vectors:
+        """A row for each text: from the `embedding_model` if one was loaded, or else pooled from the model's states.
+
+        A text that is too long is an error, unless it may be cut.
+        """
+        if self._embedding_model:
+            return self._embedding_model.embed(texts, truncate=truncate)
+        with self.embedding(self.tokens_to_embed(texts, truncate)) as vectors:
+            return np.stack([vector.result() for vector in vectors])
+
     def close(self) -> None:
         """Cancel every request, and free the model."""
         self._close()
+        self._embedding_model = None
 
     def __enter__(self) -> "Engine":
         return self
@@ -120,6 +143,25 @@ class Engine:
     def prompt_tokens(self, settings: Mapping[str, object]) -> list[int]:
         """Internal. A request's prompt as the model would read it, even if it is too long for the context."""
         return prepare_request(parse_settings(settings), self.tokenizer, MAX_WHOLE).prompt
+
+    def tokens_to_embed(self, texts: object, truncate: bool) -> list[list[int]]:
+        """Internal. Validate and tokenise the texts for `embedding`. Keep it off an event loop."""
+        most = self.max_seq_len if truncate else None
+        tokens = [self.tokenizer.encode(text, add_bos=True)[:most] for text in checked_texts(texts)]
+        check_lengths(tokens, self.max_seq_len)
+        return tokens
+
+    @contextlib.contextmanager
+    def embedding(self, tokens: Sequence[list[int]], client: Hashable = None) -> Iterator[list[Future[Vectors]]]:
+        """Internal. Queue texts for the loaded model, and give each one's vector to be. Leaving cancels the rest."""
+        jobs = [EmbeddingJob(text, client) for text in tokens]
+        try:
+            for job in jobs:
+                self._scheduler.submit(job)
+            yield [job.vector for job in jobs]
+        finally:
+            for job in jobs:
+                self._scheduler.cancel(job)
 
     async def astream_prepared(
         self,

@@ -101,9 +101,9 @@ class Job:
             self._backend.rewind(self.slot, len(self.generation.tokens) - 1)
         self._backend.settle(self.slot, self.generation.settled)
 
-    def done(self) -> Done:
-        """The closing event."""
-        return self.generation.done(self._cached_tokens, self._passes, tuple(self._prompt_logprobs))
+    def report_end(self, error: AntislopError | None = None) -> None:
+        """Deliver the error, or else Done."""
+        self.deliver([error or self.generation.done(self._cached_tokens, self._passes, tuple(self._prompt_logprobs))])
 
     def _score_prompt(self, rows: list[Logits]) -> None:
         request = self.generation.request

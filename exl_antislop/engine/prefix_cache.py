@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from ..backends.base import Backend, Slot
 from ..models.options import BRANCH_SLOTS
+from .saved_cache import FEWEST_TOKENS, SavedCache
 
 # Up to this many cached tokens may be overwritten without a second thought.
 _CHEAP_TO_LOSE = 32
@@ -18,8 +19,9 @@ class PrefixCache:
     client guess another's prompt a token at a time.
     """
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, saved: SavedCache | None = None) -> None:
         self._backend = backend
+        self._saved = saved
         self._idle = list(backend.slots)  # the least recently used comes first
         self._borrowed = 0
         self._owners: dict[Slot, Hashable] = dict.fromkeys(backend.slots)
@@ -38,8 +40,14 @@ class PrefixCache:
         # Of equally good slots, an idle one needs no copy, and a shorter one loses less.
         source = max(reusable, key=lambda slot: (reusable[slot], slot in self._idle, -len(slot.tokens)))
         target = source if self._can_continue(source, reusable[source]) else self._idle[0]
+        on_disk = self._saved.find(owner, wanted, reusable[source]) if self._saved else None
+        self._save_if_lost(target, kept=reusable[target])
         self._idle.remove(target)
-        if reusable[source] > reusable[target]:
+        if on_disk:
+            self._backend.rewind(target, 0)
+            self._backend.restore_prefix(target, on_disk.tokens, on_disk.arrays)
+            self._backend.rewind(target, on_disk.shared)
+        elif reusable[source] > reusable[target]:
             self._backend.copy(source, target, reusable[source])
         else:
             self._backend.rewind(target, reusable[target])
@@ -51,23 +59,38 @@ class PrefixCache:
         """Record whose tokens a slot holds, as when a borrowed one takes the place of a job's own."""
         self._owners[slot] = owner
 
-    def release(self, slot: Slot) -> None:
-        """Give a slot back. Its tokens stay cached until the room is needed."""
-        self._backend.settle(slot, len(slot.tokens))
-        self._idle.append(slot)
+    def release(self, slot: Slot, keep: bool = True) -> None:
+        """Give a slot back. Its tokens stay cached until the room is needed, if they are worth keeping."""
+        if keep:
+            self._backend.settle(slot, len(slot.tokens))
+            self._idle.append(slot)
+        else:
+            self._backend.rewind(slot, 0)
+            self._idle.insert(0, slot)
+
+    def save(self, closing: bool) -> None:
+        """Have the idle slots saved to disk, if there is a folder for that.
+
+        Until the engine closes, a conversation is saved again only once it has grown by a quarter. A crash then loses
+        little, and all the files of a chat together are a few times the size of its last.
+        """
+        if self._saved:
+            for slot in self._idle:
+                fewest_new = FEWEST_TOKENS if closing else max(FEWEST_TOKENS, len(slot.tokens) // 4)
+                self._saved.save(self._owners[slot], slot, fewest_new)
 
     def borrow(self) -> Slot | None:
         """A spare slot for one pass, at the cost of the oldest idle conversation. Hand it back with `discard`."""
         if self._borrowed == min(BRANCH_SLOTS, self._backend.shape.spare_slots):
             return None
+        self._save_if_lost(self._idle[0], kept=0)
         self._borrowed += 1
         return self._idle.pop(0)
 
     def discard(self, slot: Slot) -> None:
         """Take back a borrowed slot, or the one whose place it took. What it holds is of no further use."""
         self._borrowed -= 1
-        self._backend.rewind(slot, 0)
-        self._idle.insert(0, slot)
+        self.release(slot, keep=False)
 
     def clear(self) -> None:
         """Forget what the idle slots hold."""
@@ -86,6 +109,10 @@ class PrefixCache:
             bookmarks.append(shared_length)
         self._backend.bookmark(slot, bookmarks)
         self._backend.settle(slot, prompt_length)
+
+    def _save_if_lost(self, slot: Slot, kept: int) -> None:
+        if self._saved and not self._can_continue(slot, kept):
+            self._saved.save(self._owners[slot], slot)
 
     def _can_continue(self, slot: Slot, kept: int) -> bool:
         """Whether a prompt may go on in `slot` itself, without wiping out another conversation."""

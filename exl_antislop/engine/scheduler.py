@@ -11,12 +11,16 @@ from dataclasses import dataclass
 
 from ..backends.base import Backend
 from ..backends.logits import Logits
-from ..errors import AntislopError, first_line
+from ..errors import AntislopError, InvalidRequest, first_line
 from .drafters import NO_DRAFTS, Drafters, DraftOptions
-from .job import Job, Outcome
+from .embeddings import EmbeddingJob
+from .job import Job
 from .prefix_cache import PrefixCache
+from .saved_cache import CacheFolder, SavedCache
 
 logger = logging.getLogger("exl_antislop")
+
+AnyJob = Job | EmbeddingJob
 
 
 @dataclass(frozen=True)
@@ -33,11 +37,12 @@ class Status:
 class Scheduler:
     """Owns the backend. Its public methods are for other threads; the rest run on the model thread."""
 
-    def __init__(self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS) -> None:
+    def __init__(self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS, cache_folder: CacheFolder | None = None) -> None:
         self._drafting = drafting
+        self._cache_folder = cache_folder
         self._changed = threading.Condition()
-        self._queues: dict[Hashable, deque[Job]] = {}  # in the order in which clients get their turn
-        self._active: list[Job] = []
+        self._queues: dict[Hashable, deque[AnyJob]] = {}  # in the order in which clients get their turn
+        self._active: list[AnyJob] = []
         self._closed = False
         self._healthy = True
         self._cache_is_unwanted = False
@@ -64,7 +69,7 @@ class Scheduler:
                 evaluated_tokens=self.backend.evaluated_tokens,
             )
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: AnyJob) -> None:
         """Queue a job behind its client's others. Clients take turns."""
         with self._changed:
             if self._closed:
@@ -72,14 +77,14 @@ class Scheduler:
             self._queues.setdefault(job.client, deque()).append(job)
             self._changed.notify()
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: AnyJob) -> None:
         """End a waiting job at once, and a running one within a step."""
         with self._changed:
             job.cancelled = True
             if job not in self._queues.get(job.client, ()):
                 return
             self._dequeue(job)
-        job.deliver([job.done()])
+        job.report_end()
 
     def clear_prefix_cache(self) -> None:
         """Have the idle slots emptied before the next job starts."""
@@ -107,19 +112,33 @@ class Scheduler:
                 self.backend = load()
                 models.callback(self.backend.unload)
                 self._drafters.pair_with(self.backend)
+                self._saved = self._open_saved_cache()
+                if self._saved:
+                    models.callback(self._saved.close)
                 loaded_models = models.pop_all()
         except BaseException as error:
             loaded.set_exception(error)
             return
-        self._prefix_cache = PrefixCache(self.backend)
+        self._prefix_cache = PrefixCache(self.backend, self._saved)
         loaded.set_result(self.backend)
         with loaded_models:
             while self._wait_for_work():
                 try:
                     self._admit()
                     self._step()
+                    if not (self._active or self._queues):
+                        self._prefix_cache.save(closing=False)
                 except Exception as error:
                     self._recover(error)
+            self._prefix_cache.save(closing=True)
+
+    def _open_saved_cache(self) -> SavedCache | None:
+        if self._cache_folder is None:
+            return None
+        if self.backend.fingerprint is None:  # one of a server's models may be such, and must still load
+            logger.warning("--cache-dir is not used: the %s backend cannot save this model's cache", self.backend.name)
+            return None
+        return SavedCache(self._cache_folder, self.backend)
 
     def _wait_for_work(self) -> bool:
         """Block until there is a job. False means that the scheduler is closed, and has none left."""
@@ -142,12 +161,15 @@ class Scheduler:
                 self._cache_is_unwanted = False
                 self._prefix_cache.clear()
                 self._drafters.clear_prefix_cache()
-            job.start(self.backend, self._prefix_cache, self._drafters.new(job.generation.request.prompt))
+            if isinstance(job, EmbeddingJob):
+                job.start(self._prefix_cache)
+            else:
+                job.start(self.backend, self._prefix_cache, self._drafters.new(job.generation.request.prompt))
 
     def _running_for(self, client: Hashable) -> int:
         return sum(job.client == client for job in self._active)
 
-    def _dequeue(self, job: Job) -> None:
+    def _dequeue(self, job: AnyJob) -> None:
         queue = self._queues[job.client]
         queue.remove(job)
         if not queue:
@@ -157,11 +179,19 @@ class Scheduler:
         """End the jobs that are over, so that others can have their slots. If none is, run one pass for all."""
         over = [job for job in self._active if job.cancelled or job.finished]
         for job in over:
-            self._end(job, job.done())
+            self._end(job)
         if over or not self._active:
             return
-        jobs = list(self._active)
-        chunk_size = self._prefill_share(jobs)
+        chunk_size = self._prefill_share(self._active)
+        for embedding in [job for job in self._active if isinstance(job, EmbeddingJob)]:
+            try:
+                embedding.read_chunk(self.backend, chunk_size)
+            except InvalidRequest as error:  # the backend gives no hidden states
+                self._end(embedding, error)
+        if generating := [job for job in self._active if isinstance(job, Job)]:
+            self._generate(generating, chunk_size)
+
+    def _generate(self, jobs: list[Job], chunk_size: int) -> None:
         feeds_of_jobs = [job.next_feeds(chunk_size) for job in jobs]
         results = iter(self.backend.forward([feed for feeds in feeds_of_jobs for feed in feeds]))
         self._healthy = True
@@ -184,7 +214,7 @@ class Scheduler:
             return AntislopError(f"this request failed unexpectedly: {first_line(error)}", "internal_error")
         return None
 
-    def _prefill_share(self, jobs: list[Job]) -> int:
+    def _prefill_share(self, jobs: list[AnyJob]) -> int:
         """Prompts share one chunk a pass, and a smaller one while other jobs are waiting for their next token."""
         prefilling = sum(job.unread > 1 for job in jobs)
         chunk_size = self.backend.shape.chunk_size
@@ -192,16 +222,16 @@ class Scheduler:
             chunk_size //= 4
         return max(1, chunk_size // max(1, prefilling))
 
-    def _end(self, job: Job, outcome: Outcome) -> None:
+    def _end(self, job: AnyJob, error: AntislopError | None = None) -> None:
         job.stop()
-        self._retire(job, outcome)
+        self._retire(job, error)
 
-    def _retire(self, job: Job, outcome: Outcome) -> None:
+    def _retire(self, job: AnyJob, error: AntislopError | None) -> None:
         with self._changed:
             self._active.remove(job)
             if job.client in self._queues:
                 self._queues[job.client] = self._queues.pop(job.client)
-        job.deliver([outcome])
+        job.report_end(error)
 
     def _recover(self, error: Exception) -> None:
         """End the jobs that were in the failed pass, and start again from an empty cache."""
@@ -211,7 +241,7 @@ class Scheduler:
         else:
             message, code = f"the model failed: {first_line(error)}", "backend_error"
         error.__traceback__ = None  # its frames hold the tensors that filled the memory
-        self._prefix_cache = PrefixCache(self.backend)
+        self._prefix_cache = PrefixCache(self.backend, self._saved)
         for reset in (self.backend.reset, self._drafters.reset):
             try:
                 reset()

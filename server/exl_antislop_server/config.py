@@ -49,6 +49,11 @@ class Config(BaseModel):
         default=0, ge=0, le=MAX_WHOLE, description="free an unused model until the next request (default: 0, never)"
     )
 
+    embedding_model: Annotated[StrictStr | None, Metavar("MODEL")] = Field(
+        default=None, description="a sentence-transformers folder or hub id, to answer /v1/embeddings"
+    )
+    embedding_truncate: StrictBool = Field(default=False, description="cut a text that is too long to embed")
+
     games: StrictBool = Field(default=False, description="answer Sugoi, XUnity, LibreTranslate and DeepLX clients")
     game_from: Annotated[StrictStr, Metavar("LANGUAGE")] = Field(
         default="ja", description="their source language, where a request names none (default: ja)"

@@ -27,6 +27,7 @@ def run(service: Service, first_model: ModelSpec | None) -> None:
         ws_socket = stack.enter_context(bind(config, config.ws_port, "--ws-port"))
         http_socket = stack.enter_context(bind(config, config.port, "--port"))
         stack.callback(service.models.close)
+        service.load_embedding_model()
         if first_model:
             service.load_first(first_model)
         asyncio.run(_until_signalled(service, ws_socket, http_socket))

@@ -3,10 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 
-from exl_antislop import Engine
+from exl_antislop import EmbeddingModel, Engine
 from exl_antislop.errors import AntislopError, InvalidRequest, shown
 
 from .access import Caller
@@ -37,6 +37,7 @@ class Service:
         self.catalog = catalog
         self.lists = lists
         self.game_options = read_game_options(config)
+        self.embedding_model: EmbeddingModel | None = None  # it stays, whatever other model is loaded
         self.metrics = Metrics(models)
         self.threads = ClientThreads()
         self.started = int(time.time())
@@ -45,6 +46,11 @@ class Service:
         self._tickets: set[Ticket] = set()
         self._idle = asyncio.Event()
         self._idle.set()
+
+    def load_embedding_model(self) -> None:
+        """Load the one that the config names, if any, before the event loop starts."""
+        if self.config.embedding_model:
+            self.embedding_model = EmbeddingModel.load(self.config.embedding_model)
 
     def load_first(self, spec: ModelSpec) -> None:
         """Load a model before the event loop starts. Wherever it came from, it can be loaded again later."""
@@ -66,17 +72,24 @@ class Service:
         `model` and `user` are the request's fields of those names. The block starts once a model is ready. A request
         that is cancelled before then raises Withdrawn.
         """
+        with self.admit_without_model(protocol, client, cancelled, size, user) as ticket:
+            async with AsyncExitStack() as held:
+                async with self.unless_withdrawn(cancelled):
+                    ticket.model = await held.enter_async_context(self.models.in_use(await self._wanted_model(model)))
+                self._warn_of_other_model(ticket, model)
+                yield ticket
+
+    @contextmanager
+    def admit_without_model(
+        self, protocol: str, client: Caller, cancelled: asyncio.Future[None], size: int = 1, user: object = None
+    ) -> Iterator[Ticket]:
+        """The first half of `admit`: a place in the queue, and a line in the log."""
         ticket = Ticket(self.config, self.lists, self.threads, client, user, cancelled)
         self._tickets.add(ticket)
         self._idle.clear()
         try:
             self.refuse_if_draining()
-            async with AsyncExitStack() as held:
-                slots = self.models.card.slots if self.models.card else 1
-                held.enter_context(self._admission.place(client, size, slots))
-                async with self._unless_withdrawn(cancelled):
-                    ticket.model = await held.enter_async_context(self.models.in_use(await self._wanted_model(model)))
-                self._warn_of_other_model(ticket, model)
+            with self._admission.place(client, size, self.models.card.slots if self.models.card else 1):
                 yield ticket
         except BaseException as error:
             ticket.outcome = _outcome_of(error)
@@ -90,7 +103,7 @@ class Service:
                 _log(protocol, ticket)
 
     @asynccontextmanager
-    async def _unless_withdrawn(self, cancelled: asyncio.Future[None]) -> AsyncIterator[None]:
+    async def unless_withdrawn(self, cancelled: asyncio.Future[None]) -> AsyncIterator[None]:
         """Break off a wait as soon as its request is cancelled."""
         is_waiting = True
 

@@ -108,6 +108,7 @@ def start(zoo, monkeypatch):
     def start(*flags):
         service, first_model = serve_command.build_service(serve_arguments(*flags))
         stack.callback(service.models.close)
+        service.load_embedding_model()
         if first_model:
             service.load_first(first_model)
         return stack.enter_context(RunningService(service))

@@ -11,6 +11,7 @@ from . import (
     admin_routes,
     anthropic,
     completions,
+    embeddings,
     kobold,
     model_routes,
     monitoring_routes,
@@ -31,7 +32,7 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.state.kobold_requests = kobold.RunningRequests()
     app.state.responses = ResponseStore()
-    api = (completions, responses, anthropic, kobold, admin_routes, model_routes, monitoring_routes, websocket_route)
+    api = (completions, responses, anthropic, embeddings, kobold, admin_routes, model_routes, monitoring_routes, websocket_route)
     for module in (*api, page_routes, workbench_routes):
         app.include_router(module.router)
     if service.game_options:
