@@ -142,8 +142,13 @@ class EmbeddingModel:
         elif kind == "Normalize":
             self._heads.append(torch.nn.functional.normalize)
         elif kind == "Dense":
-            weights = {name: tensor.float().to(self._device) for name, tensor in load_file(folder / "model.safetensors").items()}
-            self._heads.append(lambda x: torch.nn.functional.linear(x, weights["linear.weight"], weights.get("linear.bias")))
+            weights = {
+                name: tensor.float().to(self._device)
+                for name, tensor in load_file(folder / "model.safetensors").items()
+            }
+            self._heads.append(
+                lambda x: torch.nn.functional.linear(x, weights["linear.weight"], weights.get("linear.bias"))
+            )
             self._heads.append(getattr(torch.nn, config["activation_function"].rpartition(".")[2])())
         else:
             raise LoadError(f"{self.model} has a {kind} module, which is not supported")
@@ -160,11 +165,13 @@ def _use_onednn(encoder: "Module") -> None:
         if type(layer) is torch.nn.Linear:
             layer.weight = torch.nn.Parameter(layer.weight.detach().to_mkldnn(), requires_grad=False)
             bias = None if layer.bias is None else layer.bias.detach().to_mkldnn()
-            layer.forward = partial(product, layer.weight, bias)  # type: ignore[assignment]
+            layer.forward = partial(product, layer.weight, bias)  # type: ignore[method-assign]
 
 
 def _pooling_modes(config: dict[str, Any]) -> list[str]:
-    switched_on = [name.removeprefix("pooling_mode_") for name in config if name.startswith("pooling_mode_") and config[name]]
+    switched_on = [
+        name.removeprefix("pooling_mode_") for name in config if name.startswith("pooling_mode_") and config[name]
+    ]
     older = sorted(_POOLING_SWITCHES.get(name, name) for name in switched_on)
     given = config.get("pooling_mode") or older
     modes = [given] if isinstance(given, str) else given

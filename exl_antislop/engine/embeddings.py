@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,11 +41,6 @@ def check_lengths(tokens: Sequence[list[int]], max_seq_len: int) -> None:
                 f"text {number} has {len(text)} tokens, and the model reads {max_seq_len}; split it, or set truncate",
                 "context_length_exceeded",
             )
-
-
-def unit_length(vectors: Vectors) -> Vectors:
-    """Each vector, scaled to length 1."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), np.float32(1e-12))
 
 
 class EmbeddingJob:
@@ -97,4 +91,4 @@ class EmbeddingJob:
         if error or not self.finished:
             self.vector.set_exception(error or AntislopError("the engine is closed", "closed"))
         else:
-            self.vector.set_result(unit_length(self._sum))
+            self.vector.set_result(self._sum / np.linalg.norm(self._sum))

@@ -41,7 +41,13 @@ class Engine:
     serve this project's own front ends, and may change.
     """
 
-    def __init__(self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS, cache_folder: CacheFolder | None = None, embedding_model: EmbeddingModel | None = None) -> None:
+    def __init__(
+        self,
+        load: Callable[[], Backend],
+        drafting: DraftOptions = NO_DRAFTS,
+        cache_folder: CacheFolder | None = None,
+        embedding_model: EmbeddingModel | None = None,
+    ) -> None:
         """Internal. Start the model thread, and wait while it calls `load`."""
         self._embedding_model = embedding_model
         self._scheduler = Scheduler(load, drafting, cache_folder)
@@ -49,7 +55,14 @@ class Engine:
         self._close = weakref.finalize(self, self._scheduler.close)
 
     @classmethod
-    def load(cls, /, model: str | os.PathLike[str] | None = None, *, embedding_model: str | os.PathLike[str] | None = None, **options: object) -> "Engine":
+    def load(
+        cls,
+        /,
+        model: str | os.PathLike[str] | None = None,
+        *,
+        embedding_model: str | os.PathLike[str] | None = None,
+        **options: object,
+    ) -> "Engine":
         """Load a model folder, a GGUF file or a Hugging Face id. docs/models.md lists the options."""
         checked = parse_load_options({"model": model, **options})
         limit_spinning()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from ..backends.base import Backend, Feed, Slot
 from ..backends.logits import Logits
 from ..errors import AntislopError
-from ..generation.events import Done, Event, Logprob
+from ..generation.events import Event, Logprob
 from ..generation.logprobs import logprob_of
 from ..generation.loop import Generation
 from .drafting import Drafter

@@ -37,7 +37,9 @@ class Status:
 class Scheduler:
     """Owns the backend. Its public methods are for other threads; the rest run on the model thread."""
 
-    def __init__(self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS, cache_folder: CacheFolder | None = None) -> None:
+    def __init__(
+        self, load: Callable[[], Backend], drafting: DraftOptions = NO_DRAFTS, cache_folder: CacheFolder | None = None
+    ) -> None:
         self._drafting = drafting
         self._cache_folder = cache_folder
         self._changed = threading.Condition()

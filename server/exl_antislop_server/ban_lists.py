@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 from exl_antislop.errors import AntislopError, InvalidRequest, shown
 from exl_antislop.fields import Keywords, suggestion
+from exl_antislop.generation.settings import over_defaults
 
 logger = logging.getLogger("exl_antislop")
+
+_BANS = ("slop_phrases", "banned_strings", "regex_bans")
 
 
 class _Stamp(NamedTuple):
@@ -76,6 +79,17 @@ class BanLists:
             hint = suggestion(name, self._named) or f"; it has {', '.join(self.names)}"
             raise InvalidRequest(f"slop_list: the server has no list {shown(name)}{hint}")
         return self._named[name].settings
+
+    def complete(self, request: Mapping[str, object], defaults: Mapping[str, object]) -> Keywords:
+        """A request's settings, laid over these bans and `defaults`. `antislop_enabled: false` leaves the bans out."""
+        settings = dict(request)
+        list_name = settings.pop("slop_list", None)
+        if list_name is not None and settings.get("slop_phrases") is not None:
+            raise InvalidRequest("give slop_list or slop_phrases, not both")
+        server_settings = over_defaults(self.settings(list_name), defaults)
+        if settings.get("antislop_enabled") is False:
+            server_settings = {name: value for name, value in server_settings.items() if name not in _BANS}
+        return over_defaults(settings, server_settings)
 
     async def refresh(self) -> None:
         """Pick up the files that have changed. Requests that are running keep the lists that they began with."""

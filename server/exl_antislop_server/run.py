@@ -10,10 +10,10 @@ from contextlib import ExitStack, asynccontextmanager
 
 from exl_antislop.errors import AntislopError
 
-from .catalog import ModelSpec
 from .config import Config
 from .connections import Connections, allowed_connections
 from .http.listener import http_server
+from .models.catalog import ModelSpec
 from .service import Service
 from .ws.listener import listen
 

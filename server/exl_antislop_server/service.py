@@ -12,14 +12,13 @@ from exl_antislop.errors import AntislopError, InvalidRequest, shown
 from .access import Caller
 from .admission import Admission
 from .ban_lists import BanLists
-from .catalog import Catalog, ModelSpec
 from .client_threads import ClientThreads, Result
 from .config import Config
 from .game_options import read_game_options
 from .json_messages import JsonObject, text_field
 from .metrics import Metrics
-from .model_host import ModelHost, first_of
-from .request_settings import with_defaults
+from .models.catalog import Catalog, ModelSpec
+from .models.host import ModelHost, first_of
 from .ticket import Ticket, Withdrawn, cancel
 
 logger = logging.getLogger("exl_antislop")
@@ -166,7 +165,7 @@ class Service:
 
         def tokens(engine: Engine) -> list[int]:
             spec = self.models.current_card().spec
-            complete = with_defaults(settings | spec.forced, self.lists, spec.defaults) | {"truncation_length": 0}
+            complete = self.lists.complete(settings | spec.forced, spec.defaults) | {"truncation_length": 0}
             return engine.prompt_tokens(adapt(complete, engine) if adapt else complete)
 
         return await self.with_tokenizer(client, tokens)

@@ -8,16 +8,16 @@ from contextlib import aclosing, contextmanager
 from dataclasses import astuple
 
 from exl_antislop import AntislopError, Done, Engine, Reasoning, Released, Usage
+from exl_antislop.errors import shown
 from exl_antislop.generation.events import Event
 from exl_antislop.generation.loop import Generation
 
-from . import request_settings
 from .access import Caller
 from .ban_lists import BanLists
 from .client_threads import ClientThreads
 from .config import Config
 from .json_messages import JsonObject
-from .model_host import LoadedModel
+from .models.host import LoadedModel
 
 logger = logging.getLogger("exl_antislop")
 
@@ -78,12 +78,13 @@ class Ticket:
     def with_defaults(self, settings: Mapping[str, object]) -> JsonObject:
         """A client's settings, with the server's bans and the model's default and forced settings."""
         spec = self.model.card.spec
-        self.warn(request_settings.overruled(settings, spec.forced))
-        return request_settings.with_defaults({**settings, **spec.forced}, self._lists, spec.defaults)
+        overruled = [name for name, value in spec.forced.items() if settings.get(name) not in (None, value)]
+        self.warn([f"{name} is fixed by the server, so {shown(settings[name])} is ignored" for name in overruled])
+        return self._lists.complete({**settings, **spec.forced}, spec.defaults)
 
     def with_bans(self, settings: Mapping[str, object]) -> JsonObject:
         """A client's settings, with the server's bans alone. A translation chooses its own sampler settings."""
-        return request_settings.with_defaults(settings, self._lists, {})
+        return self._lists.complete(settings, {})
 
     async def prepare(self, settings: Mapping[str, object]) -> Generation:
         """Validate and compile a generation, off the event loop."""

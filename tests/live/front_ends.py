@@ -21,7 +21,7 @@ from unittest.mock import patch
 import httpx
 from playwright.sync_api import expect
 
-from exl_antislop_server.http import completions
+from exl_antislop_server.http.completions import routes as completions
 from tests.browser import open_page
 from tests.families import backend_that_says
 from tests.scripted import engine_on, wait_until

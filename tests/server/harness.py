@@ -9,9 +9,9 @@ from unittest.mock import patch
 from websockets.sync.client import connect
 
 from exl_antislop_server.ban_lists import BanList, BanLists
-from exl_antislop_server.catalog import Catalog, ModelSpec
 from exl_antislop_server.config import Config
-from exl_antislop_server.model_host import ModelHost
+from exl_antislop_server.models.catalog import Catalog, ModelSpec
+from exl_antislop_server.models.host import ModelHost
 from exl_antislop_server.run import bind, serving
 from exl_antislop_server.service import Service
 from tests.scripted import backend_of
@@ -19,7 +19,7 @@ from tests.scripted import backend_of
 
 def without_giving_back_memory():
     """A full collection is slow in a process that has imported every test."""
-    return patch("exl_antislop_server.model_host.give_back_memory", lambda: None)
+    return patch("exl_antislop_server.models.host.give_back_memory", lambda: None)
 
 
 class RunningService:

@@ -3,7 +3,6 @@
 import http.client
 import json
 import threading
-from pathlib import Path
 
 import httpx
 import numpy as np
@@ -78,7 +77,9 @@ def bert(tmp_path_factory):
     folder = tmp_path_factory.mktemp("bert")
     torch.manual_seed(0)
     sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
-    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(WORDS), initializer_range=0.5, **sizes)).eval()
+    model = transformers.BertModel(
+        transformers.BertConfig(vocab_size=len(WORDS), initializer_range=0.5, **sizes)
+    ).eval()
     model.save_pretrained(folder)
     (folder / "vocab.txt").write_text("\n".join(WORDS))
     (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 12}')
@@ -129,7 +130,9 @@ def test_a_dense_layer_and_the_route(bert, start):
             return [item.embedding for item in client.embeddings.create(model="any", input=texts, **options).data]
 
         np.testing.assert_allclose(vectors(texts, extra_body={"truncate": True}), expected, atol=1e-5)
-        np.testing.assert_allclose(vectors("a", encoding_format="float", dimensions=2), [unit(expected[4][:2])], atol=1e-4)
+        np.testing.assert_allclose(
+            vectors("a", encoding_format="float", dimensions=2), [unit(expected[4][:2])], atol=1e-4
+        )
         for wrong, message in (
             (texts, "text 6 has 13 tokens, and the model reads 12"),
             ([[1, 2]], "LangChain"),

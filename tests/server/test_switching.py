@@ -12,7 +12,7 @@ import pytest
 
 from exl_antislop import AntislopError
 from exl_antislop.client import Client
-from exl_antislop_server.catalog import models_in
+from exl_antislop_server.models.catalog import models_in
 from tests.scripted import ScriptedBackend, Wants, wait_until
 from tests.server.harness import exchange, receive
 from tests.server.test_websocket import generate
@@ -96,6 +96,8 @@ def test_what_tabbyapis_loader_sends(start, zoo):
         (512, 2, "q8", (6, 8)),
     ]
     assert httpx.get(f"{server.http}/v1/model").json()["parameters"] == {"max_seq_len": 512}
+    load(server, "two", max_seq_len=-1, rope_scale=2, rope_alpha="auto")
+    assert (zoo.loads[-1].context(trained=8192), zoo.loads[-1].rope_alpha) == (16384, 1)
 
 
 def test_a_draft_model_is_chosen_from_the_same_list(start, zoo):

@@ -2,28 +2,86 @@
 
 import asyncio
 import logging
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
+from pydantic import BaseModel, Field, StrictBool, StrictStr
 
 from exl_antislop import AntislopError
+from exl_antislop.errors import InvalidRequest, shown
+from exl_antislop.fields import MAX_WHOLE, Keywords, Number, Whole, build
 from exl_antislop.progress import progress_listener
 
 from .. import access
-from ..catalog import Catalog, ModelSpec
 from ..json_messages import JsonObject
+from ..limits import IGNORED_FIELDS
+from ..models.catalog import Catalog, ModelSpec
 from ..service import Service
 from .errors import error_body
 from .incoming import read_body, service_of
-from .load_request import LoadRequest, parse_load_request
 from .reply import DeferredResponse, Reply
 
 logger = logging.getLogger("exl_antislop")
 router = APIRouter()
 
 _SECONDS_BETWEEN_REPORTS = 0.25
+
+
+class _Body(BaseModel):
+    """Only these options may come from a client. None of them is a path."""
+
+    model_name: StrictStr
+    draft_model_name: StrictStr | None = None
+    max_seq_len: Whole | None = Field(default=None, ge=-1, le=MAX_WHOLE)  # -1 is the model's own
+    rope_scale: Number | None = Field(default=None, ge=1, le=1024)
+    rope_alpha: Number | None = Field(default=None, ge=1, le=1024)
+    max_batch_size: Whole | None = Field(default=None, ge=1, le=MAX_WHOLE)
+    chunk_size: Whole | None = Field(default=None, ge=1, le=MAX_WHOLE)
+    cache_mode: Literal["FP16", "Q8", "Q6", "Q4"] | None = None
+    gpu_split: list[Number] | None = None
+    gpu_split_auto: StrictBool = False
+
+
+@dataclass(frozen=True)
+class LoadRequest:
+    """`options` replace those that the operator gave the model."""
+
+    name: str
+    draft_name: str | None
+    options: Keywords
+    warnings: list[str]
+
+
+def parse_load_request(body: JsonObject) -> LoadRequest:
+    """Loaders send every field that they have, with null, 0 or false for those that are not set."""
+    fields = {name: value for name, value in body.items() if value}
+    if fields.get("rope_alpha") == "auto":
+        del fields["rope_alpha"]
+    if "name" in fields:  # its older spelling
+        fields.setdefault("model_name", fields.pop("name"))
+    for section in (fields.pop("draft", None), fields.pop("draft_model", None)):
+        if isinstance(section, dict):
+            fields |= {name: value for name, value in section.items() if value}
+        elif section:
+            raise InvalidRequest(f'draft_model must be {{"draft_model_name": ...}}, got {shown(section)}')
+    given = build(_Body, {name: fields.pop(name, None) for name in _Body.model_fields})
+    options: Keywords = {
+        "max_seq_len": given.max_seq_len,
+        "rope_scale": given.rope_scale,
+        "rope_alpha": given.rope_alpha,
+        "slots": given.max_batch_size,
+        "chunk_size": given.chunk_size,
+        "gpu_split": None if given.gpu_split_auto else given.gpu_split,
+    }
+    options = {name: value for name, value in options.items() if value is not None}
+    if given.cache_mode:
+        # FP16 is what an unset option means, and unset it also suits the backends that have no other mode.
+        options["cache_mode"] = None if given.cache_mode == "FP16" else given.cache_mode.lower()
+    warnings = [f"{shown(name)} is not a load option here, and is ignored" for name in list(fields)[:IGNORED_FIELDS]]
+    return LoadRequest(given.model_name, given.draft_model_name, options, warnings)
 
 
 @router.get("/v1/auth/permission")

@@ -10,7 +10,6 @@ from ..service import Service
 from . import (
     admin_routes,
     anthropic,
-    completions,
     embeddings,
     kobold,
     model_routes,
@@ -19,6 +18,7 @@ from . import (
     websocket_route,
     workbench_routes,
 )
+from .completions import routes as completions
 from .errors import handle_exception
 from .games import routes as game_routes
 from .guard import Guard
@@ -32,7 +32,17 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.state.kobold_requests = kobold.RunningRequests()
     app.state.responses = ResponseStore()
-    api = (completions, responses, anthropic, embeddings, kobold, admin_routes, model_routes, monitoring_routes, websocket_route)
+    api = (
+        completions,
+        responses,
+        anthropic,
+        embeddings,
+        kobold,
+        admin_routes,
+        model_routes,
+        monitoring_routes,
+        websocket_route,
+    )
     for module in (*api, page_routes, workbench_routes):
         app.include_router(module.router)
     if service.game_options:

@@ -81,7 +81,13 @@ async def _from_embedding_model(model: EmbeddingModel, tokens: list[list[int]]) 
 
 
 async def _send(
-    service: Service, ticket: Ticket, reply: Reply, body: _Body, model: str, tokens: list[list[int]], vectors: Sequence[Vector]
+    service: Service,
+    ticket: Ticket,
+    reply: Reply,
+    body: _Body,
+    model: str,
+    tokens: list[list[int]],
+    vectors: Sequence[Vector],
 ) -> None:
     count = sum(map(len, tokens))
     ticket.usage = replace(ticket.usage, prompt_tokens=count)

@@ -9,7 +9,7 @@ from exl_antislop.errors import AntislopError, shown
 from .. import access
 from ..json_messages import JsonObject
 from ..service import Service
-from .completion_request import plain_messages
+from .completions.request import plain_messages
 from .incoming import client_of, read_body, service_of
 
 router = APIRouter()

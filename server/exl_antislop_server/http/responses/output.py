@@ -10,9 +10,9 @@ from exl_antislop.generation.events import Logprob
 from exl_antislop.tokenizers.base import Tokenizer
 
 from ...json_messages import JsonObject
+from ..completions.logprobs import chat_logprobs
 from ..errors import error_body
 from ..formatter import Block, BlockFormatter
-from ..logprob_bodies import chat_logprobs
 from .request import ResponsesRequest, packed_thought
 
 _ITEM_PREFIXES = {"reasoning": "rs", "text": "msg", "call": "fc"}

@@ -14,7 +14,7 @@ from exl_antislop.fields import MAX_WHOLE, Whole, build
 from ...aliases import resolve_aliases
 from ...json_messages import JsonObject, ListField, ObjectField
 from ..chat_parts import Conversation, function_tool, hosted_tools_warning, text_of
-from ..completion_request import USER_FIELDS, refuse_unsupported
+from ..completions.request import USER_FIELDS, refuse_unsupported
 
 _LABELS = (
     *("model", *USER_FIELDS, "metadata", "client_metadata", "stream_options", "max_tool_calls"),

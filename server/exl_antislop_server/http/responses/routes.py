@@ -8,7 +8,7 @@ from fastapi.responses import Response
 from exl_antislop.files import to_json
 
 from ...json_messages import JsonObject
-from ..completion_request import end_user
+from ..completions.request import end_user
 from ..formatter import send_generation
 from ..incoming import client_of, read_body, service_of
 from ..reply import DeferredResponse, Reply

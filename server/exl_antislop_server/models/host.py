@@ -1,7 +1,10 @@
 """Holds the one loaded model, and changes it between requests."""
 
 import asyncio
+import ctypes
+import gc
 import logging
+import platform
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -11,7 +14,6 @@ from exl_antislop import AntislopError, Engine
 from exl_antislop.errors import LoadError, first_line
 
 from .catalog import ModelSpec
-from .memory import give_back_memory
 
 logger = logging.getLogger("exl_antislop")
 
@@ -205,3 +207,10 @@ async def first_of(*events: asyncio.Event, seconds: float | None = None) -> None
     finally:
         for wait in waits:
             wait.cancel()
+
+
+def give_back_memory() -> None:
+    """Reference cycles hold a closed model's tensors. glibc then keeps their pages, unless it is told otherwise."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

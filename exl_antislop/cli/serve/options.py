@@ -11,12 +11,12 @@ from pydantic import BaseModel, Field, PlainValidator, StrictStr
 
 from exl_antislop_server.config import Config, Strings
 
-from ..errors import InvalidFile, InvalidRequest, shown
-from ..fields import MAX_WHOLE, Keywords, Number, Whole, build, listed, suggestion
-from ..files import naming_the_file, parse_yaml, read_text, without_code_fence
-from ..generation.settings import Settings, parse_settings
-from ..models.options import LoadOptions
-from .load_options import plain_type
+from ...errors import InvalidFile, InvalidRequest, shown
+from ...fields import MAX_WHOLE, Keywords, Number, Whole, build, listed, suggestion
+from ...files import naming_the_file, parse_yaml, read_text, without_code_fence
+from ...generation.settings import Settings, parse_settings
+from ...models.options import LoadOptions
+from ..load_options import plain_type
 
 logger = logging.getLogger("exl_antislop")
 

@@ -5,17 +5,17 @@ from functools import partial
 from pathlib import Path
 
 from exl_antislop_server.ban_lists import BanList, BanLists
-from exl_antislop_server.catalog import ModelSpec
 from exl_antislop_server.config import Config
-from exl_antislop_server.model_host import ModelHost
+from exl_antislop_server.models.catalog import ModelSpec
+from exl_antislop_server.models.host import ModelHost
 from exl_antislop_server.service import Service
 
-from ..fields import Keywords
-from ..text.phrase_list import phrase_list
-from . import flags
-from .load_options import dashed, value_keywords
-from .serve_models import served_models
-from .serve_options import read_sources
+from ...fields import Keywords
+from ...text.phrase_list import phrase_list
+from .. import flags
+from ..load_options import dashed, value_keywords
+from .models import served_models
+from .options import read_sources
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from exl_antislop.generation.events import Logprob
 from exl_antislop.tokenizers.base import Tokenizer
 
-from ..json_messages import JsonObject, finite_logprob
+from ...json_messages import JsonObject, finite_logprob
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from exl_antislop.generation.events import Event, Logprob
 from exl_antislop.generation.request import Request
 from exl_antislop.tokenizers.base import Tokenizer
 
-from ..json_messages import JsonObject
-from .completion_request import CompletionRequest
-from .logprob_bodies import ScoredToken, TextSplitter, chat_logprobs, text_logprobs
+from ...json_messages import JsonObject
+from .logprobs import ScoredToken, TextSplitter, chat_logprobs, text_logprobs
+from .request import CompletionRequest
 
 
 def heading(request: CompletionRequest, model: str) -> JsonObject:

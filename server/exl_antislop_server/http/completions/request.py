@@ -9,10 +9,10 @@ from exl_antislop import limits
 from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.fields import MAX_WHOLE, Whole, build
 
-from ..aliases import resolve_aliases, without_reply_parts
-from ..json_messages import JsonObject, ObjectField
-from ..limits import CHOICES
-from .chat_parts import text_of
+from ...aliases import resolve_aliases, without_reply_parts
+from ...json_messages import JsonObject, ObjectField
+from ...limits import CHOICES
+from ..chat_parts import text_of
 
 # These describe the request or the client, and are no settings.
 USER_FIELDS = ("user", "safety_identifier", "cache_salt")

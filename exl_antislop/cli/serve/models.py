@@ -5,12 +5,12 @@ from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
-from exl_antislop_server.catalog import Catalog, ModelSpec, models_in
+from exl_antislop_server.models.catalog import Catalog, ModelSpec, models_in
 
-from ..errors import InvalidRequest, shown
-from ..fields import Keywords, suggestion
-from . import flags
-from .serve_options import ModelOptions, Sources
+from ...errors import InvalidRequest, shown
+from ...fields import Keywords, suggestion
+from .. import flags
+from .options import ModelOptions, Sources
 
 _WHICH_MODEL = ("model", "revision")  # at the top level, these are about the first model alone
 

@@ -1,0 +1,1 @@
+"""OpenAI's text and chat completions."""

@@ -1,0 +1,1 @@
+"""The models that a server may load, and the one that it holds."""
