@@ -7,7 +7,7 @@ The names below are the public interface, with `exl_antislop.client`, `exl_antis
 from .engine.embedding_model import EmbeddingModel
 from .engine.engine import Engine
 from .errors import AntislopError
-from .generation.events import Done, Held, Reasoning, Released, Rewound, ToolCall, Usage
+from .generation.events import Done, Held, Reasoning, Released, Rewound, ToolCall, ToolCallDelta, Usage
 from .slop.lists import load_slop_list
 from .slop.regex_lists import load_regex_list
 from .text.stops import StopBuffer, StopStatus
@@ -26,6 +26,7 @@ __all__ = [
     "StopBuffer",
     "StopStatus",
     "ToolCall",
+    "ToolCallDelta",
     "Usage",
     "load_regex_list",
     "load_slop_list",

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import limits
 from ..errors import AntislopError, InvalidRequest, shown
-from ..generation.events import Done, Event, Held, Logprob, Reasoning, Released, Rewound, ToolCall, Usage
+from ..generation.events import Done, Event, Held, Logprob, Reasoning, Released, Rewound, ToolCall, ToolCallDelta, Usage
 from ..ocr.pages import Region, Translation, translation_from
 
 Frame = dict[str, Any]  # parsed JSON
@@ -76,6 +76,8 @@ def event_in(frame: Frame) -> Event | None:
             return Reasoning(frame["text"])
         case "tool_call":
             return _tool_call(frame)
+        case "tool_call_delta":
+            return ToolCallDelta(frame["index"], frame["id"], frame["name"], frame["arguments"])
         case "held":
             return Held(frame["text"])
         case "rewound":
@@ -96,6 +98,7 @@ def done_in(frame: Frame) -> Done:
         prompt_logprobs=_logprobs(frame.get("prompt_logprobs", ())),
         reasoning=frame.get("reasoning", ""),
         tool_calls=tuple(map(_tool_call, frame.get("tool_calls", ()))),
+        stop=frame.get("stop"),
         warnings=tuple(frame.get("warnings", ())),
     )
 

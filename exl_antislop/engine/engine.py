@@ -25,6 +25,7 @@ from ..tokenizers.base import Tokenizer
 from .drafters import NO_DRAFTS, DraftOptions
 from .embedding_model import EmbeddingModel
 from .embeddings import EmbeddingJob, Vectors, check_lengths, checked_texts
+from .infill import as_infill
 from .job import Job, Outcome
 from .openmp import limit_spinning
 from .saved_cache import CacheFolder
@@ -150,8 +151,10 @@ class Engine:
 
     def prepare(self, settings: Mapping[str, object]) -> Generation:
         """Internal. Validate, tokenise and compile a request. It can take a while, so keep it off an event loop."""
-        request = prepare_request(parse_settings(settings), self.tokenizer, self.max_seq_len)
-        return Generation(request, self.tokenizer)
+        checked = parse_settings(settings)
+        if checked.suffix:
+            checked = as_infill(checked, self.tokenizer, self.max_seq_len)
+        return Generation(prepare_request(checked, self.tokenizer, self.max_seq_len), self.tokenizer)
 
     def prompt_tokens(self, settings: Mapping[str, object]) -> list[int]:
         """Internal. A request's prompt as the model would read it, even if it is too long for the context."""

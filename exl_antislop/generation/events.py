@@ -85,4 +85,4 @@ def other_parts(done: Done) -> dict[str, object]:
     return fields
 
 
-Event = Released | Reasoning | ToolCall | Held | Rewound | Done
+Event = Released | Reasoning | ToolCall | ToolCallDelta | Held | Rewound | Done

@@ -166,10 +166,16 @@ _SPELLINGS = {
     "regex_bans": _Spelling(("banned_regex", "banned_regex_case_insensitive"), combine=_both_regex_lists),
     "banned_tokens": _Spelling(("custom_token_bans", "bann_bann"), _token_bans, _both_lists),
     "slop_list": _Spelling(read=lambda name: name or None),  # the server's own field, and no setting of the engine
-    "chat_template_kwargs": _Spelling(("template_vars", "enable_thinking"), combine=_both_objects),
-    "reasoning_effort": _Spelling(read=_effort),
+    "chat_template_kwargs": _Spelling(("template_vars", "enable_thinking", "reasoning.enabled"), combine=_both_objects),
+    "reasoning_effort": _Spelling(("reasoning.effort",), _effort),
     "reasoning_budget": _Spelling(
-        ("reasoning_budget_tokens", "thinking_budget", "thinking_budget_tokens", "thinking_token_budget"),
+        (
+            "reasoning_budget_tokens",
+            "thinking_budget",
+            "thinking_budget_tokens",
+            "thinking_token_budget",
+            "reasoning.max_tokens",
+        ),
         _minus_one_is_unset,
     ),
     "grammar": _Spelling(("grammar_string",)),
@@ -178,7 +184,7 @@ _SPELLINGS = {
 # The aliases whose value has another shape than that of the setting's other names.
 _OWN_READERS: dict[str, Callable[[object], object]] = {
     "json_schema": _schema_as_format,
-    "enable_thinking": lambda value: {"enable_thinking": value},
+    **dict.fromkeys(("enable_thinking", "reasoning.enabled"), lambda value: {"enable_thinking": value}),
     "custom_token_bans": _token_ids,
     "bann_bann": _token_ids,
     "render_special": lambda value: False if value else None,
@@ -201,6 +207,7 @@ _NEUTRAL_VALUES: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("rep_pen_slope", "min_keep"), (0, 1)),
     **dict.fromkeys(("negative_prompt", "sampler_priority", "samplers"), ("", [])),
     "include_reasoning": (True,),
+    "reasoning.exclude": (False,),
     "service_tier": ("auto", "default"),
 }
 
@@ -217,6 +224,9 @@ def resolve_aliases(request: Mapping[str, object]) -> ResolvedFields:
     """Turn a request that was written for another program into our settings."""
     unread = {name: value for name, value in request.items() if value is not None}
     resolved = ResolvedFields({}, [])
+    if isinstance(reasoning := unread.get("reasoning"), dict):  # OpenRouter's form, which TabbyAPI takes too
+        del unread["reasoning"]
+        unread |= {f"reasoning.{name}": value for name, value in reasoning.items() if value is not None}
     for setting in dict.fromkeys([*Settings.model_fields, *_SPELLINGS]):
         _resolve(setting, unread, resolved)
     _resolve_dynamic_temperature(unread, resolved)
@@ -237,8 +247,15 @@ def resolve_aliases(request: Mapping[str, object]) -> ResolvedFields:
 
 def without_reply_parts(resolved: ResolvedFields) -> ResolvedFields:
     """For a reply that is one text, with no place for a thought or a call."""
-    for name in ("split_reasoning", "reasoning_budget", "tools", "tool_choice"):
-        if resolved.settings.pop(name, None) not in (None, False, [], "auto", "none"):
+    for name in (
+        "split_reasoning",
+        "reasoning_budget",
+        "reasoning_budget_message",
+        "tools",
+        "tool_choice",
+        "stream_tool_calls",
+    ):
+        if resolved.settings.pop(name, None) not in (None, False, "", [], "auto", "none"):
             resolved.warnings.append(f"{name} is ignored, since these replies are one text")
     return resolved
 

@@ -31,6 +31,10 @@ from exl_antislop_server.aliases import resolve_aliases
         ({"use_default_badwordsids": True, "render_special": True}, {"ignore_eos": True, "skip_special_tokens": False}),
         ({"banned_regex": ["a"], "banned_regex_case_insensitive": ["b"]}, {"regex_bans": ["a", "(?i)b"]}),
         ({"reasoning_budget_tokens": 20}, {"reasoning_budget": 20}),
+        (
+            {"reasoning": {"max_tokens": 20, "effort": "low", "enabled": True, "exclude": False}},
+            {"reasoning_budget": 20, "reasoning_effort": "low", "chat_template_kwargs": {"enable_thinking": True}},
+        ),
         ({"logit_bias": [[5, False], [6, 1.5]]}, {"logit_bias": {5: -100, 6: 1.5}}),
     ],
 )

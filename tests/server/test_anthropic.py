@@ -58,6 +58,11 @@ def test_a_reply_starts_with_its_text_unless_thinking_is_asked_for_and_its_count
     assert (second.usage.input_tokens, second.usage.cache_read_input_tokens) == (1, counted - 1)
 
 
+def test_the_stop_that_ended_a_reply_is_named(client):
+    reply = ask(client, True, "Hello", stop_sequences=["night", " day"])
+    assert (reply.content[0].text, reply.stop_reason, reply.stop_sequence) == ("Good", "stop_sequence", " day")
+
+
 def test_a_template_with_a_switch_for_thinking_is_told(forecaster, client):
     forecaster.engine.tokenizer.use_template("{{ enable_thinking }}")
     request = {"model": "any", "messages": [{"role": "user", "content": "Hello"}]}

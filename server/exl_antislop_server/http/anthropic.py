@@ -106,6 +106,7 @@ def parse_request(body: JsonObject) -> MessagesRequest:
         "tool_choice": _tool_choice(own.tool_choice),
         "parallel_tool_calls": False if own.tool_choice.get("disable_parallel_tool_use") else None,
         "split_reasoning": True,
+        "stream_tool_calls": own.stream,
         "reasoning_budget": own.thinking.get("budget_tokens"),
         "reasoning_effort": own.output_config.get("effort") if thinks else None,
         "response_format": output_format,
@@ -221,8 +222,9 @@ class _MessageFormatter(BlockFormatter):
         yield {"type": "content_block_stop", "index": block.index}
 
     def _ended(self, done: Done) -> Iterator[JsonObject]:
-        reason = _STOP_REASONS[done.finish_reason]
-        ending: JsonObject = {"stop_reason": reason, "stop_sequence": None}
+        stop = done.stop if done.finish_reason == "stop" else None
+        reason = _STOP_REASONS[done.finish_reason] if stop is None else "stop_sequence"
+        ending: JsonObject = {"stop_reason": reason, "stop_sequence": stop}
         usage = {
             "input_tokens": done.usage.prompt_tokens - done.usage.cached_tokens,  # here the two add up to the prompt
             "cache_read_input_tokens": done.usage.cached_tokens,

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 from typing import Literal
 
-from exl_antislop import AntislopError, Done, Reasoning, Released, ToolCall
+from exl_antislop import AntislopError, Done, Reasoning, Released, ToolCall, ToolCallDelta
 from exl_antislop.generation.events import Event, Logprob
 from exl_antislop.generation.loop import Generation
 
@@ -66,6 +66,8 @@ class BlockFormatter(Formatter):
                 yield from self._append(Block("reasoning", self._count), event.text)
             case Released() if event.text or (self._open and self._open.kind == "text"):
                 yield from self._append(Block("text", self._count), event.text, event.logprobs)
+            case ToolCallDelta():
+                yield from self._append(Block("call", self._count, event.id, event.name), event.arguments)
             case ToolCall():
                 if not (self._open and self._open.call_id == event.id):  # its arguments were not streamed
                     arguments = json.dumps(event.arguments, ensure_ascii=False)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from exl_antislop import AntislopError, Held, Reasoning, Released, Rewound, ToolCall
+from exl_antislop import AntislopError, Held, Reasoning, Released, Rewound, ToolCall, ToolCallDelta
 from exl_antislop.generation.events import Event, Logprob, other_parts
 
 from ..json_messages import JsonObject, finite_logprob
@@ -18,6 +18,8 @@ def event_frame(event: Event) -> JsonObject:
             return {"event": "reasoning", "text": event.text}
         case ToolCall():
             return {"event": "tool_call"} | asdict(event)
+        case ToolCallDelta():
+            return {"event": "tool_call_delta"} | asdict(event)
         case Held():
             return {"event": "held", "text": event.text}
         case Rewound():
@@ -28,6 +30,8 @@ def event_frame(event: Event) -> JsonObject:
         "finish_reason": event.finish_reason,
         "usage": asdict(event.usage),
     }
+    if event.stop is not None:
+        ending["stop"] = event.stop
     return ending | other_parts(event) | _logprobs_field("prompt_logprobs", event.prompt_logprobs)
 
 

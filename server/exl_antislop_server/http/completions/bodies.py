@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Sequence
 
-from exl_antislop import Done, Reasoning, Released, ToolCall, Usage
+from exl_antislop import Done, Reasoning, Released, ToolCall, ToolCallDelta, Usage
 from exl_antislop.generation.events import Event, Logprob
 from exl_antislop.generation.request import Request
 from exl_antislop.tokenizers.base import Tokenizer
@@ -48,23 +48,25 @@ class ChatChoice:
         self._request = request
         self._index = index
         self._tokenizer = tokenizer
-        self._calls_sent = 0
+        self._call_indices: dict[str, int] = {}  # by id
 
     def opening_chunks(self) -> list[JsonObject]:
         """What a stream sends before any text."""
         return [self._chunk({"role": "assistant", "content": ""})]
 
     def chunks(self, event: Event) -> list[JsonObject]:
-        """What a stream sends for an event. A call goes whole, in one chunk."""
+        """What a stream sends for an event. Only a call's first chunk has its id and name."""
         match event:
             case Released():
                 return [self._chunk({"content": event.text}, event.logprobs)]
             case Reasoning() if self._request.include_reasoning:
                 return [self._chunk({"reasoning_content": event.text})]
-            case ToolCall():
-                call = {"index": self._calls_sent} | _call_body(event)
-                self._calls_sent += 1
-                return [self._chunk({"tool_calls": [call]})]
+            case ToolCall() | ToolCallDelta() if event.id not in self._call_indices:
+                index = self._call_indices[event.id] = len(self._call_indices)
+                return [self._chunk({"tool_calls": [{"index": index} | _call_body(event)]})]
+            case ToolCallDelta():
+                more = {"index": self._call_indices[event.id], "function": {"arguments": event.arguments}}
+                return [self._chunk({"tool_calls": [more]})]
         return []
 
     def closing_chunks(self, done: Done) -> list[JsonObject]:
@@ -91,8 +93,9 @@ class ChatChoice:
         return {"index": self._index, "finish_reason": finish_reason, "logprobs": logprobs, "delta": delta}
 
 
-def _call_body(call: ToolCall) -> JsonObject:
-    function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+def _call_body(call: ToolCall | ToolCallDelta) -> JsonObject:
+    arguments = call.arguments if isinstance(call, ToolCallDelta) else json.dumps(call.arguments, ensure_ascii=False)
+    function = {"name": call.name, "arguments": arguments}
     return {"id": call.id, "type": "function", "function": function}
 
 

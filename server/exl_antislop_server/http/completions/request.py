@@ -23,7 +23,6 @@ _HARMLESS_VALUES: dict[str, tuple[object, ...]] = {
     "function_call": ("none", "auto"),
     **dict.fromkeys(("audio", "prediction", "web_search_options"), ()),
     "modalities": (["text"],),
-    "suffix": ("",),
 }
 
 
@@ -75,6 +74,8 @@ def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
         raise InvalidRequest("echo is for /v1/completions only")
     if shape.echo and wants_logprobs and shape.stream:
         raise InvalidRequest("echo with logprobs cannot be streamed")
+    if shape.echo and fields.get("suffix"):
+        raise InvalidRequest("echo cannot be combined with suffix")
     if fields.get("tools") and not chat:
         raise InvalidRequest("tools is not supported here; use /v1/chat/completions")
 
@@ -83,6 +84,8 @@ def parse_completion_request(body: JsonObject, chat: bool) -> CompletionRequest:
         resolved = without_reply_parts(resolved)
     elif resolved.settings.get("skip_special_tokens") is not False:  # or else the client wants to see the tags
         resolved.settings.setdefault("split_reasoning", True)
+    if chat:
+        resolved.settings.setdefault("stream_tool_calls", shape.stream)
     settings = resolved.settings | {"logprobs": alternatives, "prompt_logprobs": shape.echo and wants_logprobs}
     return CompletionRequest(
         chat=chat,

@@ -85,6 +85,7 @@ def parse_request(body: JsonObject) -> ResponsesRequest:
         "tools": tools.functions,
         "tool_choice": _tool_choice(fields.tool_choice),
         "split_reasoning": True,
+        "stream_tool_calls": fields.stream,
         "reasoning_effort": fields.reasoning.get("effort"),
         "response_format": fields.text.get("format"),
         "max_tokens": fields.max_output_tokens,
