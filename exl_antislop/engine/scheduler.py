@@ -166,7 +166,9 @@ class Scheduler:
             if isinstance(job, EmbeddingJob):
                 job.start(self._prefix_cache)
             else:
-                job.start(self.backend, self._prefix_cache, self._drafters.new(job.generation.request.prompt))
+                job.start(
+                    self.backend, self._prefix_cache, self._drafters.new(job.generation.request.prompt, job.owner)
+                )
 
     def _running_for(self, client: Hashable) -> int:
         return sum(job.client == client for job in self._active)

@@ -33,7 +33,7 @@ def test_the_frames_of_a_request(serve, port):
         *({"event": "held", "text": text} for text in (" a", " a testament", " a testament to")),
         {"event": "rewound", "text": " a testament to the", "match": "a testament to"},
         {"event": "released", "text": " proof"},
-        {"event": "done", "text": "It was proof", "finish_reason": "stop", "usage": usage},
+        {"event": "done", "text": "It was proof", "finish_reason": "stop", "stop": ".", "usage": usage},
     ]
 
 
