@@ -13,18 +13,21 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
+from exl_antislop import Done, Released
 from exl_antislop.client import Client
 from exl_antislop.fields import Keywords
 from exl_antislop.models.default import quantised_copy
 
-from .common import Lists, Row, interleaved, ratio_row, server_process, story, timed
+from .common import PROMPTS, Lists, Row, interleaved, ratio_row, served, server_process, story, timed
 from .models import TEST_MODEL, fetch
 
 _TOKENS = 30
 _SWITCHES = 20
+_CHAT_TOKENS = 3000
 _ADMIN_KEY = "benchmark"
 _OPENMP_VARIABLES = ("OMP_NUM_THREADS", "OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
 
@@ -115,3 +118,37 @@ def _load(url: str, name: str) -> None:
         last_event = response.read().decode().split("data: ")[-1]
     if "finished" not in last_event:
         raise RuntimeError(last_event)
+
+
+def saved_cache(lists: Lists, model: Path | None = None, rounds: int = 3) -> Iterator[Row]:
+    """A long chat's first token from a new server, and from the next one that starts on the same folder."""
+    cold, warm = zip(*(_before_and_after_a_restart(model or fetch()) for _ in range(rounds)), strict=True)
+    slow, quick = ([first.seconds for first in side] for side in (cold, warm))
+    detail = f"{statistics.median(slow):.1f} against {statistics.median(quick):.2f} s"
+    yield ratio_row(f"Time to the first token of {cold[0].prompt_tokens:,}, unsaved ÷ saved", slow, quick, detail)
+    alike = sum(one.logprobs == other.logprobs for one, other in zip(cold, warm, strict=True))
+    yield Row("Runs whose 20 likeliest tokens have the very same logprobs", f"**{alike} of {rounds}**")
+
+
+class _FirstToken(NamedTuple):
+    seconds: float
+    prompt_tokens: int
+    logprobs: object
+
+
+def _before_and_after_a_restart(model: Path) -> tuple[_FirstToken, _FirstToken]:
+    with tempfile.TemporaryDirectory() as folder:
+        return _first_token(model, folder), _first_token(model, folder)
+
+
+def _first_token(model: Path, cache_folder: str) -> _FirstToken:
+    with served(model, "--cache-dir", cache_folder) as url, Client(url) as client:
+        client.generate("Hello", max_tokens=1)
+        turns = [{"role": role, "content": text} for text in PROMPTS for role in ("user", "assistant")]
+        repeats = _CHAT_TOKENS // (len(client.tokenize(" ".join(PROMPTS) * 2)) + 5 * len(turns)) + 1
+        chat = [*turns * repeats, turns[0]]
+        seconds, events = timed(lambda: list(client.stream(messages=chat, max_tokens=1, temperature=0, logprobs=20)))
+    assert isinstance(events[-1], Done)
+    logprobs = [event.logprobs for event in events if isinstance(event, Released)]
+    assert logprobs
+    return _FirstToken(seconds, events[-1].usage.prompt_tokens, logprobs)

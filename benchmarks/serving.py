@@ -5,11 +5,17 @@ import importlib.util
 import json
 import statistics
 import tempfile
+import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any
 
-from exl_antislop import Done
+import numpy as np
+
+from exl_antislop import Done, EmbeddingModel
 from exl_antislop.backends.base import Backend, Feed
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.client import AsyncClient, Client
@@ -74,3 +80,36 @@ def _decode_only(backend: Backend, number: int) -> None:
     slot = PrefixCache(backend).acquire(prompt)
     for tokens in (prompt[len(slot.tokens) :], *([token] for token in range(1_000, 999 + TOKENS))):
         backend.forward([Feed(slot, tokens, 1)])
+
+
+def embeddings(lists: Lists) -> Iterator[Row]:
+    """all-MiniLM-L6-v2 here and in sentence-transformers, if that is installed. The texts are from Python's manual."""
+    if importlib.util.find_spec("sentence_transformers") is None:
+        return
+    name = "sentence-transformers/all-MiniLM-L6-v2"
+    ours = EmbeddingModel.load(name, device="cpu")
+    theirs = importlib.import_module("sentence_transformers").SentenceTransformer(name, device="cpu")
+    manual = " ".join(" ".join(topics.values()).split())
+    sentences, passages = manual.split(". "), textwrap.wrap(manual[:100_000], 1000)
+    calls = {
+        "300 sentences at once": [sentences[:300]],
+        "64 passages of 1,000 characters at once": [passages[:64]],
+        "50 sentences, one at a time": [[sentence] for sentence in sentences[300:350]],
+    }
+    for label, batches in calls.items():
+        embedders = {
+            "ours": partial(ours.embed, truncate=True),
+            "theirs": theirs.encode,
+            "theirs in eights": partial(theirs.encode, batch_size=8),
+        }
+        runs = interleaved({side: partial(_embed_all, embed, batches) for side, embed in embedders.items()}, 3)
+        seconds = {side: [time for time, _ in results] for side, results in runs.items()}
+        best = list(map(min, seconds["theirs"], seconds["theirs in eights"]))
+        error = np.abs(runs["ours"][0][1] - runs["theirs"][0][1]).max()
+        detail = f"{statistics.median(seconds['theirs']) / statistics.median(seconds['ours']):.2f}× at its default; "
+        measure = f"Speed ÷ sentence-transformers' at a batch size of 8 or 32, whichever is faster: {label}"
+        yield ratio_row(measure, best, seconds["ours"], detail + f"the vectors differ by {error:.0e} at most")
+
+
+def _embed_all(embed: Callable[[list[str]], Any], batches: list[list[str]], number: int) -> tuple[float, Any]:
+    return timed(lambda: np.concatenate([embed(batch) for batch in batches]))

@@ -31,9 +31,9 @@ class Caller:
 
 def identify(peer: str, headers: Mapping[str, str], query: str = "") -> Caller:
     """The caller at the address `peer`. Only a proxy on this machine is believed about whose turn it is."""
-    forwarded = _forwarded_for(headers)[-1:]
+    forwarded = _forwarded_for(headers)
     keys = sorted(set(_offered_keys(headers, query)) - {""})
-    turn = forwarded[0] if forwarded and _is_loopback(peer) else peer
+    turn = forwarded[-1] if forwarded and _is_loopback(peer) else peer
     return Caller(turn, _digest([keys, peer, forwarded]))
 
 

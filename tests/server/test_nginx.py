@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import httpx
+import openai
 import pytest
 
 from exl_antislop.client import Client
@@ -44,6 +45,9 @@ def test_two_replicas_behind_the_documented_configuration(serve, tmp_path):
             wait_until(lambda: answers(port))
             assert {over_http() for _ in range(4)} == {over_websocket() for _ in range(4)} == {"one.", "two."}
             assert over_http(stream=True).endswith("data: [DONE]\n\n")
+            with openai.OpenAI(base_url=f"http://{address}/v1", api_key="k") as client:
+                previous = client.responses.create(model="any", input="x")
+                assert [client.responses.retrieve(previous.id) for _ in range(2)] == [previous] * 2
             one.service.draining = True
             assert {over_http() for _ in range(4)} == {"two."}
             one.stop()
