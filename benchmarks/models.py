@@ -65,19 +65,24 @@ def make_small_model(folder: Path, architecture: str = "llama", **changes: Any) 
 
 def cached_gguf(hub_id: str, kind: str) -> Path:
     """A hub model as a GGUF file of a kind such as Q4_K_M. It is made once, and kept in Hugging Face's cache."""
-    from exl_antislop.backends.llama_cpp.library import llama, silence
-
     target = cached_assets_path("exl-antislop", hub_id, "gguf") / f"{kind}.gguf"
     if target.exists():
         return target
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        plain = write_gguf(fetch(hub_id), Path(scratch, "plain.gguf"))
+        return quantise_gguf(plain, Path(scratch, target.name)).rename(target)
+
+
+def quantise_gguf(plain: Path, target: Path) -> Path:
+    """By llama.cpp, to the kind that is the target's name."""
+    from exl_antislop.backends.llama_cpp.library import llama, silence
+
     silence()
     params = llama.llama_model_quantize_default_params()
-    params.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{kind}")
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        plain, quantised = write_gguf(fetch(hub_id), Path(scratch, "plain.gguf")), Path(scratch, target.name)
-        if llama.llama_model_quantize(os.fsencode(plain), os.fsencode(quantised), ctypes.byref(params)):
-            raise RuntimeError(f"llama.cpp cannot quantise {hub_id}")
-        return quantised.rename(target)
+    params.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{target.stem}")
+    if llama.llama_model_quantize(os.fsencode(plain), os.fsencode(target), ctypes.byref(params)):
+        raise RuntimeError(f"llama.cpp cannot quantise {plain}")
+    return target
 
 
 def write_gguf(folder: Path, target: Path) -> Path:
