@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ..kv_cache import PAGE
 from . import maths
-from .code import Array, Code
+from .code import PREFETCH_BYTES, Array, Code
 from .compiler import Kernel
 from .dot import TILE
 from .kv_formats import KvFormat
@@ -164,13 +164,16 @@ def attend(
         def page_at(number: Value) -> Array:
             return _page(cache, table, number.at_most(end_page - 1), kv_head, heads)
 
+        ahead = -(-2 * PREFETCH_BYTES // format.page_bytes)  # keys and values are each half of a page
+        with code.range(first_page, first_page + ahead) as number, code.range(0, format.page_bytes, 64) as line:
+            page_at(number).at(line).prefetch(1)
         with code.range(first_page // _PAGES_AT_ONCE * _PAGES_AT_ONCE, end_page, _PAGES_AT_ONCE) as segment:
             pages = segment.at_least(first_page), (segment + _PAGES_AT_ONCE).at_most(end_page)
             with code.range(*pages) as number:
                 with code.range(0, count) as query:
                     softmax.scores_of(number).store(query * TILE, code.zeros(TILE))
                 own = prepared.at(index * dim)
-                format.add_scores(code, page_at(number), page_at(number + 1), count, own, softmax.scores_of(number))
+                format.add_scores(code, page_at(number), page_at(number + ahead), count, own, softmax.scores_of(number))
             with code.range(0, count) as query:
                 seen = position_of(query) + 1 - window, position_of(query) + 1
                 softmax.take_in(query, pages, seen, query_scales.load(index + query), softcap)
@@ -179,7 +182,7 @@ def attend(
                     format.prepare_probabilities(code, page_at(number), record.load(0, TILE), record)
             with code.range(*pages) as number:
                 records = softmax.scores_of(number)
-                format.add_values(code, page_at(number), page_at(number + 1), count, records, softmax.sums)
+                format.add_values(code, page_at(number), page_at(number + ahead), count, records, softmax.sums)
 
         with code.range(0, count) as query:
             row, head = (

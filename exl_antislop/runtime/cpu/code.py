@@ -11,7 +11,7 @@ POINTER = Type("ptr")
 NOTHING = Type("void")
 SCRATCH_BYTES = 2**20
 _CACHE_LINE_BITS = 512
-_PREFETCH_BYTES = 4096
+PREFETCH_BYTES = 6144
 
 
 class Code:
@@ -196,4 +196,4 @@ class Array:
 
     def prefetch_ahead(self, count: int) -> None:
         """For a loop that reads `count` numbers from here on in each turn: fetch those of a later turn."""
-        self.at(_PREFETCH_BYTES * 8 // BITS[self.kind]).prefetch(count)
+        self.at(PREFETCH_BYTES * 8 // BITS[self.kind]).prefetch(count)

@@ -39,7 +39,7 @@ class KvFormat(ABC):
 
     @abstractmethod
     def add_scores(self, code: Code, page: Array, following: Array, rows: Value, queries: Array, scores: Array) -> None:
-        """Queries are `dim` words apart, and scores TILE. The `following` page is fetched meanwhile."""
+        """Queries are `dim` words apart, and scores TILE. A `following` page is fetched meanwhile."""
 
     @abstractmethod
     def prepare_probabilities(self, code: Code, page: Array, probabilities: Value, record: Array) -> None:
