@@ -3,22 +3,55 @@
 import importlib
 import reprlib
 from types import ModuleType
+from typing import Literal
+
+# Programs compare these as plain strings. As a type, they make mypy refuse a code that nothing raises.
+ErrorCode = Literal[
+    "error",
+    # What was asked
+    "invalid_request",
+    "invalid_file",
+    "context_length_exceeded",
+    "regex_timeout",
+    "ban_exhausted",
+    "grammar_failed",
+    "cancelled",
+    # The model
+    "load_failed",
+    "no_model",
+    "model_not_found",
+    "out_of_memory",
+    "backend_error",
+    "internal_error",
+    "closed",
+    # A server, and the way to it
+    "unauthorized",
+    "forbidden",
+    "not_found",
+    "method_not_allowed",
+    "timeout",
+    "too_large",
+    "overloaded",
+    "too_many_choices",
+    "shutting_down",
+    "connection_failed",
+]
 
 
 class AntislopError(Exception):
     """A failure with a message fit to show to a user, and a stable `code` for programs."""
 
-    code = "error"
+    code: ErrorCode = "error"
     text: str | None = None  # what a generation had released before it failed
 
-    def __init__(self, message: str, code: str | None = None) -> None:
+    def __init__(self, message: str, code: ErrorCode | None = None) -> None:
         super().__init__(message)
         if code is not None:
             self.code = code
 
     def details(self) -> dict[str, str]:
         """The error as the fields of a JSON object."""
-        details = {"code": self.code, "message": str(self)}
+        details: dict[str, str] = {"code": self.code, "message": str(self)}
         if self.text is not None:
             details["text"] = self.text
         return details

@@ -6,14 +6,14 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ..engine.engine import Engine
-from ..errors import AntislopError
+from ..errors import AntislopError, ErrorCode
 from ..generation.events import other_parts
 from ..generation.settings import over_defaults
 
 Result = dict[str, object]
 
 ROWS_PER_SLOT = 2  # one row waits ready behind each that runs
-_FAULTS_OF_THE_MODEL = ("closed", "out_of_memory", "backend_error")
+_FAULTS_OF_THE_MODEL: tuple[ErrorCode, ...] = ("closed", "out_of_memory", "backend_error")
 
 
 class Workers(NamedTuple):

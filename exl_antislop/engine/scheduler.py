@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ..backends.base import Backend
 from ..backends.logits import Logits
-from ..errors import AntislopError, InvalidRequest, first_line
+from ..errors import AntislopError, ErrorCode, InvalidRequest, first_line
 from .drafters import NO_DRAFTS, Drafters, DraftOptions
 from .embeddings import EmbeddingJob
 from .job import Job
@@ -240,6 +240,7 @@ class Scheduler:
     def _recover(self, error: Exception) -> None:
         """End the jobs that were in the failed pass, and start again from an empty cache."""
         logger.error("the model failed: %s", first_line(error), exc_info=logger.isEnabledFor(logging.DEBUG))
+        code: ErrorCode
         if self.backend.is_out_of_memory(error):
             message, code = f"the model ran out of memory. {self.backend.memory_advice}", "out_of_memory"
         else:

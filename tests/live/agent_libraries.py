@@ -14,19 +14,16 @@ import anthropic
 import openai
 import pydantic_ai
 
-QUESTION = "How warm is it in Lisbon right now? Use the tool."
-DEGREES = "27"
+DEGREES = {"Lisbon": 27, "Oslo": 13, "Cairo": 34, "Lima": 19}
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
-asked = []
 
 
 def get_temperature(city: str) -> str:
     """The current temperature in a city."""
-    asked.append(city)
-    return f"{DEGREES} degrees Celsius"
+    return f"The temperature in {city} is {DEGREES[city]} degrees Celsius."
 
 
-async def openai_responses(stream):
+async def openai_responses(question, stream):
     client = openai.AsyncOpenAI()
     tool = {"type": "function", "name": "get_temperature", "description": get_temperature.__doc__, "parameters": SCHEMA}
 
@@ -36,17 +33,17 @@ async def openai_responses(stream):
         async with client.responses.stream(model="local", tools=[tool], **request) as events:
             return await events.get_final_response()
 
-    first = await ask(input=QUESTION)
+    first = await ask(input=question)
     call = first.output[-1]
     output = get_temperature(**json.loads(call.arguments))
     result = {"type": "function_call_output", "call_id": call.call_id, "output": output}
     return (await ask(input=[result], previous_response_id=first.id)).output_text
 
 
-async def anthropic_messages(stream):
+async def anthropic_messages(question, stream):
     client = anthropic.AsyncAnthropic(base_url=os.environ["OPENAI_BASE_URL"].removesuffix("/v1"), api_key="none")
     tool = {"name": "get_temperature", "description": get_temperature.__doc__, "input_schema": SCHEMA}
-    messages = [{"role": "user", "content": QUESTION}]
+    messages = [{"role": "user", "content": question}]
 
     async def ask():
         request = {"model": "local", "max_tokens": 1000, "tools": [tool], "messages": messages}
@@ -62,36 +59,40 @@ async def anthropic_messages(stream):
     return (await ask()).content[0].text
 
 
-async def pydantic_agent(stream):
+async def pydantic_agent(question, stream):
     agent = pydantic_ai.Agent("openai:local", tools=[get_temperature])
     if not stream:
-        return (await agent.run(QUESTION)).output
-    async with agent.run_stream(QUESTION) as result:
+        return (await agent.run(question)).output
+    async with agent.run_stream(question) as result:
         return await result.get_output()
 
 
-async def agents_sdk(stream):
+async def agents_sdk(question, stream):
     agent = agents.Agent(name="Assistant", model="local", tools=[agents.function_tool(get_temperature)])
     if not stream:
-        return (await agents.Runner.run(agent, QUESTION)).final_output
-    result = agents.Runner.run_streamed(agent, QUESTION)
+        return (await agents.Runner.run(agent, question)).final_output
+    result = agents.Runner.run_streamed(agent, question)
     async for _ in result.stream_events():
         pass
     return result.final_output
 
 
+async def passes(round_trip, city, stream):
+    """Only the tool knows the number, so an answer that has it went the whole way."""
+    answer = await round_trip(f"How warm is it in {city} right now?", stream)
+    passed = str(DEGREES[city]) in answer
+    print("ok" if passed else "FAILED", round_trip.__name__, f"{stream=}", repr(answer), flush=True)
+    return passed
+
+
 async def main(url):
     os.environ |= {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "none"}
     agents.set_tracing_disabled(True)  # or else it reports to OpenAI
-    failures = 0
-    for round_trip in (openai_responses, anthropic_messages, pydantic_agent, agents_sdk):
-        for stream in (False, True):
-            asked.clear()
-            answer = await round_trip(stream)
-            passed = "Lisbon" in "".join(asked) and DEGREES in answer
-            failures += not passed
-            print("ok" if passed else "FAILED", round_trip.__name__, f"{stream=}", asked, repr(answer), flush=True)
-    return failures
+    trials = list(zip((openai_responses, anthropic_messages, pydantic_agent, agents_sdk), DEGREES, strict=True))
+    results = []
+    for stream in (False, True):
+        results += await asyncio.gather(*(passes(*trial, stream) for trial in trials), return_exceptions=True)
+    return next((repr(results) for result in results if result is not True), 0)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
-"""Holds a chat through the real Open WebUI or SillyTavern, in Chromium, and saves screenshots and their requests.
+"""Holds a chat through a real front end, in Chromium, and saves screenshots and its completion requests.
 
     python -m tests.live.front_ends open-webui PATH/TO/bin/open-webui OUTPUT_FOLDER
+    python -m tests.live.front_ends kobold-lite PATH/TO/lite/index.html OUTPUT_FOLDER
+    python -m tests.live.front_ends sillytavern-kobold PATH/TO/node_modules/.bin/sillytavern OUTPUT_FOLDER [SERVER_URL]
     python -m tests.live.front_ends sillytavern PATH/TO/node_modules/.bin/sillytavern OUTPUT_FOLDER
 
 The model is scripted: it thinks, and then wants a phrase that the server bans. The front end keeps its defaults, but
-for the server's address and for what would reach any other host.
+for the server's address and for what would reach any other host. With SERVER_URL, that server's model is used instead.
 """
 
 import json
@@ -38,6 +40,8 @@ def replies(prompt):
         return [CLOCK_CALL]
     if re.search(r"\ntool: .*current_timestamp.*\nassistant:\Z", prompt):
         return [AFTER_THE_CALL]
+    if not prompt.endswith("\nassistant:"):  # the front end wrote the prompt itself
+        return [BANNED, ANSWER]
     return [f"<think>\n{THOUGHT}\n</think>\n\n{answer}" for answer in (BANNED, ANSWER)]
 
 
@@ -170,8 +174,64 @@ def sillytavern(program, api, home, output):
         page.screenshot(path=output / "second-turn.png")
 
 
-def main(name, program, folder):
-    chat = {"open-webui": open_webui, "sillytavern": sillytavern}[name]
+def sillytavern_as_kobold(program, api, home, output):
+    """One turn in each of its two Kobold modes: Text Completion's KoboldCpp, and KoboldAI Classic."""
+    server = api.removesuffix("/v1")
+    with sillytavern_page(program, free_port(), home, output) as page:
+        page.set_default_timeout(900_000)
+        expect.set_options(timeout=900_000)
+
+        def say(text, name):
+            expect(page.locator("#send_but")).to_be_visible()
+            page.locator("#API-status-top").click()
+            page.locator("#send_textarea").fill(text)
+            count = page.locator("#chat .mes").count()
+            page.locator("#send_but").click()
+            reply = page.locator("#chat .mes").nth(count + 1).locator(".mes_text")
+            expect(reply).to_contain_text(re.compile(r"\w+ \w+ \w+"))
+            expect(page.locator("#mes_stop")).to_be_hidden()
+            page.screenshot(path=output / f"{name}.png")
+            print(f"{name}: {reply.inner_text()!r}")
+
+        page.locator("dialog[open] .popup-button-ok").click()
+        page.locator("#API-status-top").click()
+        page.locator("#main_api").select_option("textgenerationwebui")
+        page.locator("#textgen_type").select_option("koboldcpp", force=True)
+        page.locator("#koboldcpp_api_url_text").fill(server)
+        page.locator("#api_button_textgenerationwebui").click()
+        say("Tell me about your town, in one sentence.", "koboldcpp")
+        page.locator("#API-status-top").click()
+        page.locator("#main_api").select_option("kobold")
+        page.locator("#api_url_text").fill(f"{server}/api")
+        page.locator("#api_button").click()
+        say("And the next one?", "classic")
+
+
+def kobold_lite(file, api, home, output):
+    """The page is one file. It is given the server's own origin, and so connects by itself as it does to KoboldCpp."""
+    server = api.removesuffix("/v1")
+    with browsing(server, output) as page:
+        address = f"{server}/lite?local=1&port={server.rpartition(':')[2]}&host=127.0.0.1"
+        page.route(address, lambda route: route.fulfill(path=file, content_type="text/html"))
+        page.goto(address)
+        expect(page.locator("#connectstatus")).to_contain_text("KoboldCpp")
+        page.evaluate("hide_popups()")
+        page.locator("#input_text").fill("Tell me about the town.")
+        page.locator("#btnsend").click()
+        expect(page.locator("#gametext")).to_contain_text(ANSWER)
+        page.screenshot(path=output / "story.png")
+
+
+FRONT_ENDS = {
+    "open-webui": open_webui,
+    "sillytavern": sillytavern,
+    "sillytavern-kobold": sillytavern_as_kobold,
+    "kobold-lite": kobold_lite,
+}
+
+
+def main(name, program, folder, server_url=None):
+    chat = FRONT_ENDS[name]
     output = Path(folder).resolve()
     output.mkdir(parents=True, exist_ok=True)
     with (
@@ -181,7 +241,7 @@ def main(name, program, folder):
         patch.object(completions, "parse_completion_request", wraps=completions.parse_completion_request) as parse,
     ):
         try:
-            chat(os.path.abspath(program), f"{server.http}/v1", Path(home), output)
+            chat(os.path.abspath(program), f"{server_url or server.http}/v1", Path(home), output)
         finally:
             (output / "requests.json").write_text(json.dumps([call.args[0] for call in parse.call_args_list], indent=1))
     print(f"{name} held the chat. The screenshots and its requests are in {output}")

@@ -4,11 +4,11 @@ from fastapi import Request
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from exl_antislop.errors import AntislopError, shown
+from exl_antislop.errors import AntislopError, ErrorCode, shown
 
 from ..json_messages import JsonObject
 
-_STATUSES = {
+_STATUSES: dict[ErrorCode, int] = {
     "invalid_request": 400,
     "invalid_file": 400,
     "context_length_exceeded": 400,
@@ -30,7 +30,7 @@ _STATUSES = {
 }
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _ANTHROPIC_TYPES = _TYPES | {404: "not_found_error", 413: "request_too_large"}
-_HEADERS = {
+_HEADERS: dict[ErrorCode, dict[str, str]] = {
     "unauthorized": {"www-authenticate": "Bearer"},
     "overloaded": {"retry-after": "1"},
     # OpenAI's packages heed this. Without it they would try twice more.
@@ -72,7 +72,7 @@ def error_response(error: AntislopError, path: str = "") -> JSONResponse:
 async def handle_exception(request: Request, error: Exception) -> JSONResponse:
     """The response to whatever a route or the router raised."""
     if isinstance(error, HTTPException):
-        code = "method_not_allowed" if error.status_code == 405 else "not_found"
+        code: ErrorCode = "method_not_allowed" if error.status_code == 405 else "not_found"
         error = AntislopError(f"there is no {request.method} {shown(request.url.path)}", code)
     if not isinstance(error, AntislopError):
         error = AntislopError("the server failed on this request; its log has the details", "internal_error")
