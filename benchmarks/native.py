@@ -72,7 +72,9 @@ def run(lists: Lists) -> Iterator[Row]:
             for length, rounds in ((SHORT, _ROUNDS), (LONG, 1)):
                 prompt = _prompt(folder, length)
                 timers = [side.timer("read", prompt) for side in (ours, *theirs)]
-                yield _against_best(f"Prompt of {length:,}, tokens/s ÷ llama.cpp's ({path.name})", timers, rounds, length)
+                yield _against_best(
+                    f"Prompt of {length:,}, tokens/s ÷ llama.cpp's ({path.name})", timers, rounds, length
+                )
                 quicker = min(theirs, key=lambda side: side.timer("reply", prompt, 4)(0))
                 sides = {"": ours, ", 8-bit cache": q8} if length == LONG else {"": ours}
                 for words, side in sides.items():
@@ -118,7 +120,9 @@ def exl3(lists: Lists) -> Iterator[Row]:
                     with ExitStack() as inner:
                         sides = _Side.start(inner, path, _Ours, folder, None), other
                         label = f"`{codebook}` at {bits} bits, reply speed ÷ Q4_K_M's ({path.name})"
-                        yield _against_best(label, [side.timer("reply", prompt, tokens) for side in sides], tokens=tokens)
+                        yield _against_best(
+                            label, [side.timer("reply", prompt, tokens) for side in sides], tokens=tokens
+                        )
 
 
 def start(lists: Lists) -> Iterator[Row]:

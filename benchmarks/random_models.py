@@ -118,7 +118,9 @@ def write_exl3_like(source: Path, folder: Path, codebook: str, bits: int) -> Pat
     tensors[f"{spec.embedding.name}.weight"] = embedding.view(np.float16)
     for linear in parts(spec, Linear):
         shape = (linear.inputs // 16, linear.outputs // 16, 16 * (6 if linear is spec.head else bits))
-        tensors[f"{linear.name}.trellis"] = np.resize(noise, shape) if linear is spec.head else noise[: math.prod(shape)].reshape(shape)
+        tensors[f"{linear.name}.trellis"] = (
+            np.resize(noise, shape) if linear is spec.head else noise[: math.prod(shape)].reshape(shape)
+        )
         tensors[f"{linear.name}.suh"] = np.full(linear.inputs, linear.inputs**-0.5, np.float16)
         tensors[f"{linear.name}.svh"] = np.ones(linear.outputs, np.float16)
         if codebook != "3inst":

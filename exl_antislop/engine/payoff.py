@@ -2,7 +2,8 @@
 
 _PRIOR_ACCEPTANCE = 0.6
 _EVIDENCE_KEPT = 0.98  # each step. As evidence fades, a draft that was given up is tried again.
-_WEIGHT_OF_A_TIMING = 0.3
+_WEIGHT_OF_A_QUICKER_TIMING, _WEIGHT_OF_A_SLOWER_TIMING = 0.5, 0.15  # whatever disturbs a step makes it slower
+_STEPS_BETWEEN_TRIALS = 12  # of a depth next to the best one, whose timing may be stale
 _OPTIMISM = 0.9996  # each step, for the depths that were not tried, so that one slow step is not held against them
 _MISSES_FORGIVEN = 16
 _LONGEST_REST = 256  # steps
@@ -21,6 +22,7 @@ class Payoff:
         self._checked = 0.0
         self._misses = 0  # steps in a row whose first guess was wrong
         self._steps_to_rest = 0
+        self._steps = 0
 
     def best_depth(self) -> int:
         """The number of guesses for the next pass. It may be 0."""
@@ -32,7 +34,11 @@ class Payoff:
         for depth, seconds in enumerate(self._seconds):
             useful_rows += acceptance**depth
             seconds_a_row.append(seconds / useful_rows)
-        return seconds_a_row.index(min(seconds_a_row))
+        best = seconds_a_row.index(min(seconds_a_row))
+        trial, since = divmod(self._steps, _STEPS_BETWEEN_TRIALS)
+        if best and not since:
+            return min(best + (1 if trial % 2 else -1), len(self._seconds) - 1)
+        return best
 
     def record(self, depth: int, proposed: int, accepted: int, seconds: float) -> None:
         """Learn from a step that was allowed `depth` guesses. Those after the first wrong one were not checked."""
@@ -40,7 +46,9 @@ class Payoff:
         self._checked = _EVIDENCE_KEPT * self._checked + min(accepted + 1, proposed)
         earlier = self._seconds[depth] or seconds
         self._seconds = [each * _OPTIMISM for each in self._seconds]
-        self._seconds[depth] = earlier + _WEIGHT_OF_A_TIMING * (min(seconds, 2 * earlier) - earlier)
+        weight = _WEIGHT_OF_A_QUICKER_TIMING if seconds < earlier else _WEIGHT_OF_A_SLOWER_TIMING
+        self._seconds[depth] = earlier + weight * (min(seconds, 2 * earlier) - earlier)
+        self._steps += 1
         self._plan_rest(proposed, accepted)
 
     def _plan_rest(self, proposed: int, accepted: int) -> None:

@@ -84,6 +84,9 @@ def read_config(values: Mapping[str, object]) -> Config:
     config = build(Config, shared | {"others": dict(values)})
     if config.use_bidirectional_attention not in (False, "vision"):
         raise Unsupported("its attention is not causal")
+    for kind in (FULL, SLIDING):
+        if not isinstance((config.rope_parameters or {}).get(kind) or {}, dict):
+            raise LoadError(f"the rope_parameters of {kind} must be a JSON object")
     if config.layer_types is not None and len(config.layer_types) < config.num_hidden_layers:
         raise LoadError(f"layer_types has fewer than the model's {config.num_hidden_layers} layers")
     return config

@@ -54,7 +54,7 @@ class Family:
     layer_kind: LayerKind = _never_slides
     defaults: Mapping[str, object] = field(default_factory=dict)  # transformers' values for the keys that are left out
     norm_offset: float = 0.0  # what is added to each norm's weight
-    rewrite_config: Callable[[dict[str, Any]], dict[str, Any]] = lambda values: values
+    rewrite_config: Callable[[Config], Config] = lambda config: config
     finish: Callable[[DecoderSpec, Config], DecoderSpec] = lambda spec, _: spec  # for what lies outside the layers
 
 
@@ -74,12 +74,11 @@ def _phi3(build: LayerBuilder) -> LayerSpec:
     return build.layer(replace(attention, q_proj=q, k_proj=k, v_proj=v), replace(dense, gate_proj=gate, up_proj=up))
 
 
-def _phi3_config(values: dict[str, Any]) -> dict[str, Any]:
+def _phi3_config(config: Config) -> Config:
     """The first release called LongRoPE "yarn"."""
-    rope = values.get("rope_scaling")
-    if isinstance(rope, dict) and "long_factor" in rope:
-        return values | {"rope_scaling": rope | {"rope_type": "longrope"}}
-    return values
+    if config.rope_scaling and "long_factor" in config.rope_scaling:
+        return config.model_copy(update={"rope_scaling": config.rope_scaling | {"rope_type": "longrope"}})
+    return config
 
 
 def _smollm3_rotates(config: Config, index: int) -> bool:
@@ -193,13 +192,12 @@ def _gemma3(build: LayerBuilder) -> LayerSpec:
     return _between_norms(build, replace(build.attention(qk_norm=True), scale=scale), build.dense())
 
 
-def _gemma3_config(values: dict[str, Any]) -> dict[str, Any]:
+def _gemma3_config(config: Config) -> Config:
     """transformers 4 has the two RoPEs' bases under keys of their own."""
-    bases = {FULL: values.get("rope_theta", 1e6), SLIDING: values.get("rope_local_base_freq", 1e4)}
-    given = values.get("rope_parameters") or {}
-    return values | {
-        "rope_parameters": {kind: {"rope_theta": bases[kind], **(given.get(kind) or {})} for kind in bases}
-    }
+    bases = {FULL: config.rope_theta, SLIDING: config.get("rope_local_base_freq", Positive, 1e4)}
+    given = config.rope_parameters or {}
+    ropes = {kind: {"rope_theta": base, **(given.get(kind) or {})} for kind, base in bases.items()}
+    return config.model_copy(update={"rope_parameters": ropes})
 
 
 def _gemma4_kind(config: Config, index: int) -> str:
@@ -318,7 +316,7 @@ FAMILIES = {
     "gemma3_text": Family(
         _gemma3,
         _full_every("sliding_window_pattern", 6),
-        _GEMMA3,
+        _GEMMA3 | {"rope_theta": 1e6},
         norm_offset=1,
         rewrite_config=_gemma3_config,
         finish=_scale_embedding,
@@ -345,7 +343,7 @@ def read_spec(stored: Mapping[str, Any], context: int = 0, rope_scaling: RopeSca
     if family is None:
         raise Unsupported(f"it does not know the model type {shown(values.get('model_type'))}")
     try:
-        config = read_config(family.rewrite_config({**family.defaults, **values}))
+        config = family.rewrite_config(read_config({**family.defaults, **values}))
         spec = family.finish(_decoder(family, config, context, rope_scaling), config)
     except InvalidRequest as error:
         raise LoadError(f"in config.json, {error}") from None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from ..errors import LoadError
-from ..fields import Number, Whole, build
+from ..fields import MAX_WHOLE, Number, Whole, build
 from .errors import Unsupported
 
 Frequencies = NDArray[np.float64]
@@ -56,20 +56,20 @@ class RopeParameters(BaseModel):
     rope_type: str = "default"
     rope_theta: Number = Field(gt=1, le=1e18)
     partial_rotary_factor: Number = Field(default=1.0, gt=0, le=1)
-    max_position_embeddings: Whole = Field(ge=1)
-    original_max_position_embeddings: Whole = Field(ge=2)
+    max_position_embeddings: Whole = Field(ge=2, le=MAX_WHOLE)
+    original_max_position_embeddings: Whole = Field(ge=2, le=MAX_WHOLE)
     factor: Factor | None = None
     attention_factor: Factor | None = None
     low_freq_factor: Factor = 1.0
     high_freq_factor: Factor = 4.0
     beta_fast: Factor = 32.0
     beta_slow: Factor = 1.0
-    mscale: Number = 0.0
-    mscale_all_dim: Number = 0.0
+    mscale: Number = Field(default=0.0, ge=0, le=100)
+    mscale_all_dim: Number = Field(default=0.0, ge=0, le=100)
     truncate: bool = True
     short_factor: tuple[Factor, ...] = ()
     long_factor: tuple[Factor, ...] = ()
-    llama_4_scaling_beta: Number = 0.0
+    llama_4_scaling_beta: Number = Field(default=0.0, ge=0, le=100)
 
     @property
     def stretch(self) -> float:

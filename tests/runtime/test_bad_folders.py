@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -9,9 +10,14 @@ import safetensors.numpy
 
 from exl_antislop import AntislopError, Engine
 from exl_antislop.backends.base import Feed
+from exl_antislop.runtime.errors import OutOfRange
+from exl_antislop.runtime.families import read_spec
+from exl_antislop.runtime.loader import Weights
+from exl_antislop.runtime.quantize.divergence import logits_after_each
 from tests.backends.reference import feed
 from tests.exl2_folders import edit_config, edit_tensors, make_family, write_exl2, write_exl3, write_gptq
 from tests.runtime.twins import TEXT, check_against_twin, open_backend
+from tests.test_fuzz import mutated_value, rounds
 
 UP = "model.layers.1.mlp.up_proj"
 
@@ -100,6 +106,23 @@ SLIDING = {"use_sliding_window": True, "layer_types": ["sliding_attention"] * 2}
 def test_a_config_that_makes_no_sense_is_refused(copy_of, backend, changes, message):
     with pytest.raises(AntislopError, match=message):
         Engine.load(edit_config(copy_of("exl2"), **changes), backend=backend, progress=False)
+
+
+@pytest.mark.parametrize("family", ["gemma3_text", "gemma4", "qwen3_5_moe", "ministral3"])
+def test_a_mutated_config_runs_or_is_refused(tmp_path, family):
+    original, outcomes = json.loads((make_family(tmp_path, family) / "config.json").read_text()), Counter()
+    for rng in rounds(300):
+        config = mutated_value(rng, original)
+        if not isinstance(config, dict):
+            continue
+        try:
+            weights = Weights.open(tmp_path, config)
+            if weights.spec != read_spec(original):
+                assert logits_after_each(weights, TEXT[:40]).shape == (40, 1000)
+                outcomes["another model"] += 1
+        except (AntislopError, OutOfRange):
+            outcomes["refused"] += 1
+    assert len(outcomes) == 2
 
 
 @pytest.mark.parametrize("backend", ["native", "transformers"])

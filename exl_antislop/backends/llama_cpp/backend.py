@@ -37,6 +37,8 @@ class LlamaCppBackend(Backend):
         params.n_threads = params.n_threads_batch = threads
         params.swa_full = True  # a sliding window that forgets cannot be rewound
         params.kv_unified = False
+        if not tuning.flash_attention:
+            params.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
         params.rope_freq_base = tuning.rope_theta
         if tuning.rope_frequency_scale:
             params.rope_freq_scale = tuning.rope_frequency_scale

@@ -1,13 +1,12 @@
 """Loads a GGUF file, and sizes its KV cache."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
-
-import psutil
-
 from ...errors import LoadError
 from ...models.options import LoadOptions
 from ...progress import progress_bar
+from ...runtime.cpu.processors import default_threads
 from ..base import Backend, CacheShape
 from .backend import LlamaCppBackend
 from .library import ModelPointer, head_width, llama, recent_errors, silence
@@ -56,8 +55,8 @@ def _load_weights(file: Path, name: str, options: LoadOptions) -> ModelPointer:
 
 def _backend_for(model: ModelPointer, name: str, options: LoadOptions, on_gpu: bool) -> Backend:
     max_seq_len = options.context(llama.llama_model_n_ctx_train(model))
-    threads = options.threads or _usable_cores()
-    tuning = tuning_for(model, options)
+    threads = options.threads or default_threads()
+    tuning = replace(tuning_for(model, options), flash_attention=on_gpu)
 
     def shape(slot_bytes: int) -> CacheShape:
         spare_slots = options.spare_slots(slot_bytes, on_gpu)
@@ -73,10 +72,3 @@ def _backend_for(model: ModelPointer, name: str, options: LoadOptions, on_gpu: b
     keys_a_token = llama.llama_model_n_layer(model) * llama.llama_model_n_head_kv(model) * head_width(model)
     slot_bytes = 2 * keys_a_token * _FLOAT16_BYTES * max_seq_len  # there are as many values as keys
     return LlamaCppBackend(model, name, shape(slot_bytes), threads, tuning)
-
-
-def _usable_cores() -> int:
-    cores: int = psutil.cpu_count(logical=False) or 1
-    if hasattr(os, "sched_getaffinity"):
-        cores = min(cores, len(os.sched_getaffinity(0)))
-    return cores

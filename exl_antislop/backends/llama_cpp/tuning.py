@@ -1,4 +1,4 @@
-"""A LoRA adapter and RoPE scaling, which llama.cpp takes for each context."""
+"""A LoRA adapter, RoPE scaling and the kind of attention, which llama.cpp takes for each context."""
 
 import ctypes
 import os
@@ -22,6 +22,7 @@ class Tuning:
     adapter_scale: float = 1.0
     rope_theta: float = 0.0
     rope_frequency_scale: float = 0.0
+    flash_attention: bool = True  # on a CPU it makes replies slower, the more so the longer the context
 
     def attach_adapter(self, context: int) -> None:
         """Have a new context use the adapter, if there is one."""

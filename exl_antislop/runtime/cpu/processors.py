@@ -1,5 +1,6 @@
 """The kinds of processor that the kernels are tuned for, and what this machine has."""
 
+import ctypes
 import os
 import platform
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import psutil
 from ...errors import LoadError
 
 _CHOICE = "EXL_ANTISLOP_CPU"
+_AT_HWCAP, _HWCAP_DOT_PRODUCT = 16, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -53,9 +55,14 @@ def usable_processors() -> tuple[Processor, ...]:
 
 
 def _host_features() -> set[str]:
-    if _IS_ARM and platform.system() == "Darwin":  # LLVM does not list them there, and every such Mac has these
-        return {"neon", "dotprod"}
-    return {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
+    if not _IS_ARM:
+        return {name for name, is_present in llvm.get_host_cpu_features().items() if is_present}
+    # LLVM does not find Arm's dot product. Every Mac has it, and Linux tells.
+    if platform.system() == "Linux":
+        has_dot_product = ctypes.CDLL(None).getauxval(_AT_HWCAP) & _HWCAP_DOT_PRODUCT
+    else:
+        has_dot_product = platform.system() == "Darwin"
+    return {"neon", "dotprod"} if has_dot_product else set()
 
 
 def chosen_processor() -> Processor:
