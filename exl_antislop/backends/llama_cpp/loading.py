@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+
 from ...errors import LoadError
 from ...models.options import LoadOptions
 from ...progress import progress_bar
