@@ -36,10 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--from", dest="source_language", required=True, metavar="LANGUAGE", help="a code such as ja, or a name")
     add("--to", dest="target_language", required=True, metavar="LANGUAGE")
     add("--glossary", type=Path, metavar="FILE", help="terms: JSON, CSV, or source->target lines")
+    add(
+        "--propose-glossary", type=Path, metavar="FILE", help="only find the names and terms, and add them to this file"
+    )
     add("--examples", type=Path, metavar="FILE", help="worked translations, in a glossary's formats")
     add("--template", type=Path, metavar="FILE", help="your own prompt")
     add("--preset", choices=get_args(Preset), help="the kind of prompt (default: auto, by the model's name)")
     add("--think", action="store_true", help="let a thinking model reason before each line")
+    add("--no-join", action="store_true", help="translate each bubble or subtitle by itself, even in mid-sentence")
     flags.add_encoding_flag(parser)
 
     add = parser.add_argument_group("pages").add_argument
@@ -83,6 +87,8 @@ def run(args: argparse.Namespace) -> int:
             [path for path in (args.glossary, args.examples, args.template) if path],
             output=args.output,
             redo=args.redo or (),
+            propose_glossary=args.propose_glossary,
+            join_sentences=not args.no_join,
             parallel=args.parallel or (_PARALLEL_REQUESTS if _is_openai(args) else args.slots or 1),
             encoding=args.encoding,
             text=args.text,

@@ -11,6 +11,7 @@ from ..fields import Keywords
 from ..files import PathLike
 from .models import Model
 from .options import FileOptions
+from .proposal import check_proposal
 from .runner import Report
 from .script import translate_texts
 from .task import parse_task
@@ -56,6 +57,8 @@ def run(options: FileOptions) -> Report:
         raise InvalidRequest(f"parallel must be at least 1, got {options.parallel}")
     parse_task({"regions": [], **options.task})
     options.job([])
+    if options.propose_glossary:
+        check_proposal(options, options.propose_glossary)
     is_text = is_text_folder if options.input.is_dir() else is_text_file
     if options.text or is_text(options.input, options.encoding):
         return translate_texts(options)

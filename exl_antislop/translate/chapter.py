@@ -2,26 +2,29 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import InvalidFile, LoadError
+from ..errors import InvalidFile, InvalidRequest, LoadError
 from ..files import locked, naming_the_file, write_atomically
 from ..ocr.archives import chapters_in
 from ..ocr.pages import Style, Translation
 from ..ocr.pictures import Picture, for_a_browser
 from ..ocr.recognising import ChapterReader, Reading
+from ..progress import progress_bar
 from .chapter_plan import Plan
+from .export import ComicOptions
 from .job import TranslationJob
 from .languages import language
 from .options import FileOptions
 from .overlay import OverlayPage, render_overlay
+from .proposal import propose_glossary
 from .runner import Report, Runner
-from .segments import TranslatedPage, checksum
-from .sheets import Sheet, waiting_segments
+from .segments import Segment, TranslatedPage, checksum
+from .sheets import Sheet, sheets_of_file, sheets_of_folder, waiting_segments
 from .status import Status
 from .store.chapters import ChapterFile, PageFile, unread_page
 from .store.formats import Document
@@ -40,6 +43,9 @@ def translate_pages(options: FileOptions) -> Report:
     folder = options.output_folder
     chapters = chapters_in(options.input) if options.input.is_dir() else []
     chapters = [path for path in chapters if not path.resolve().is_relative_to(folder.resolve())]
+    if options.propose_glossary:
+        segments = (segment for path in chapters or [options.input] for segment in _bubbles_of(options, path))
+        return propose_glossary(options, options.propose_glossary, segments)
     if not chapters:
         return _translate_chapter(options)
     single = {"translation": options.translation, "image": options.image, "overlay": isinstance(options.overlay, Path)}
@@ -63,6 +69,36 @@ def translate_pages(options: FileOptions) -> Report:
     return whole
 
 
+def _bubbles_of(options: FileOptions, path: Path) -> Iterator[Segment]:
+    """A chapter's text, with nothing saved. A page that cannot be read is passed over."""
+    if path.is_dir():
+        skipped = [*options.other_inputs, *filter(None, [options.propose_glossary])]
+        sheets = sheets_of_folder(path, f".{options.label}.json", skipped, options.encoding).sheets
+    else:
+        sheets = sheets_of_file(path, options.encoding).sheets
+    code = language(options.task["source_language"]).code
+    with _reader_of(options, sheets) as reader, progress_bar("Reading") as report:
+        for done, sheet in enumerate(sheets):
+            report(done, len(sheets))
+            try:
+                yield from waiting_segments(_reading_of(sheet, reader), options.unit or "block", code)
+            except (InvalidFile, InvalidRequest) as error:
+                logger.warning("%s: %s", sheet.title, error)
+
+
+def _reader_of(options: FileOptions, sheets: Sequence[Sheet]) -> ChapterReader:
+    comics = options.comics or ComicOptions()
+    pictures = [sheet.picture for sheet in sheets if sheet.picture]
+    return ChapterReader(pictures, language(options.task["source_language"]).code, comics.direction, comics.ocr_model)
+
+
+def _reading_of(sheet: Sheet, reader: ChapterReader) -> Reading:
+    try:
+        return reader.read(sheet.picture) if sheet.picture else Reading(sheet.page.regions)
+    except OSError as error:
+        raise InvalidFile(str(error.strerror or error)) from error
+
+
 def _translate_chapter(options: FileOptions) -> Report:
     """The files and options are checked before anything is written."""
     plan = Plan(options)
@@ -71,10 +107,7 @@ def _translate_chapter(options: FileOptions) -> Report:
             stack.enter_context(locked(path, is_folder))
         if plan.export:
             stack.enter_context(plan.export)
-        code = language(options.task["source_language"]).code
-        pictures = [sheet.picture for sheet in plan.sheets if sheet.picture]
-        reader = stack.enter_context(ChapterReader(pictures, code, plan.comics.direction, plan.comics.ocr_model))
-        return _Chapter(options, plan, reader).run()
+        return _Chapter(options, plan, stack.enter_context(_reader_of(options, plan.sheets))).run()
 
 
 class _Chapter:
@@ -145,11 +178,7 @@ class _Chapter:
 
     def _read(self, page: TranslatedPage) -> None:
         sheet = self._plan.sheets[self._numbers[page]]
-        try:
-            reading = self._reader.read(sheet.picture) if sheet.picture else Reading(sheet.page.regions)
-        except OSError as error:
-            raise InvalidFile(str(error.strerror or error)) from error
-        page.segments = waiting_segments(reading, self._plan.unit, self._source_code)
+        page.segments = waiting_segments(_reading_of(sheet, self._reader), self._plan.unit, self._source_code)
         notes = {name: note for name, note in page.notes.items() if name != "unfinished"}
         page.notes = {**notes, **sheet.notes}
 

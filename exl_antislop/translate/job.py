@@ -48,7 +48,7 @@ class _Asked(NamedTuple):
 
 @dataclass
 class Batch:
-    """One request to a model. `options` are its `keep`, `context` and `glossary`."""
+    """One request to a model. `options` are keywords for `translate_page`."""
 
     page: TranslatedPage
     regions: list[Region] = field(default_factory=list)
@@ -81,6 +81,7 @@ class TranslationJob:
         *,
         glossary: object = None,
         redo: Collection[str] = (),
+        join_sentences: bool = True,
     ) -> None:
         if isinstance(redo, str) or not set(redo) <= set(REDO_CHOICES):
             raise InvalidRequest(f"redo must be a list of {', '.join(REDO_CHOICES)}, got {shown(redo)}")
@@ -90,6 +91,7 @@ class TranslationJob:
         self._terms = terms_of(glossary or {})
         self._glossary = Glossary(self._terms)
         self._redo = redo
+        self._joins_sentences = join_sentences
         self._chosen: set[Segment] | None = None
         self._tried: set[Segment] = set()
         self._shared: dict[tuple[str, str], _Answer] = {}
@@ -180,10 +182,10 @@ class TranslationJob:
             return len(keep) - 1
 
         for segment in segments:
-            _, syntax, group, _ = segment.origin
+            syntax, group = segment.origin.syntax, segment.origin.group
             if not self.is_due(segment):
                 pair = _as_history(segment)
-                if syntax is None or (pair.target and not group):
+                if syntax is None or (pair.target and group != NAMES):
                     ask(pair.source, segment, pair.target)
                 continue
             limits.check("characters in a text", len(segment.result.source), limits.REGION_LENGTH)
@@ -203,6 +205,8 @@ class TranslationJob:
             batch.regions, keep = [], []
         sources = "\n".join(region.text for region in batch.regions)
         batch.options = {"keep": keep, "glossary": self._glossary.terms_in(sources)}
+        if self._joins_sentences and all(segment.origin.runs_on for segment in segments):
+            batch.options["join_sentences"] = True
         return batch
 
     def _is_already_translated(self, words: str) -> bool:

@@ -29,7 +29,9 @@ class FileOptions:
     other_inputs: Sequence[Path] = ()  # such as the glossary, which are neither translated nor overwritten
     output: Path | None = None
     redo: Sequence[str] = ()
+    propose_glossary: Path | None = None
     parallel: int = 1
+    join_sentences: bool = True
     encoding: str | None = None
     # For text.
     text: bool = False
@@ -71,7 +73,14 @@ class FileOptions:
     def job(self, pages: Sequence[TranslatedPage]) -> TranslationJob:
         """The job of translating these pages."""
         source, target = self.task["source_language"], self.task["target_language"]
-        return TranslationJob(pages, source, target, glossary=self.task.get("glossary"), redo=self.redo)
+        return TranslationJob(
+            pages,
+            source,
+            target,
+            glossary=self.task.get("glossary"),
+            redo=self.redo,
+            join_sentences=self.join_sentences,
+        )
 
     def refuse(self, reason: str, **flags: object) -> None:
         """Raise an error for the first of these flags that was given."""

@@ -11,6 +11,7 @@ from ..errors import InvalidFile, InvalidRequest
 from ..files import check_writable, files_under, locked, naming_the_file, read_bytes, suffix_of, write_atomically
 from .languages import language
 from .options import FileOptions, is_a_pipe
+from .proposal import propose_glossary
 from .runner import Report, Runner, ask_to_check
 from .segments import TranslatedPage
 from .store.store import Store
@@ -28,6 +29,10 @@ def translate_texts(options: FileOptions) -> Report:
     reason = f"is for pages, and {options.input} is text without polygons"
     options.refuse(reason, **{name: getattr(options, name) for name in page_flags}, **options.comic_flags)
     GAMES.with_placeholders(options.placeholders)
+    if options.propose_glossary:
+        sources = sources_in(options) if options.input.is_dir() else [options.input]
+        texts = (text for source in sources for text in read_source(options, source).texts)
+        return propose_glossary(options, options.propose_glossary, map(fresh_segment, texts))
     if options.input.is_dir():
         return _translate_folder(options)
     _check_flags(options, [options.input])

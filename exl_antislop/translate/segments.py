@@ -27,9 +27,10 @@ class Origin(NamedTuple):
     syntax: Syntax | None = None  # of its codes
     group: str = ""  # texts of one group share a translation wherever their words are the same
     width: int | None = None  # of its window, in half-width characters
+    runs_on: bool = False  # a sentence may go on in the next text
 
 
-_A_BUBBLE = Origin()
+_A_BUBBLE = Origin(runs_on=True)
 
 
 class Segment:

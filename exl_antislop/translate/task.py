@@ -67,6 +67,7 @@ class Task(BaseModel):
     template: Annotated[Template | None, PlainValidator(Template.parse)] = None
     preset: Preset = "auto"
     think: StrictBool = False
+    join_sentences: StrictBool = False
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "Task":

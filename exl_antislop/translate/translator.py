@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ..errors import AntislopError, InvalidRequest
@@ -15,6 +16,7 @@ from .glossary.terms import Glossary, Pair
 from .model_profile import ModelProfile, Prompt
 from .prompts.page_prompt import CONTEXT_LINES, PagePrompt
 from .prompts.presets import layout_for
+from .sentences import divide, sentence_length
 from .status import KEEP_THE_ANSWER, Status
 from .task import Task
 from .validation.checks import Checker
@@ -28,6 +30,7 @@ _TRIES: tuple[dict[str, float], ...] = (
     {"temperature": 0.5, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.3},
     {"temperature": 0.9, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.6},
 )
+_AHEAD = 4  # units that are looked at for the end of a sentence
 _TOKENS_PER_LETTER = 1.5  # for a language with no sample to measure
 _TOKENS_FOR_A_PREFACE = 40
 _TOKENS_FOR_A_THOUGHT = 2048  # or a third of the context
@@ -105,17 +108,39 @@ class Translator:
             self._repeats.add(pair)
         for pair in context[-2 * CONTEXT_LINES :]:
             self._remember_given(pair)
-        for index, (unit, kept) in enumerate(zip(units, keep, strict=True)):
+        index = 0
+        while index < len(units):
+            unit, kept = units[index], keep[index]
             if kept is not None:
                 if unit.positions and kept.strip():
                     self._remember_given(Pair(unit.source, kept))
-                yield replace(self._translation(unit, []), translation=kept, status=Status.OK.value)
-                continue
-            answers = []
-            for position in unit.positions:
-                answer = yield from self._translate_line(index, position)
-                answers.append(answer)
-            yield self._translation(unit, answers)
+                results = [replace(self._translation(unit, []), translation=kept, status=Status.OK.value)]
+            else:
+                waiting = list(
+                    takewhile(lambda later: keep[later] is None, range(index, min(index + _AHEAD, len(units))))
+                )
+                results = yield from self._translate_units(index, [units[later] for later in waiting])
+            yield from results
+            index += len(results)
+
+    def _translate_units(self, index: int, units: list[_Unit]) -> Generator[Attempt, None, list[Translation]]:
+        """The first unit's result, and those of the ones that its sentence runs on into."""
+        whole = list(takewhile(lambda unit: len(unit.positions) == 1, units))
+        lines = [self._lines[unit.positions[0]] for unit in whole]
+        # A user's template may ask for anything, and its answer cannot be divided.
+        if self._task.join_sentences and not self._task.template and (count := sentence_length(lines)) > 1:
+            sentence = join_text(lines[:count])
+            if self._split(sentence) == [sentence]:
+                answer = yield from self._translate_line(index, whole[0].positions[0], sentence)
+                if answer.fault in (None, Status.DOUBTFUL) and (pieces := divide(answer.text, lines[:count])):
+                    return [
+                        self._translation(unit, [answer._replace(text=piece)])
+                        for unit, piece in zip(whole, pieces, strict=False)
+                    ]
+        answers = []
+        for position in units[0].positions:
+            answers.append((yield from self._translate_line(index, position, self._lines[position])))
+        return [self._translation(units[0], answers)]
 
     def _lay_out(self) -> list[_Unit]:
         """Make the page's units, and its lines. A unit with nothing to translate has no lines."""
@@ -148,12 +173,11 @@ class Translator:
         if self._checker.fault(pair.source, pair.target) is None:
             self._prompt.add(pair)
 
-    def _translate_line(self, index: int, position: int) -> Generator[Attempt, None, _Answer]:
+    def _translate_line(self, index: int, position: int, line: str) -> Generator[Attempt, None, _Answer]:
         """The line's translation. If no answer is of any use, it is the line itself, with the last answer's fault."""
-        line = self._lines[position]
         if not needs_translation(line):
             return _Answer(line, None)
-        answer = yield from self._ask(index, line, partial(self._prompt.asking_for, self._lines, position))
+        answer = yield from self._ask(index, line, partial(self._prompt.asking_for, line, self._lines, position))
         copied = self._repeats.of(line, answer.text)
         examples = [example for example in self._built_in_examples if example in self._prompt.shown]
         if copied or copies_example(line, answer.text, examples):

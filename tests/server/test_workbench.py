@@ -7,6 +7,8 @@ import zipfile
 import httpx
 import pytest
 
+from exl_antislop.translate import Translation
+from exl_antislop.translate.segments import Segment
 from tests.browser import blank_png
 from tests.scripted import Wants
 
@@ -26,7 +28,7 @@ def events(response):
 def test_every_route_needs_the_key(serve):
     server = serve(Wants("ok"), api_key="secret")
     assert httpx.get(f"{server.http}/workbench/about").status_code == 401
-    for route in ("bans", "glossary", "open", "recognise", "letter", "pack"):
+    for route in ("bans", "glossary", "open", "review", "recognise", "letter", "pack"):
         assert post(server, route, {}).status_code == 401
     assert post(server, "bans", {"text": "a"}, headers={"x-api-key": "secret"}).json()["phrases"] == {"a": 0}
 
@@ -56,8 +58,8 @@ def test_a_files_name_is_never_a_path(serve, tmp_path):
     name = str(tmp_path / "page.png")
     (item,) = events(post(server, "open", LANGUAGES, [(name, blank_png(30, 20))]))
     assert (item["name"], item["width"], item["height"]) == (name, 30, 20) and not list(tmp_path.iterdir())
-    packed = post(server, "pack", {}, [("../b.jpg", b"1"), ("c\\a.png", b"2")]).content
-    assert zipfile.ZipFile(io.BytesIO(packed)).namelist() == ["0001-b.png", "0002-a.png"]
+    packed = post(server, "pack", {"pages": 2}, [("../b.jpg", b"1"), ("c\\a.png", b"2")]).content
+    assert zipfile.ZipFile(io.BytesIO(packed)).namelist() == ["0001-b.jpg", "0002-a.png"]
 
 
 @pytest.mark.parametrize("phrase", ["# one", "1. two", "a = 0.5", "x,0", "/r/", '"quoted"', "[1, 2]", "a\\b", "猫、"])
@@ -66,6 +68,23 @@ def test_any_phrase_can_be_added_to_any_box(serve, phrase):
     for text, held in [("", {}), ("old = 0.25\n", {"old": 0.25}), ('[["old", 0.25]]', {"old": 0.25})]:
         box = post(server, "bans", {"text": text, "add": phrase}).json()
         assert (box["phrases"], box["regexes"]) == (held | {phrase: 0}, [])
+
+
+def test_a_weight_is_a_weight_in_the_box_and_in_a_file_saved_from_it(serve):
+    box = post(serve(Wants("ok")), "bans", {"text": "delve = 0,5"}, [("a.txt", b"moonlit = 0.25\nrealm")]).json()
+    assert box["phrases"] == {"delve": 0.5, "moonlit": 0.25, "realm": 0}
+
+
+def test_a_line_is_reviewed_as_the_command_line_would_take_it(serve):
+    def line(source, translation, /, **changes):
+        return {**Segment.of(Translation([[0, 0], [9, 9]], source, translation, "ok")).fields, **changes}
+
+    lines = [line("Marie fait un achat.", "Marie shops."), line("Un chat.", "A pet."), line("Un", "One", source="Deux")]
+    lines.append(line("Un", "One", source="Deux", status="edited"))
+    fields = {"source_language": "fr", "target_language": "en", "glossary": [["chat", "cat"]], "lines": lines}
+    reviews = post(serve(Wants("ok")), "review", fields).json()["lines"]
+    assert [review["status"] for review in reviews] == ["ok", "ok", "waiting", "edited"]
+    assert [review["lacks_a_term"] for review in reviews] == [False, True, False, False]
 
 
 def test_saved_work_is_known_however_it_was_edited(serve):

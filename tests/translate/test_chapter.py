@@ -167,7 +167,7 @@ def test_the_overlay_shows_the_lettered_page(command, page):
     shown = base64.b64decode(page.locator("img.lettered").get_attribute("src").partition(",")[2])
     assert shown == Path("out.png").read_bytes()
     page.hover(".region")
-    assert page.locator(".source >> visible=true").get_attribute("data-translation") == SPEECH.english
+    assert page.locator("#tip p").first.text_content() == SPEECH.english
     page.check("#original")
     assert page.locator("img >> visible=true").get_attribute("alt") == "The original page"
 

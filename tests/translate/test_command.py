@@ -148,7 +148,7 @@ def test_the_overlay_fits_text_and_keeps_markup_as_text(command, page):
     Path("page.png").unlink()
     page.goto(Path("page.en.html").resolve().as_uri())
     page.hover(".region >> nth=1")
-    assert page.locator(".region .source >> visible=true").all_text_contents() == ["今日は天気が良い"]
+    assert page.locator("#tip p").all_text_contents() == ["Wonderful weather today", "今日は天気が良い", ""]
     assert page.locator(".region.flagged .words").all_text_contents() == [markup]
     assert page.locator(".words.vertical").count() == 0
     assert page.evaluate("window.broken") is None and page.locator("img").evaluate("image => image.naturalWidth") == 420

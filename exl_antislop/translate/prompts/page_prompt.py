@@ -31,13 +31,13 @@ class PagePrompt:
         """The translations in the latest prompt, which the model could copy."""
         return self._window.earlier
 
-    def asking_for(self, lines: Sequence[str], position: int, max_tokens: int) -> Prompt:
-        """The prompt for the line at `position` of the page's `lines`, with room for its answer."""
+    def asking_for(self, line: str, lines: Sequence[str], position: int, max_tokens: int) -> Prompt:
+        """The prompt for a line that starts at `position` of the page's `lines`, with room for its answer."""
         if position < self._window_end:
-            prompt = self._layout.prompt(self._window._replace(line=lines[position]))
+            prompt = self._layout.prompt(self._window._replace(line=line))
             if self._fits(prompt, max_tokens):
                 return prompt
-        return self._open_window(lines, position, max_tokens)
+        return self._open_window(line, lines, position, max_tokens)
 
     def asking_alone_for(self, line: str, max_tokens: int) -> Prompt:
         """A prompt with no examples and no other lines."""
@@ -55,11 +55,10 @@ class PagePrompt:
         self._history = [pair for pair in self._history if pair not in unwanted]
         self._window = self._window._replace(earlier=[pair for pair in self._window.earlier if pair not in unwanted])
 
-    def _open_window(self, lines: Sequence[str], position: int, max_tokens: int) -> Prompt:
+    def _open_window(self, line: str, lines: Sequence[str], position: int, max_tokens: int) -> Prompt:
         """Start anew at `position`, with as much of the page and of the history as leaves room to work."""
         budget = self._model.max_seq_len // 5
-        line = lines[position]
-        ahead = lines[position : position + (_MOST_LINES_AHEAD if self._layout.sees_the_page else 1)]
+        ahead = lines[position : position + _MOST_LINES_AHEAD] if self._layout.sees_the_page else [line]
         ahead = ahead[: self._how_many_fit(ahead, budget)] or [line]
         newest_first = self._history[-CONTEXT_LINES:][::-1]
         count = self._how_many_fit(list(map(self._layout.entry, newest_first)), budget // 2)

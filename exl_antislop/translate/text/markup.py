@@ -30,7 +30,7 @@ _ENTITY = r"&(?:[a-z]+|#\w+);"
 _IN_ORDER = regex.compile(r"%(?!\d+$)[^$({<%]*|\{\}")  # placeholders that the game fills from left to right
 _SENTENCE_END = regex.compile(r"""(?:[.!?。！？…♪]["'”’»)）]*|[」』】：])\s*$""")
 _DASH = r"[-–—](?![-–—\d])"
-_BETWEEN_WORDS = regex.compile(rf" +|(?<={UNSPACED_CHARACTER}|[、。，！？])(?=\w)(?![\p{{M}}ーっゃゅょッャュョ])")
+BETWEEN_WORDS = regex.compile(rf" +|(?<={UNSPACED_CHARACTER}|[、。，！？])(?=\w)(?![\p{{M}}ーっゃゅょッャュョ])")
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,7 +248,7 @@ def _wrapped(text: str, syntax: Syntax, width: int) -> str:
     """Fill each line in turn. A code is never broken."""
     blanked = syntax.code.sub(lambda code: "-" * len(code[0]), text)
     lines, start, last = [], 0, None
-    for gap in [*(found.span() for found in _BETWEEN_WORDS.finditer(blanked)), (len(text), len(text))]:
+    for gap in [*(found.span() for found in BETWEEN_WORDS.finditer(blanked)), (len(text), len(text))]:
         if last and display_width(text[start : gap[0]], syntax) > width:
             lines.append(text[start : last[0]])
             start = last[1]
@@ -287,7 +287,7 @@ def _filled_in_order(pieces: Sequence[_Piece]) -> list[_Code]:
 def _with_codes_placed(pieces: list[_Piece], codes: list[_Code]) -> list[_Piece]:
     """Put each code between the words that are about as far along as it was. A break with no such place is left out."""
     words = "".join(piece for piece in pieces if isinstance(piece, str))
-    gaps = {gap.start(): gap.end() for gap in _BETWEEN_WORDS.finditer(words)}
+    gaps = {gap.start(): gap.end() for gap in BETWEEN_WORDS.finditer(words)}
     at: dict[int, list[_Code]] = {}
     position = 0
     for piece in pieces:

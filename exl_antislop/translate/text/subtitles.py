@@ -131,7 +131,7 @@ def _texts(content: str, cues: Iterable[_Cue], syntax: Syntax, left_alone: Itera
         texts.append(
             Text(
                 source,
-                Origin(cue.place, syntax, group),
+                Origin(cue.place, syntax, group, runs_on=True),
                 [cue.span],
                 _on_its_own_line if not source and not cue.place.startswith("line") else lambda text: [text],
                 key=f"{cue.start} {cue.style}",

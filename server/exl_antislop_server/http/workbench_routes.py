@@ -10,13 +10,12 @@ from typing import BinaryIO
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response, StreamingResponse
-from pydantic import BaseModel, StrictBool, StrictStr
+from pydantic import BaseModel, NonNegativeInt, StrictBool, StrictStr
 
 from exl_antislop import AntislopError
 from exl_antislop.fields import build
 from exl_antislop.files import to_json
 from exl_antislop.limits import FILE_BYTES, MESSAGE_BYTES
-from exl_antislop.translate import load_glossary
 from exl_antislop.translate.languages import language
 
 from ..client_threads import Result
@@ -24,7 +23,7 @@ from ..json_messages import JsonObject
 from ..limits import UPLOAD_BYTES, UPLOAD_FILES
 from ..workbench import images
 from ..workbench.ban_box import read_box
-from ..workbench.opening import PICTURE_SUFFIXES, contents_of
+from ..workbench.opening import PICTURE_SUFFIXES, contents_of, terms_in
 from ..workbench.revising import Languages, ReviewFields, review
 from ..workbench.sent_files import reading
 from .errors import error_body
@@ -45,6 +44,10 @@ class _BanFields(BaseModel):
 
 class _LetterFields(Languages):
     lines: list[JsonObject]
+
+
+class _PackFields(BaseModel):
+    pages: NonNegativeInt
 
 
 @router.get("/about")
@@ -76,14 +79,13 @@ async def bans(request: Request) -> Response:
 async def glossary(request: Request) -> Response:
     """The terms in a glossary file."""
     async with uploaded(request) as upload:
-        languages = build(Languages, upload.fields).model_dump()
+        languages = build(Languages, upload.fields)
 
         def read() -> JsonObject:
             warnings: list[str] = []
             with reading(upload.only_file(), warnings) as path:
-                terms = load_glossary(path, **languages)
-            listed = [{"source": term, "target": terms[term], "note": terms.notes.get(term, "")} for term in terms]
-            return {"terms": listed, "warnings": warnings}
+                terms = terms_in(path, languages)
+            return {"terms": terms, "warnings": warnings}
 
         return _json(await service_of(request).threads.run(client_of(request), read))
 
@@ -101,8 +103,8 @@ async def open_file(request: Request) -> Response:
     """Stream the pages of one file, so that an archive is never unpacked whole."""
     async with AsyncExitStack() as stack:
         upload = await stack.enter_async_context(uploaded(request))
-        code = language(build(Languages, upload.fields).source_language).code
-        items = contents_of(upload.only_file(), code)
+        languages = build(Languages, upload.fields)
+        items = contents_of(upload.only_file(), languages)
         stack.callback(items.close)
         return DeferredResponse(service_of(request), partial(_stream, request, items, stack.pop_all()))
 
@@ -130,15 +132,16 @@ async def letter(request: Request) -> Response:
     async with uploaded(request) as upload:
         fields = build(_LetterFields, upload.fields)
         code = language(fields.target_language).code
-        return _json(await _in_turn(request, partial(images.letter, upload.only_file(), fields.lines, code)))
+        return _json(await _in_turn(request, partial(images.letter, upload.files, fields.lines, code)))
 
 
 @router.post("/pack")
 async def pack(request: Request) -> Response:
     """Lettered pages as a CBZ."""
     async with uploaded(request) as upload:
+        fields = build(_PackFields, upload.fields)
         archive = await asyncio.to_thread(TemporaryFile)
-        await _in_turn(request, partial(images.pack, upload.files, archive))
+        await _in_turn(request, partial(images.pack, upload.files, fields.pages, archive))
     return StreamingResponse(_chunks(archive), media_type="application/vnd.comicbook+zip")
 
 

@@ -1,5 +1,6 @@
 // A chapter's pages. Each has a `title`, and may have a `picture` ({ key, name, input, width, height }) and text.
 // Text is `lines`, which are the regions of a saved translation, with `notes` for that file's other fields of the page.
+// See pairing.js for how they came together. The chapter may also have `fonts`, and `others` such as ComicInfo.xml.
 // Until work on a page begins, `units` holds its lines in both groupings.
 
 import { state } from "./state.js";
@@ -83,5 +84,6 @@ export function asJson() {
 function notesOf(page) {
   const { unfinished, ...notes } = page.notes ?? {};
   const ofPicture = page.picture ? { image: page.picture.name, input: page.picture.input } : {};
+  if (page.picture && notes.ocr) notes.image_input = page.picture.input; // its `input` is the OCR result's
   return { ...ofPicture, ...notes, ...(hasText(page) ? {} : { unfinished: true }) };
 }

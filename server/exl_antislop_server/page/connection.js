@@ -55,6 +55,7 @@ function openSocket() {
   socket.onopen = async () => {
     failures = 0;
     Object.assign(state.connection, { isOpen: true, needsKey: false, problem: "", model: null });
+    if (state.notice?.isAboutConnection) state.notice = null;
     whenOpened.forEach((work) => work());
     await refreshModel();
   };
@@ -85,11 +86,15 @@ export async function refreshModel() {
 export function request(action, fields = {}, onFrame = () => {}, signal = undefined) {
   const request_id = String(++requestCount);
   const message = JSON.stringify({ action, request_id, ...fields });
-  const cancel = () => socket?.send(JSON.stringify({ action: "cancel", request_id }));
   return new Promise((resolve, reject) => {
     signal?.throwIfAborted();
     if (socket?.readyState !== WebSocket.OPEN) throw new ServerError({ code: "lost", message: LOST });
     checkSize("This request", new Blob([message]).size, state.connection.about.limits.text);
+    const cancel = () => {
+      socket?.send(JSON.stringify({ action: "cancel", request_id }));
+      listeners.delete(request_id); // a server that is frozen must not keep the page waiting
+      reject(signal.reason);
+    };
     listeners.set(request_id, (frame) => {
       if (frame.event !== "done" && frame.event !== "error") return onFrame(frame);
       listeners.delete(request_id);

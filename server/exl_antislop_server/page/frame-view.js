@@ -61,7 +61,7 @@ function drawConnection() {
   put($("retrying"), "hidden", needsKey);
   const startsToAsk = needsKey && $("key-form").hidden;
   put($("key-form"), "hidden", !needsKey);
-  if (startsToAsk) $("key").focus();
+  if (startsToAsk && !document.activeElement.matches("textarea, input")) $("key").focus();
 }
 
 function describeModel() {

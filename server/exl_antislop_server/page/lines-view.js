@@ -1,6 +1,6 @@
 // Draws the lines of the page on show, each with its source and translation to correct.
 
-import { asYours, currentPage, hasText, isWaiting, letteringProblem, linesOf } from "./chapter.js";
+import { asReviewed, asYours, currentPage, hasText, isWaiting, letteringProblem, linesOf } from "./chapter.js";
 import { needsChecking, ownLinesOf, statusOf } from "./chapter.js";
 import { command, keysOf } from "./controls.js";
 import { $, drawList, put } from "./dom.js";
@@ -9,38 +9,22 @@ import { Step } from "./history.js";
 import { redoLine } from "./running.js";
 import { changed, draw, onDraw, state } from "./state.js";
 
-const STATUSES = {
-  ok: "",
-  edited: "Yours",
-  skipped: "Nothing to translate",
-  waiting: "Waiting",
-  outdated: "Yours, but for another source or language",
-  artwork: "It may be artwork, so it is not lettered until you accept it",
-  numbers: "A number is missing or changed",
-  doubtful: "Its meaning is in doubt",
-  unclear: "The source was hard to read",
-  empty: "The model gave no answer",
-  refused: "The model did not translate it",
-  echo: "Still in the source language",
-  language: "In the wrong language",
-  repeated: "It repeats another line",
-  truncated: "It ran on, and was cut",
-  length: "Much too long or too short",
-  markup: "A tag or placeholder changed",
-  glossary: "A glossary term is missing",
-};
-
 const drawersOfButtons = new WeakMap(); // by row
 
 export function setUpLines() {
-  $("sheet").addEventListener("choose", ({ detail }) => focusLine(detail));
+  $("sheet").addEventListener("choose", ({ detail }) => focusLine(detail.index, detail.part));
+  command("undock", () => {
+    state.line = null;
+    changed();
+  });
   onDraw(drawLines);
 }
 
-export function focusLine(index) {
-  state.line = index;
+/** On a small screen the chosen line is docked below the page, so that its bubble stays in view. */
+export function focusLine(index, part = "translation") {
+  Object.assign(state, { line: index, isDocked: true });
   draw();
-  const field = $("lines").children[index].querySelector(".translation");
+  const field = $("lines").children[index].querySelector(`.${part}`);
   field.focus();
   if (field.value === linesOf(currentPage())[index].source) field.select(); // untranslated, so typing replaces it
 }
@@ -48,7 +32,16 @@ export function focusLine(index) {
 function drawLines() {
   if (state.form.tab !== "translate") return;
   const page = currentPage();
+  const toolsRow = [...$("lines").children].findIndex((row) => row.contains($("typeset")));
+  if (toolsRow >= linesOf(page).length) $("lines").after($("typeset")); // its row is about to go
+  $("lines").classList.toggle("docked", state.isDocked);
   drawList($("lines"), linesOf(page), createRow, (row, line, index) => drawRow(row, line, index, letteringProblem(page, index)));
+  const chosen = $("lines").children[state.line];
+  if (chosen && !chosen.contains($("typeset"))) {
+    const focused = $("typeset").contains(document.activeElement) && document.activeElement;
+    chosen.append($("typeset"));
+    if (focused) focused.focus();
+  }
   put($("no-lines"), "textContent", page && !linesOf(page).length ? whyNoLines(page) : "");
 }
 
@@ -78,8 +71,9 @@ function createRow(index) {
     command(part("original"), takeAsYours("keeping the original", "source")),
     command(part("term"), () => offerTerm(selectedIn(part("source")), selectedIn(part("translation")))),
   ]);
-  row.addEventListener("focusin", () => {
-    state.line = index;
+  row.addEventListener("focusin", ({ target }) => {
+    if (state.line === index || $("typeset").contains(target)) return;
+    Object.assign(state, { line: index, isDocked: false });
     changed();
   });
   row.onkeydown = (event) => {
@@ -95,9 +89,9 @@ const selectedIn = ({ value, selectionStart, selectionEnd }) => value.slice(sele
 function drawRow(row, line, index, problem) {
   const [status, source, translation] = [".status", ".source", ".translation"].map((name) => row.querySelector(name));
   const held = state.run?.page === currentPage() && state.run.held?.index === index ? state.run.held.text : "";
-  const meaning = Object.hasOwn(STATUSES, statusOf(line)) ? STATUSES[statusOf(line)] : statusOf(line);
+  const meaning = meaningOf(statusOf(line)); // from overlay.js
   put(source, "value", line.source);
-  put(translation, "value", line.translation);
+  put(translation, "value", asReviewed(line).translation);
   put(translation, "placeholder", held || "Translation");
   put(status, "textContent", [held ? "Translating…" : meaning, problem].filter(Boolean).join(" · "));
   put(row, "ariaCurrent", String(index === state.line));

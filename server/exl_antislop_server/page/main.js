@@ -13,6 +13,7 @@ import { setUpReviewing } from "./reviewing.js";
 import { setUpSheet } from "./sheet-view.js";
 import { draw, restore } from "./state.js";
 import { setUpTranslate } from "./translate-view.js";
+import { setUpTypesetting } from "./typesetting.js";
 import { setUpWrite } from "./write-view.js";
 
 await restore();
@@ -27,6 +28,7 @@ setUpTranslate();
 setUpReviewing();
 setUpLines();
 setUpSheet();
+setUpTypesetting();
 setUpGlossary();
 setUpModels();
 draw();

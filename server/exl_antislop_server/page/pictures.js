@@ -1,5 +1,6 @@
-// The pages' images. They stay in the browser's storage, and only the one on show is decoded.
+// The pages' images, and the chapter's other files. They stay in the browser's storage, and only the one on show is decoded.
 
+import { keptForUndo } from "./history.js";
 import { state, warnUnsaved } from "./state.js";
 import { keepOnly, read, write } from "./storage.js";
 
@@ -21,6 +22,7 @@ export async function fileOf({ key, name }) {
 }
 
 export function forgetUnusedPictures() {
-  const keys = state.chapter.pages.map((page) => page.picture?.key);
+  const { pages, fonts = [], others = [] } = state.chapter;
+  const keys = [...[...pages, ...keptForUndo()].map((page) => page.picture), ...fonts, ...others].map((file) => file?.key);
   keepOnly("pictures", keys).catch(() => {}); // with no storage there is nothing to forget
 }

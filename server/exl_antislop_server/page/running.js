@@ -126,9 +126,10 @@ async function recognise(page, signal) {
 /** A page with its translations drawn in, and the problems that the letterer met. */
 export async function letter(page, signal = undefined) {
   const [lines, contents] = [asReviewed, contentOf].map((view) => linesOf(page).map(view));
-  const reply = await (await upload("letter", { ...languages(), lines }, [await fileOf(page.picture)], signal)).json();
+  const files = await Promise.all([page.picture, ...(state.chapter.fonts ?? [])].map(fileOf));
+  const reply = await (await upload("letter", { ...languages(), lines }, files, signal)).json();
   letterings.set(page, { contents, problems: reply.problems });
-  return { image: imageOf(reply, page.picture.name), problems: reply.problems, contents };
+  return { image: imageOf(reply, reply.name), problems: reply.problems, contents };
 }
 
 export async function downloadLettered() {
@@ -140,7 +141,9 @@ export async function downloadLettered() {
     remarks.push(...problems.map(({ index, message }) => `${page.title}, line ${index + 1}: ${message}`));
   };
   if (!(await run("Lettering", (page) => page.picture, work))) return;
-  download(`${fileStem()}.cbz`, await (await upload("pack", {}, images)).blob());
+  const others = await Promise.all((state.chapter.others ?? []).map(fileOf));
+  remarks.push(...(state.chapter.lost ?? []).map((message) => `Left out: ${message}`));
+  download(`${fileStem()}.cbz`, await (await upload("pack", { pages: images.length }, [...images, ...others])).blob());
   const unfinished = pages().filter(isUnfinished).length;
   if (unfinished) remarks.unshift(`Not all is translated: ${counted(unfinished, "page")} with source text left.`);
   const flagged = pages().flatMap(linesOf).filter(needsChecking).length;

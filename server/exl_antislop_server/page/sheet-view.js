@@ -1,4 +1,4 @@
-// Draws the page on show: its image under the translations, or lettered by the server. `Overlay` is from overlay.js.
+// Draws the page on show: its image under the translations, or lettered by the server. `Overlay` and `Tip` are from overlay.js.
 
 import { asReviewed, contentOf, currentPage, isWaiting, linesOf } from "./chapter.js";
 import { $, element, put } from "./dom.js";
@@ -7,20 +7,19 @@ import { letter } from "./running.js";
 import { changed, complain, onDraw, say, state } from "./state.js";
 
 const FITTING_MILLISECONDS = 12; // in one frame; the other boxes wait for the next
+const TRIES = 3;
 const PAUSE_MILLISECONDS = 500; // in typing, before the page is lettered again
 
 let sheet = null; // { key, url, overlay, lettered, chosen, drawn }, where `drawn` tells what each box shows
+let shownPage = null;
 let awaitedPreview = { key: null, timer: 0 };
 
-const isWide = () => matchMedia("(width > 56rem)").matches;
+const isWide = () => matchMedia("(width > 56rem) and (height > 30rem)").matches;
 
 export function setUpSheet() {
   $("sheet").onclick = ({ target }) => {
     const index = sheet.overlay?.boxes.findIndex((box) => box.contains(target)) ?? -1;
-    if (index < 0) return;
-    state.line = index;
-    changed();
-    if (isWide()) $("sheet").dispatchEvent(new CustomEvent("choose", { detail: index })); // else the lines are below, and the box shows its text
+    if (index >= 0) $("sheet").dispatchEvent(new CustomEvent("choose", { detail: { index } }));
   };
   onDraw(drawSheet);
 }
@@ -32,6 +31,8 @@ function drawSheet() {
   const lines = linesOf(page);
   const key = JSON.stringify([page.picture?.key, lines.map(({ polygon }) => polygon)]);
   if (sheet?.key !== key) replaceSheet(key, page);
+  if (shownPage !== page) $("sheet").parentNode.scrollTop = $("lines").scrollTop = 0;
+  shownPage = page;
   put($("sheet").dataset, "view", state.form.view);
   if (state.form.view === "lettered" && isWorthLettering(page)) askForPreview(page);
   if (!sheet.overlay) return;
@@ -46,7 +47,7 @@ function drawSheet() {
     box.classList.toggle("held", state.run?.page === page && state.run.held?.index === index);
     box.classList.toggle("chosen", index === state.line);
   }
-  if (sheet.chosen !== state.line && isWide()) sheet.overlay.boxes[state.line]?.scrollIntoView({ block: "nearest" });
+  if (sheet.chosen !== state.line && (isWide() || state.isDocked)) sheet.overlay.boxes[state.line]?.scrollIntoView({ block: "nearest" });
   sheet.chosen = state.line;
 }
 
@@ -60,7 +61,8 @@ async function replaceSheet(key, page) {
   made.url = file && URL.createObjectURL(file);
   const overlay = await Overlay.create(element("div"), made.url, polygons);
   if (sheet !== made) return;
-  made.overlay = overlay;
+  made.overlay = Object.assign(overlay, { pinsTips: false });
+  Tip.hide(true);
   made.lettered.hidden = true;
   overlay.sheet.insertBefore(made.lettered, overlay.boxes[0] ?? null);
   $("sheet").style.setProperty("--shape", overlay.width / overlay.height);
@@ -82,7 +84,7 @@ function drawBox(line, index) {
 /** Not while it is being translated, since lettering would slow the model down. */
 const isWorthLettering = (page) => page.picture && page !== state.run?.page && !linesOf(page).every(isWaiting);
 
-const previewKey = (page) => JSON.stringify([page.picture?.key, state.form.to, linesOf(page).map(contentOf)]);
+const previewKey = (page) => JSON.stringify([page.picture?.key, state.form.to, state.chapter.fonts, linesOf(page).map(contentOf)]);
 
 function askForPreview(page) {
   const key = previewKey(page);
@@ -92,15 +94,21 @@ function askForPreview(page) {
   awaitedPreview = { key, timer: setTimeout(() => fetchPreview(key, page), pause) };
 }
 
-async function fetchPreview(key, page) {
+async function fetchPreview(key, page, triesLeft = TRIES) {
   try {
     const { image, contents } = await letter(page);
     if (key !== awaitedPreview.key) return;
     URL.revokeObjectURL(state.preview?.url);
     state.preview = { key, picture: page.picture.key, url: URL.createObjectURL(image), contents };
   } catch (error) {
+    if (key !== awaitedPreview.key) return;
+    state.preview = null; // its old lettering would lie under the new text
+    if (error.code === "lost" && triesLeft > 1 && state.connection.isOpen) {
+      awaitedPreview.timer = setTimeout(() => fetchPreview(key, page, triesLeft - 1), PAUSE_MILLISECONDS);
+      return changed();
+    }
     awaitedPreview.key = null;
-    if (error.code === "lost") return;
+    if (!state.connection.isOpen) return changed();
     state.form.view = "text";
     say(`This page cannot be lettered, so it has an overlay: ${error.message}`);
   }

@@ -41,6 +41,9 @@ export const state = {
   run: null, // { controller, activity, page, held, done, total } while a chapter is translated or lettered
   outcome: "", // why the last run ended early
   line: null, // the chosen line's index on the page
+  isDocked: false, // on a small screen, that line is shown over the foot of the page
+  isDrawing: false, // the next drag on the page draws a box
+  dragged: null, // the box that is being dragged
   preview: null, // { key, picture, url, contents } of the page that was last lettered for display
   glossaryProblem: "",
   languageNames: null, // the form's languages, as the server names them
@@ -67,12 +70,12 @@ export function draw() {
   views.forEach((view) => view());
 }
 
-export function say(lines, { isError = false, action = null } = {}) {
-  state.notice = { lines: [...new Set([lines].flat())], isError, action };
+export function say(lines, { isError = false, action = null, isAboutConnection = false } = {}) {
+  state.notice = { lines: [...new Set([lines].flat())], isError, action, isAboutConnection };
   changed();
 }
 
-export const complain = (error) => say(error.message, { isError: true });
+export const complain = (error) => say(error.message, { isError: true, isAboutConnection: error.code === "lost" });
 
 export function warnUnsaved(error) {
   const cause = error?.name ?? "no storage";

@@ -5,7 +5,7 @@ import { linesOf, needsChecking, pages, unit } from "./chapter.js";
 import { command } from "./controls.js";
 import { $, counted, download, drawList, element, onFiles, put } from "./dom.js";
 import { showTab } from "./frame-view.js";
-import { canUndo, forgetSteps, undo } from "./history.js";
+import { canUndo, forgetSteps, Step, undo } from "./history.js";
 import { focusLine } from "./lines-view.js";
 import { openFiles } from "./opening.js";
 import { forgetUnusedPictures } from "./pictures.js";
@@ -34,6 +34,8 @@ export function setUpTranslate() {
   };
   command("close-chapter", closeChapter, canRemove);
   command("remove-page", removePage, canRemove);
+  command("page-earlier", () => movePage(-1), () => state.form.page > 0);
+  command("page-later", () => movePage(1), () => state.form.page < pages().length - 1);
   command("previous-page", () => showPage(state.form.page - 1), () => state.form.page > 0);
   command("next-page", () => showPage(state.form.page + 1), () => state.form.page < pages().length - 1);
   command("previous-flag", () => stepToFlagged(-1), () => flaggedPlaces().length > 0);
@@ -82,9 +84,18 @@ function stepToFlagged(step) {
 }
 
 function removePage() {
-  if (hasWork(currentPage()) && !confirm(`Remove ${currentPage().title} and its translations?`)) return;
-  pages().splice(state.form.page, 1);
+  if (pages().length === 1) return closeChapter();
+  const [step, { title }] = [new Step("removing a page"), currentPage()];
+  step.arrange(state.chapter, "pages", pages().toSpliced(state.form.page, 1));
   afterRemoving();
+  step.offerUndo(`${title} is removed.`);
+}
+
+function movePage(step) {
+  const [page, number] = [currentPage(), state.form.page + step];
+  state.chapter.isArranged = true;
+  new Step("moving a page").arrange(state.chapter, "pages", pages().filter((other) => other !== page).toSpliced(number, 0, page));
+  showPage(number);
 }
 
 function closeChapter() {
@@ -107,6 +118,7 @@ function afterRemoving() {
 function drawTranslate() {
   if (state.form.tab !== "translate") return;
   const { run } = state;
+  state.form.page = Math.max(0, Math.min(state.form.page, pages().length - 1));
   put($("welcome"), "hidden", pages().length > 0);
   put($("desk"), "hidden", !pages().length);
   put($("bubbles"), "checked", unit() === "block");
@@ -115,7 +127,7 @@ function drawTranslate() {
   put($("progress"), "hidden", !run);
   put($("progress"), "value", run?.total ? run.done / run.total : 0);
   drawList($("page"), pages(), () => element("option"), (option, page, number) => {
-    put(option, "textContent", `${number + 1} · ${page.title}`);
+    put(option, "textContent", `${number + 1} · ${page.title}${page.isGuess ? " (guessed)" : ""}`);
   });
   put($("page"), "selectedIndex", state.form.page);
   drawList($("strip"), pages(), createChip, drawChip);

@@ -1,8 +1,9 @@
 // Draws the Write tab. Held and rewound text are attributes that the style sheet shows, so they are never copied.
 
-import { command } from "./controls.js";
+import { currentBans } from "./bans.js";
+import { command, keysOf } from "./controls.js";
 import { $, copyText, counted, download, drawList, element, put } from "./dom.js";
-import { addDraft, blankDraft, currentDraft, editDraft, piecesOf } from "./drafts.js";
+import { addDraft, blankDraft, costsText, currentDraft, editDraft, piecesOf, showDraft, startOf } from "./drafts.js";
 import { changed, draw, onDraw, say, state } from "./state.js";
 import { banAndWriteOn, generate, replay, tryAgain, writeOn } from "./writing.js";
 
@@ -24,12 +25,16 @@ export function setUpWrite() {
   command("stop", () => state.writing.controller.abort(), () => !isIdle());
   command("replay", replay, () => isIdle() && hasText());
   command("edit", toggleEditing, isIdle);
-  command("copy", () => say(copyText(currentDraft().text) ? "Copied." : "The browser refused to copy."), hasText);
+  command("copy", () => copy(currentDraft()), hasText);
+  command("copy-plain", () => copy(currentDraft().plain), () => Boolean(currentDraft().plain?.text));
+  document.querySelectorAll(".panes .text").forEach((text) => (text.onkeydown = selectAllWithin));
   command("save-story", () => download("story.txt", currentDraft().text), hasText);
   command("older", () => turnDraft(-1), () => isIdle() && state.story.index > 0);
   command("newer", () => turnDraft(1), () => isIdle() && state.story.index < state.story.drafts.length - 1);
   $("editor").oninput = () => {
-    editDraft(state.story.drafts.length ? currentDraft() : addDraft(blankDraft()), $("editor").value);
+    const [draft, text] = [currentDraft(), $("editor").value];
+    const isNew = !state.story.drafts.length || costsText(draft, text);
+    editDraft(isNew ? addDraft({ ...startOf(draft, draft.text.length), from: draft.from }) : draft, text);
     changed("story");
   };
   $("ban").onmousedown = (event) => event.preventDefault(); // pressing it would end the selection
@@ -37,10 +42,19 @@ export function setUpWrite() {
   onDraw(drawWrite);
 }
 
+const copy = ({ text }) => say(copyText(text) ? "Copied." : "The browser refused to copy.");
+
+function selectAllWithin(event) {
+  if (keysOf(event) !== "Control+A") return;
+  event.preventDefault();
+  getSelection().selectAllChildren(event.currentTarget);
+}
+
 function turnDraft(step) {
-  state.story.index += step;
+  showDraft(state.story.index + step);
   state.selection = null;
-  changed("story");
+  changed("story", "form", "bans");
+  currentBans().catch(() => {}); // the view shows a problem
 }
 
 function toggleEditing() {

@@ -3,7 +3,7 @@
 import { addBan, currentBans } from "./bans.js";
 import { request } from "./connection.js";
 import { counted } from "./dom.js";
-import { addDraft, blankDraft, currentDraft, piecesOf, startOf, takeFrame, wordsAt } from "./drafts.js";
+import { addDraft, blankDraft, currentDraft, currentSetup, piecesOf, startOf, takeFrame, wordsAt } from "./drafts.js";
 import { changed, say, state } from "./state.js";
 
 const REPLAY_MILLISECONDS = { released: 90, held: 380, rewound: 1100 };
@@ -26,8 +26,9 @@ export async function banAndWriteOn() {
   await write(async () => {
     const phrase = words.phrase.replace(/\s+/g, " ");
     await addBan(phrase);
-    say(`“${phrase}” is now banned. The old text is in the draft before this one.`);
-    return addDraft(startOf(draft, words.start));
+    const next = addDraft(startOf(draft, words.start));
+    say(`“${phrase}” is now banned. The old text is in draft ${state.story.drafts.indexOf(draft) + 1}.`);
+    return next;
   }, chosenSeed());
 }
 
@@ -52,13 +53,18 @@ function write(chooseDraft, seed) {
     const { phrases, regexes } = await currentBans();
     draft.text = draft.text.replace(/[ \t]+$/, ""); // a token brings its own space
     draft.rewinds.forEach((rewind) => (rewind.at = Math.min(rewind.at, draft.text.length)));
-    draft.from = draft.text.length;
-    draft.plain = state.form.compare ? { ...blankDraft(), text: draft.text } : null;
-    const fields = requestFor(draft.text, seed);
+    const before = { from: draft.from, summary: draft.summary, tokens: draft.tokens };
+    Object.assign(draft, { from: draft.text.length, setup: currentSetup() });
+    // The text with no bans goes on from its own end, and stays as it is while nothing is compared.
+    if (state.form.compare) draft.plain ??= { ...blankDraft(), text: draft.text };
     await Promise.all([
-      stream(draft, { ...fields, slop_phrases: Object.entries(phrases), regex_bans: regexes }, signal),
-      draft.plain && stream(draft.plain, { ...fields, antislop_enabled: false }, signal),
+      stream(draft, { ...requestFor(draft.text, seed), slop_phrases: Object.entries(phrases), regex_bans: regexes }, signal),
+      state.form.compare && stream(draft.plain, { ...requestFor(draft.plain.text, seed), antislop_enabled: false }, signal),
     ]);
+    if (draft.from && draft.text.length === draft.from && !draft.problem && !signal.aborted) {
+      Object.assign(draft, before); // so Try again redoes the last turn that wrote anything
+      say("The model has finished this text. Add a few words under Edit to lead it on, or press Try again.");
+    }
   });
 }
 
@@ -87,7 +93,8 @@ async function stream(draft, fields, signal) {
   };
   try {
     const done = await request("generate", fields, onFrame, signal);
-    draft.summary = summaryOf(done, (performance.now() - start) / 1000, fields.seed);
+    draft.tokens = (draft.tokens ?? 0) + done.usage.completion_tokens;
+    draft.summary = summaryOf(done, (performance.now() - start) / 1000, fields.seed, draft.tokens);
     if (done.warnings) say(done.warnings);
   } catch (error) {
     if (signal.aborted) draft.summary = ENDINGS.cancelled;
@@ -97,10 +104,10 @@ async function stream(draft, fields, signal) {
   changed("story");
 }
 
-function summaryOf({ usage, finish_reason }, seconds, seed) {
+function summaryOf({ usage, finish_reason }, seconds, seed, total) {
   const tokens = usage.completion_tokens;
   const speed = seconds > 0 && tokens > 1 && `${((tokens - 1) / seconds).toFixed(1)} tokens/s`;
-  return [counted(tokens, "token"), speed, `seed ${seed}`, ENDINGS[finish_reason]].filter(Boolean).join(" · ");
+  return [counted(total, "token") + (total > tokens ? `, ${tokens} in the last turn` : ""), speed, `seed ${seed}`, ENDINGS[finish_reason]].filter(Boolean).join(" · ");
 }
 
 /** Write the draft out again, slowly enough to follow each rewind. */

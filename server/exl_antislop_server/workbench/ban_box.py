@@ -16,7 +16,7 @@ _REGEX = re.compile(r"/(?P<source>[^/*].*)/(?P<flags>[A-Za-z]*)")  # // and /* s
 _INLINE_FLAGS = re.compile(r"\(\?(?P<flags>[imsa]+)\)(?P<source>.+)")
 _ALWAYS_ON = re.compile("[gu]")  # JavaScript's flags for every match, and for Unicode
 _LOOKS_LIKE_A_REGEX = re.compile(r"^/[^/*]|\\[bdswBDSW]|\.[*+]|\(\?")
-_EQUALS_A_WEIGHT = re.compile(r"(?<=\S) ?= ?(?=\d*\.?\d+$)")
+_EQUALS_A_WEIGHT = re.compile(r"(?<=\S) ?= ?(?=\d*[.,]?\d+%?$)")
 _PLAIN_PHRASE = re.compile(r"[^\W\d_]+([ '’-][^\W\d_]+)*")
 
 
@@ -44,7 +44,10 @@ class BanBox:
         with reading(file, warnings) as path:
             phrases = {} if of_regexes else load_slop_list(path)
             regexes = load_regex_list(path) if of_regexes else []
-        box = self.with_more(phrases, regexes)
+        # To a list file `moonlit = 0.5` is a phrase, and to the box that it may have been saved from it is a weight.
+        weighted = [phrase for phrase, weight in phrases.items() if not weight and _EQUALS_A_WEIGHT.search(phrase)]
+        phrases = {phrase: weight for phrase, weight in phrases.items() if phrase not in weighted}
+        box = self.with_more(phrases | read_box("\n".join(weighted)).phrases, regexes)
         box.warnings += warnings
         return box
 

@@ -1,35 +1,62 @@
-"""Opens what a translator drops on the page: an image, a CBZ, an OCR file or a saved translation."""
+"""Opens what a translator drops on the page: an image, a CBZ, an OCR file, saved work, a glossary or a font."""
 
 import base64
 from collections.abc import Generator
+from contextlib import suppress
 from pathlib import Path
 
 from exl_antislop import limits
 from exl_antislop.errors import InvalidFile, InvalidRequest
 from exl_antislop.files import naming_the_file, parse_edited_json, read_text, suffix_of
 from exl_antislop.ocr.archives import CHAPTER_SUFFIXES
-from exl_antislop.ocr.pictures import IMAGE_SUFFIXES, decode_image, for_a_browser
+from exl_antislop.ocr.pictures import IMAGE_SUFFIXES, Picture, decode_image, for_a_browser
 from exl_antislop.ocr.recognising import Reading
+from exl_antislop.translate import load_glossary
 from exl_antislop.translate.languages import language
 from exl_antislop.translate.sheets import Sheet, sheets_of_file, waiting_segments
 from exl_antislop.translate.store.formats import Document, from_json
 
 from ..json_messages import JsonObject
+from .revising import Languages
 from .sent_files import SentFile, on_disk, reading
 
-PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *CHAPTER_SUFFIXES)  # any other file is read as text
+FONT_SUFFIXES = (".ttf", ".otf", ".ttc")
+PICTURE_SUFFIXES = (*IMAGE_SUFFIXES, *CHAPTER_SUFFIXES, *FONT_SUFFIXES)  # any other file is read as text
 
 
-def contents_of(file: SentFile, language_code: str | None) -> Generator[JsonObject, None, None]:
-    """An item for each page, and for each problem that leaves the other pages whole."""
+def contents_of(file: SentFile, languages: Languages) -> Generator[JsonObject, None, None]:
+    """An item for each page, for each file to keep beside them, and for each problem that leaves the rest whole."""
     if suffix_of(file.name) not in PICTURE_SUFFIXES:
-        yield from _text_pages(file, language_code)
+        yield from _text_pages(file, languages)
         return
     with on_disk(file) as path:
-        sheets = sheets_of_file(path, None).sheets
-        for sheet in sheets:
+        if suffix_of(path) in FONT_SUFFIXES:
+            yield _font(path, file.name)
+            return
+        found = sheets_of_file(path, None)
+        for sheet in found.sheets:
             is_the_file = sheet.title == path.name
             yield _picture(sheet, file.name, None if is_the_file else sheet.page.image)
+        for other in found.others:
+            yield _other_file(other, file.name)
+
+
+def _font(path: Path, name: str) -> JsonObject:
+    from exl_antislop.translate.lettering.fonts import Font  # this raises an error that names the extra
+
+    with naming_the_file(path):
+        font = Font(path)
+    return {"kind": "font", "name": name, "family": f"{font.family} {font.face}"}
+
+
+def _other_file(file: Picture, archive_name: str) -> JsonObject:
+    try:
+        with naming_the_file(f"{archive_name}, {file.name}"):
+            data = file.read()
+            limits.check("bytes", len(data), limits.MESSAGE_BYTES)
+    except InvalidFile as error:
+        return {"kind": "problem", "message": str(error), "is_lost": True}
+    return {"kind": "other", "name": file.name, "type": "", "data": base64.b64encode(data).decode()}
 
 
 def _picture(sheet: Sheet, file_name: str, member: str | None) -> JsonObject:
@@ -40,20 +67,33 @@ def _picture(sheet: Sheet, file_name: str, member: str | None) -> JsonObject:
             width, height = decode_image(data).size
             media_type, shown_data = for_a_browser(data)
     except InvalidFile as error:
-        return {"kind": "problem", "message": str(error)}
+        return {"kind": "problem", "message": str(error), "is_lost": member is not None}
     image = {"type": media_type, "data": base64.b64encode(shown_data).decode(), "width": width, "height": height}
     return {"kind": "picture", "name": member or file_name, "input": sheet.checksum, **image}
 
 
-def _text_pages(file: SentFile, language_code: str | None) -> list[JsonObject]:
+def _text_pages(file: SentFile, languages: Languages) -> list[JsonObject]:
     warnings: list[str] = []
     with reading(file, warnings) as path:
         document = _saved_work(path)
-        if document:
-            items = _saved_pages(document)
-        else:
-            items = [_ocr_page(sheet, language_code) for sheet in sheets_of_file(path, None).sheets]
+        items = _saved_pages(document) if document else _ocr_pages_or_glossary(path, languages)
     return items + [{"kind": "problem", "message": warning} for warning in dict.fromkeys(warnings)]
+
+
+def _ocr_pages_or_glossary(path: Path, languages: Languages) -> list[JsonObject]:
+    try:
+        sheets = sheets_of_file(path, None).sheets
+    except InvalidFile as error:
+        with suppress(InvalidFile):
+            if "no known OCR format" in str(error) and (terms := terms_in(path, languages)):
+                return [{"kind": "glossary", "terms": terms}]
+        raise
+    return [_ocr_page(sheet, language(languages.source_language).code) for sheet in sheets]
+
+
+def terms_in(path: Path, languages: Languages) -> list[JsonObject]:
+    """A glossary file's terms."""
+    return [term._asdict() for term in load_glossary(path, **languages.model_dump()).with_notes()]
 
 
 def _saved_work(path: Path) -> Document | None:

@@ -34,7 +34,7 @@ def on_disk(file: SentFile) -> Iterator[Path]:
         try:
             yield path
         except AntislopError as error:
-            raise AntislopError(str(error).replace(str(path), file.name), error.code) from None
+            raise AntislopError(_for_the_page(str(error), path, file), error.code) from None
 
 
 @contextmanager
@@ -47,7 +47,12 @@ def reading(file: SentFile, warnings: list[str]) -> Iterator[Path]:
             yield path
     finally:
         _collected.reset(token)
-    warnings += [message.replace(str(path), file.name) for message in logged]
+    warnings += [_for_the_page(message, path, file) for message in logged]
+
+
+def _for_the_page(message: str, path: Path, file: SentFile) -> str:
+    """With the client's name for the file, and without advice about a flag that the page lacks."""
+    return re.sub(r", or name its encoding with --encoding.*", "", message).replace(str(path), file.name)
 
 
 def _is_for_the_log(record: logging.LogRecord) -> bool:

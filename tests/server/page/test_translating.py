@@ -1,5 +1,7 @@
 import io
+import itertools
 import json
+import re
 import threading
 import zipfile
 
@@ -18,6 +20,7 @@ from tests.server.page.steps import (
     THANKS,
     UNANSWERED,
     Translates,
+    box,
     cbz,
     choose,
     downloaded,
@@ -269,6 +272,109 @@ def test_the_command_line_goes_on_with_the_pages_json_and_the_other_way_round(pa
     expect(line(page, 1, "status")).to_have_text("Yours")
 
 
+def drop(page, files):
+    choose(page, "#files", files)
+    page.evaluate("async () => (await import('/page/opening.js')).openFiles([])")  # it waits its turn
+
+
+def test_the_order_of_drops_never_matters(page, server):
+    page.on("dialog", lambda dialog: dialog.accept())
+    open_files(page, {"p1.txt": ocr(CAT)}, 1)
+    line(page, 1, "translation").fill("Mine.")
+    files = {"p1.txt": ocr(CAT), "p1.png": png(), "p1.en.json": json.dumps(saved_json(page))}
+    for drops in [[files], *([{name: files[name]} for name in order] for order in itertools.permutations(files))]:
+        page.click("#close-chapter")
+        for dropped in drops:
+            drop(page, dropped)
+        expect_translations(page, "Mine.")
+        expect(page.locator("#page option")).to_have_text(["1 · p1.png"])
+
+    page.click("#close-chapter")
+    drop(page, {"p3.txt": ocr(DOG), "cover.png": png(401)})
+    expect(page.locator("#page option")).to_have_text(["1 · cover.png (guessed)"])
+    drop(page, {"p1.txt": ocr(CAT)})
+    drop(page, {"rest.cbz": cbz({f"p{number}.png": png(401 + number) for number in (1, 2, 3)})})
+    expect(page.locator("#page option")).to_have_text(["1 · cover.png", "2 · p1.png", "3 · p2.png", "4 · p3.png"])
+    page.select_option("#page", index=3)
+    expect(line(page, 1, "source")).to_have_value(DOG)
+    page.click("#page-earlier")
+    assert [one["image"] for one in saved_json(page)["pages"]] == ["cover.png", "p1.png", "p3.png", "p2.png"]
+
+
+def test_another_chapters_work_never_lands_on_this_ones_art(page, server):
+    region = {"polygon": box(0), "source": DOG, "translation": "Chapter 2", "status": "ok"}
+    other = json.dumps({"version": 1, "pages": [{"image": "001.png", "input": "0123abcd", "regions": [region]}]})
+    open_files(page, {"001.png": png(), "ch2.json": other}, 2)
+    expect(page.locator("#notice")).to_contain_text("made from other images")
+    page.click("#notice-action")
+    expect(page.locator("#page option")).to_have_count(1)
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.click("#close-chapter")
+    open_files(page, {"001.png": png(), "001.txt": ocr(CAT)}, 1)
+    line(page, 1, "translation").fill("Chapter 1")
+    open_files(page, {"ch2.json": other}, 2)
+    expect_translations(page, "Chapter 1")
+
+
+def test_the_job_decides_what_is_redone_and_undo_spares_later_typing(page, server, model):
+    legacy = {"polygon": box(3), "source": THANKS, "translation": "By hand, long ago", "status": "ok"}
+    open_files(page, {"p1.txt": ocr(CAT, DOG, RAIN)}, 1)
+    translate_all(page, ONE_DONE)
+    work = saved_json(page)
+    work["pages"][0]["regions"].append(legacy)
+    page.click("#close-chapter")  # it was just saved, so nothing is asked
+    open_files(page, {"p1.en.json": json.dumps(work), "terms.txt": "犬が走->hound\nたった->only"}, 1)
+    expect(page.locator("#term-count")).to_have_text("2")
+    model.english |= {CAT: "", DOG: "The hound ran.", RAIN: "Rain is falling."}
+    page.get_by_role("button", name="Redo page").click()
+    expect_translations(page, "There is a cat.", "The hound ran.", "Rain is falling.", "By hand, long ago")
+    line(page, 3, "translation").fill("Typed later.")
+    page.click("#undo")
+    expect_translations(page, "There is a cat.", "The dog ran.", "Typed later.", "By hand, long ago")
+
+    page.fill("#to", "de")
+    expect(page.locator("#lines .status")).to_contain_text(["Waiting", "Waiting", "another source", "another source"])
+    assert downloaded(page, "#save-json").suggested_filename == "p1.en.json"
+    page.fill("#to", "English")
+    expect(status(page)).to_have_text(ONE_DONE)
+
+
+def test_boxes_are_styled_moved_split_merged_drawn_and_undone(page, server):
+    def regions():
+        return saved_json(page)["pages"][0]["regions"]
+
+    def drag(start, end):
+        sheet = page.locator("#sheet .sheet").bounding_box()
+        for (x, y), action in ((start, page.mouse.down), (end, page.mouse.up)):
+            page.mouse.move(sheet["x"] + x * sheet["width"] / 400, sheet["y"] + y * sheet["width"] / 400)
+            action()
+
+    open_files(page, {"p1.txt": ocr(CAT, DOG), "p1.png": png()}, 1)
+    translate_all(page, ONE_DONE)
+    before = regions()
+    page.locator(".region").first.click()
+    page.fill("#type-size", "18")
+    page.click("#type-italic")
+    drag((90, 40), (120, 90))
+    assert regions()[0]["style"] == {"size": 18, "italic": True, "box": pytest.approx([50, 70, 200, 106], abs=1)}
+    page.click("#line-later")
+    assert [region["source"] for region in regions()] == [DOG, CAT]
+    page.click("#line-earlier")
+    page.click("#line-merge")
+    assert [(region["source"], region["polygons"]) for region in regions()] == [(CAT + DOG, [box(0), box(1)])]
+    line(page, 1, "source").evaluate("(field) => field.setSelectionRange(4, 4)")
+    page.click("#line-split")
+    page.click("#draw-box")
+    drag((30, 200), (130, 240))
+    expect(line(page, 2, "source")).to_be_focused()
+    assert [region["source"] for region in regions()] == [CAT, "", DOG]
+    assert regions()[1]["polygon"][2] == pytest.approx([130, 240], abs=1)
+    for _ in range(8):
+        page.click("#undo")
+    assert regions() == before
+
+
 def test_saved_work_replaces_nothing_unasked(page, server):
     open_files(page, {"p1.txt": ocr(CAT)}, 1)
     translate_all(page, ONE_DONE)
@@ -290,7 +396,9 @@ def test_a_cbz_is_read_translated_and_lettered(page, server, command, tmp_path):
     draw.ellipse((18, 20, 238, 140), "white", "black", 3)
     draw.text((128, 80), THANKS, "black", font, "mm")
     original.save(tmp_path / "page.png")
-    (tmp_path / "one.cbz").write_bytes(cbz({"1.png": (tmp_path / "page.png").read_bytes(), "2.png": b"damaged"}))
+    (tmp_path / "one.cbz").write_bytes(
+        cbz({"1.png": (tmp_path / "page.png").read_bytes(), "2.png": b"damaged", "ComicInfo.xml": "<a/>"})
+    )
     open_files(page, {"one.cbz": (tmp_path / "one.cbz").read_bytes()}, 1)
     expect(page.locator("#notice")).to_contain_text("one.cbz, 2.png: this is not a PNG")
     translate_all(page, ONE_DONE)
@@ -303,13 +411,16 @@ def test_a_cbz_is_read_translated_and_lettered(page, server, command, tmp_path):
     assert download.suggested_filename == "one.en.cbz"
     with zipfile.ZipFile(download.path()) as archive:
         lettered = Image.open(io.BytesIO(archive.read("0001-1.png")))
+        assert archive.read("ComicInfo.xml") == b"<a/>"
+    expect(page.locator("#notice")).to_contain_text("Left out: one.cbz, 2.png")
     assert ImageChops.difference(lettered, original).getbbox()
     downloaded(page, "#save-json").save_as(tmp_path / "work.json")
     command("translate", "one.cbz", "--from", "ja", "--to", "en", "--translation", "work.json", "-o", "out")
     assert ImageChops.difference(lettered, Image.open(tmp_path / "out" / "1.png")).getbbox() is None
 
     line(page, 1, "translation").fill("Far too long. " * 60)
-    expect(line(page, 1, "status")).to_contain_text("would be readable")
+    expect(line(page, 1, "status")).to_contain_text(re.compile("would be readable|too long"))
+    expect(status(page)).to_contain_text("1 line to check")
 
 
 def test_a_long_chapter_draws_one_page_at_a_time(page, server):
@@ -333,37 +444,39 @@ def test_a_file_past_its_limit_is_refused_unsent(page, server, tmp_path):
     assert not [url for url in sent if "workbench/open" in url]
 
 
-def expect_a_readable_bubble(page, translation):
-    for bubble in page.locator(".region").all():
-        bubble.click()
-        tip = bubble.locator(".source")
-        shown = tip.evaluate(
-            "(tip) => { const s = getComputedStyle(tip, '::before'); return [s.content, s.fontSize]; }"
-        )
-        assert shown == [f'"{translation}"', "16px"]
-        place = tip.bounding_box()
-        assert place["x"] >= 0 and place["y"] >= 0 and place["x"] + place["width"] <= PHONE["width"]
-    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+def is_in_view(page, locator):
+    place, view = locator.bounding_box(), page.viewport_size
+    return 0 <= place["x"] <= view["width"] - place["width"] and 0 <= place["y"] <= view["height"] - place["height"] + 1
 
 
-def test_a_tapped_bubble_is_readable_on_a_phone(page, server, model, command, tmp_path):
+def test_a_tapped_bubble_is_read_and_corrected_on_a_phone(page, server, model, command, tmp_path):
     translation = model.english[RAIN] = "It has been raining since the morning."
-    page.set_viewport_size(PHONE)
     files = {"p1.txt": ocr(RAIN, RAIN).encode(), "p1.png": png(500)}
     open_files(page, files, 1)
     translate_all(page, ONE_DONE)
-    expect(page.locator("#sheet .words")).to_have_text([translation] * 2)
-    expect_a_readable_bubble(page, translation)
+    for size in ({"width": 915, "height": 360}, PHONE):
+        page.set_viewport_size(size)
+        page.locator(".region").last.click()
+        expect(line(page, 2, "translation")).to_be_focused()
+        assert is_in_view(page, line(page, 2, "translation")) and is_in_view(page, page.locator("#frame"))
+        assert page.locator("#frame").bounding_box()["y"] < page.locator("#lines li").last.bounding_box()["y"]
+        page.click("#undock")
     page.click("#write-tab")
     expect(page.locator("#prompt")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
     for name, data in files.items():
         (tmp_path / name).write_bytes(data)
-    command("translate", "p1.txt", "--from", "ja", "--to", "en", "--model", "any", "--overlay", policy=model)
-    page.goto((tmp_path / "p1.en.html").as_uri())
-    expect(page.locator(".words")).to_have_text([translation] * 2)
-    expect_a_readable_bubble(page, translation)
+    command("translate", "p1.txt", "--from", "ja", "--to", "en", "-o", "p1.html", policy=model)
+    saved = tmp_path / "p1.html.json"
+    saved.write_text(saved.read_text().replace(translation, translation * 7))
+    command("translate", "p1.txt", "--from", "ja", "--to", "en", "-o", "p1.html")
+    page.goto((tmp_path / "p1.html").as_uri())
+    page.locator(".region").first.click()
+    expect(page.locator("#tip p")).to_have_text([translation * 7, RAIN, ""])
+    assert is_in_view(page, page.locator("#tip"))
+    page.click("#tip")
+    expect(page.locator("#tip")).to_be_hidden()
 
 
 def test_every_control_is_reached_by_tab(page, server):
@@ -373,9 +486,9 @@ def test_every_control_is_reached_by_tab(page, server):
         expect(page.locator(f"#{tab}")).to_be_visible()
         page.evaluate("window.reached = new Set()")
         page.evaluate("document.addEventListener('focusin', ({ target }) => reached.add(target))")
-        for _ in range(30):
+        for _ in range(50):
             page.keyboard.press("Tab")
         # The row of pages repeats their menu, and arrows move among the views.
         controls = page.locator(f"#{tab} :is(button, input, textarea, select):not(#strip *, .choice :not(:checked))")
-        missed = "(all) => all.filter((one) => !one.closest('[hidden]') && !reached.has(one)).map(({ id }) => id)"
+        missed = "(all) => all.filter((one) => one.checkVisibility() && !reached.has(one)).map(({ id }) => id)"
         assert controls.evaluate_all(missed) == []

@@ -130,6 +130,31 @@ def test_trying_again_redoes_the_last_turn_and_keeps_the_old_draft(page, serve):
     expect(story(page)).to_have_text("At dawn it rained.")
 
 
+def test_a_draft_keeps_its_prompt_its_text_with_no_bans_and_what_an_edit_wiped_out(page, serve):
+    policy = Answers(lambda prompt: "" if prompt.endswith(".") else "A story of cats." if "cats" in prompt else "Dogs.")
+    visit(page, serve(policy))
+    page.fill("#prompt", "cats")
+    page.check("#compare")
+    write(page)
+    page.uncheck("#compare")
+    page.click("#continue")
+    expect(page.locator("#notice")).to_contain_text("has finished")
+    expect(page.locator("#plain .text")).to_have_text("A story of cats.")
+    page.fill("#prompt", "dogs")
+    write(page)
+    expect(story(page)).to_have_text("Dogs.")
+    page.click("#older")
+    page.click("#again")
+    expect(page.locator("#draft-number")).to_have_text("Draft 3 of 3")
+    until_idle(page)
+    expect(story(page)).to_have_text("A story of cats.")
+    page.click("#edit")
+    page.fill("#editor", "x")
+    page.reload()
+    page.click("#older")
+    expect(story(page)).to_have_text("A story of cats.")
+
+
 class Rephrases(Wants):
     """Tells its story, or the end of it if the prompt has the start."""
 

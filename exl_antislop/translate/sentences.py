@@ -1,0 +1,58 @@
+"""Finds a sentence that runs over several bubbles or subtitles, and divides its translation among them again."""
+
+from collections.abc import Sequence
+
+import regex
+
+from .text.markup import BETWEEN_WORDS, MARKER
+from .validation.measures import letters
+
+_MOST_PARTS = 3
+_MOST_LETTERS = 200
+# A particle that leaves its clause without a verb. から and けど often end a speech, and do not count.
+_JAPANESE_GOES_ON = regex.compile(
+    r"[\p{Han}\p{Katakana}ー][はがをにへも]、?$|(?:には|では|のは|のが|のを|ほど|より)、?$|[^\W\d]、$"
+)
+_LOWER_CASE_START = regex.compile(r"(?:\.\.\.|…)?\p{Ll}")
+_OPEN_END = regex.compile(r"(?:[\p{L}\d,]|\.\.\.|…)$")
+_PAUSE = regex.compile(r"[,;:.!?…、，。！？]")
+
+
+def sentence_length(lines: Sequence[str]) -> int:
+    """How many of the first lines are one sentence."""
+    count = 1
+    while count < min(len(lines), _MOST_PARTS) and _goes_on(lines[count - 1], lines[count]):
+        if sum(map(letters, lines[: count + 1])) > _MOST_LETTERS or any(map(MARKER.search, lines[: count + 1])):
+            break
+        count += 1
+    return count
+
+
+def _goes_on(line: str, following: str) -> bool:
+    if _JAPANESE_GOES_ON.search(line):
+        return following[0].isalnum()
+    # A capital at the start tells that the text has them at all.
+    has_case = regex.search(r"\p{Lu}", line + following) is not None
+    return has_case and bool(_OPEN_END.search(line) and _LOWER_CASE_START.match(following))
+
+
+def divide(translation: str, parts: Sequence[str]) -> list[str] | None:
+    """A piece for each part, about as long in proportion, cut at a pause where one is near. None if it is too short."""
+    gaps = list(BETWEEN_WORDS.finditer(translation))
+    total = sum(map(letters, parts))
+    pieces, start, passed = [], 0, 0
+    for number, part in enumerate(parts[:-1], 1):
+        passed += letters(part)
+        spare = len(parts) - 1 - number  # gaps that the later parts need
+        free = [gap for gap in gaps[: len(gaps) - spare] if gap.start() > start]
+        if not free:
+            return None
+        costs = [
+            abs(gap.start() / len(translation) - passed / total)
+            - 0.2 * bool(_PAUSE.match(translation[gap.start() - 1]))
+            for gap in free
+        ]
+        cut = free[costs.index(min(costs))]
+        pieces.append(translation[start : cut.start()])
+        start = cut.end()
+    return [*pieces, translation[start:]]
