@@ -14,7 +14,7 @@ _REGIONAL = ("en", "es", "fr", "pt")  # readers notice which country's these are
 
 
 class Language(NamedTuple):
-    """`name` is what a prompt calls it. `sample` holds the same three lines in every language that has one."""
+    """`name` is what a prompt calls it. `sample` holds the same lines in every language, or the first three."""
 
     name: str
     sample: tuple[str, ...] = ()

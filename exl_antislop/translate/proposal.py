@@ -53,7 +53,7 @@ def propose_glossary(options: FileOptions, path: Path, segments: Iterable[Segmen
         with progress_bar("Naming") as progress:
             for found in new:
                 regions = [Region(found.example, NOWHERE), Region(found.source, NOWHERE)]
-                *_, result = translate_page(model, regions, **options.task | {"keep": ["", None]})
+                *_, result = translate_page(model, regions, keep=["", None], **options.task)
                 line = Term(found.source, result.translation.strip(".!? ")).as_line()
                 lines += [f"// {found.texts}×: {found.example[:80]}", f"// {line}" if result.flagged else line]
                 report.pages.append([result])

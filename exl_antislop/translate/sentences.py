@@ -9,6 +9,7 @@ from .validation.measures import letters
 
 _MOST_PARTS = 3
 _MOST_LETTERS = 200
+_SHORT_WORD = 3
 # A particle that leaves its clause without a verb. から and けど often end a speech, and do not count.
 _JAPANESE_GOES_ON = regex.compile(
     r"[\p{Han}\p{Katakana}ー][はがをにへも]、?$|(?:には|では|のは|のが|のを|ほど|より)、?$|[^\W\d]、$"
@@ -47,12 +48,16 @@ def divide(translation: str, parts: Sequence[str]) -> list[str] | None:
         free = [gap for gap in gaps[: len(gaps) - spare] if gap.start() > start]
         if not free:
             return None
-        costs = [
-            abs(gap.start() / len(translation) - passed / total)
-            - 0.2 * bool(_PAUSE.match(translation[gap.start() - 1]))
-            for gap in free
-        ]
+        costs = [abs(gap.start() / len(translation) - passed / total) + _awkwardness(translation, gap) for gap in free]
         cut = free[costs.index(min(costs))]
         pieces.append(translation[start : cut.start()])
         start = cut.end()
     return [*pieces, translation[start:]]
+
+
+def _awkwardness(text: str, gap: regex.Match[str]) -> float:
+    """As a share of the text's length. A short word, such as "the" or "of", belongs with the next."""
+    if _PAUSE.match(text[gap.start() - 1]):
+        return -0.2
+    before, after = text[: gap.start()].rpartition(" ")[2], text[gap.end() :].partition(" ")[0]
+    return 0.15 * (len(before) <= _SHORT_WORD) - 0.05 * (len(after) <= _SHORT_WORD)

@@ -91,10 +91,11 @@ class Translator:
         self._built_in_examples: list[Pair] = []
         if task.examples is None and self._layout.sees_the_page:
             self._built_in_examples = list(map(Pair, source.sample, target.sample))
-        self._prompt = PagePrompt(self._layout, glossary, task.examples or self._built_in_examples)
+        offers_readings = self._layout.sees_the_page and not task.template
+        self._prompt = PagePrompt(self._layout, glossary, task.examples or self._built_in_examples, offers_readings)
         self._lines: list[str] = []  # the page as the model sees it, with long sources split
         self._thinks = task.think  # or, later, it has been seen to think though it was told not to
-        sample = " ".join(target.sample)
+        sample = " ".join(target.sample[:3])
         self._tokens_per_letter = model.count_tokens(sample) / letters(sample) if sample else _TOKENS_PER_LETTER
 
     def steps(self) -> Iterator[Attempt | Translation]:

@@ -166,7 +166,10 @@ def test_the_default_prompt_byte_for_byte(make_engine):
     assert first_prompt(make_engine, "ja", "en", glossary={"猫": "Cat"}) == (
         "Translate this Japanese text into English, one line at a time.\n猫\n\nUse these translations:\n猫 = Cat\n\n"
         "Japanese: おはよう！\nEnglish: Good morning!\nJapanese: 駅はどこですか？\nEnglish: Where is the station?\n"
-        "Japanese: 昨日、新しい本を買った。\nEnglish: I bought a new book yesterday.\nJapanese: 猫\nEnglish:"
+        "Japanese: 昨日、新しい本を買った。\nEnglish: I bought a new book yesterday.\n"
+        "Japanese: 悪いけど今は手が離せねぇんだ\nEnglish: Sorry, but I've got my hands full right now.\n"
+        "Japanese: ノックしろって何度言わせんだよっ\nEnglish: How many times do I have to tell you to knock?!\n"
+        "Japanese: 猫\nEnglish:"
     )
 
 

@@ -30,7 +30,7 @@ def test_where_a_sentence_ends(lines, count):
 
 
 def test_a_translation_is_divided_in_proportion_or_at_a_pause():
-    assert divide("one two three four", ["aaaa", "bbbb"]) == ["one two", "three four"]
+    assert divide("The wings of the dream are made of wax", ["aaaa", "bbbb"])[0] == "The wings of the dream"
     assert divide("If it rains, we will all stay in", ["aaaa", "bbbb"]) == ["If it rains,", "we will all stay in"]
     assert divide("Yes", ["a", "b"]) is None
 
@@ -42,7 +42,7 @@ def test_a_sentence_over_two_bubbles_is_asked_for_once_unless_one_is_kept_or_it_
     def translations(**options):
         return [result.translation for result in translate(engine, lines, join_sentences=True, **options)]
 
-    assert translations() == ["My dream is", "to fly in the sky"] and len(policy.prompts) == 1
+    assert translations() == ["My dream", "is to fly in the sky"] and len(policy.prompts) == 1
     assert translations(keep=[None, "Mine"]) == ["My dream", "Mine"]
     lines[1] = "犬だ"  # one word cannot be divided
     assert translations() == ["My dream", "Fine."]
@@ -60,6 +60,13 @@ def test_a_sentence_over_two_bubbles_is_asked_for_once_unless_one_is_kept_or_it_
 )
 def test_names_are_told_from_words(code, texts, terms):
     assert [found.source for found in find_terms(texts, language(code))] == terms
+
+
+def test_a_names_reading_is_offered_unless_the_glossary_has_the_name(make_engine):
+    policy = Translates({})
+    results = translate(make_engine(policy), ["佐藤さんと相川さん", "船「やまと」が来た"], glossary={"相川": "Aigawa"})
+    assert "相川 = Aigawa\n佐藤 = Sato\nやまと = Yamato\n" in next(iter(policy.prompts))
+    assert [result.status for result in results] == ["glossary", "ok"]
 
 
 def test_a_glossary_is_proposed_and_only_ever_added_to(command):

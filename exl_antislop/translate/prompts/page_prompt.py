@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...errors import InvalidRequest
+from ..glossary.readings import names_in
 from ..glossary.terms import Glossary, Pair, Term
 from ..model_profile import Prompt
 from .layouts import Layout, Question
@@ -17,10 +18,11 @@ class PagePrompt:
     A page that does not fit the context is shown a window of lines at a time, and each window starts a new prompt.
     """
 
-    def __init__(self, layout: Layout, glossary: Glossary, examples: Sequence[Pair]) -> None:
+    def __init__(self, layout: Layout, glossary: Glossary, examples: Sequence[Pair], offers_readings: bool) -> None:
         self._layout = layout
         self._model = layout.model
         self._glossary = glossary
+        self._offers_readings = offers_readings
         self._examples = [self._plain(pair) for pair in examples]
         self._history: list[Pair] = []
         self._window = Question("")  # all but the line itself
@@ -72,7 +74,17 @@ class PagePrompt:
         raise InvalidRequest(f"the template leaves no room in a context of {self._model.max_seq_len} tokens")
 
     def _terms(self, lines: Sequence[str]) -> list[Term]:
-        return [Term(*map(self._model.plain, term)) for term in self._glossary.terms_in("\n".join(lines))]
+        """The glossary's, and the readings of the names that it lacks. Those are only offered, and never demanded."""
+        text = "\n".join(lines)
+        terms = self._glossary.terms_in(text)
+        if self._offers_readings:
+            names = names_in(text, self._layout.source, self._layout.target)
+            terms += [
+                name
+                for name in names
+                if not any(name.source in term.source or term.source in name.source for term in terms)
+            ]
+        return [Term(*map(self._model.plain, term)) for term in terms]
 
     def _plain(self, pair: Pair) -> Pair:
         return Pair(self._model.plain(pair.source), self._model.plain(pair.target))
