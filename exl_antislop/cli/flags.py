@@ -18,7 +18,7 @@ from ..slop.lists import load_slop_list
 from ..slop.regex_lists import load_regex_list
 from ..slop.stems import stems_in
 from ..text.patterns import with_flags
-from ..text.phrases import Boundaries
+from ..text.phrase_list import MatchMode
 from .load_options import add_load_option_flags, dashed, given_load_options
 
 logger = logging.getLogger("exl_antislop")
@@ -109,7 +109,7 @@ def add_ban_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("bans")
     group.add_argument("--slop", "--slop_adjustments_file", metavar="FILE", help='a slop list, or "builtin"')
     group.add_argument("--adjustment-strength", type=float, metavar="X", help="how hard weights bite (default: 20)")
-    group.add_argument("--match", choices=get_args(Boundaries), help="how the list matches (default: word)")
+    group.add_argument("--match", choices=get_args(MatchMode), help="default: word; forms for builtin")
     group.add_argument("--allow", action="append", metavar="TEXT", help="a phrase that the list spares; repeatable")
     group.add_argument(
         "--slop-exempt",
@@ -179,6 +179,8 @@ def generation_settings(args: argparse.Namespace) -> Keywords:
     settings = {name: getattr(args, name) for name in _SAMPLING_FLAGS}
     settings["stop"] = args.stop
     settings.update(ban_settings(args))
+    if args.slop == "builtin":  # a server is sent only its phrases
+        settings.setdefault("match", settings["slop_phrases"].match)
     for assignment in args.set or ():
         name, _, text = assignment.partition("=")
         settings[name] = _json_or_text(text)

@@ -4,6 +4,7 @@ import argparse
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,15 +13,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..batch.run_settings import run_settings
 from ..chart import Bar, bar_chart
 from ..errors import InvalidRequest
 from ..files import check_writable, suffix_of, to_json, write_atomically
 from ..slop.corpus import Document, read_documents
-from ..slop.lists import load_slop_list
+from ..slop.lists import list_as_json, load_slop_list
+from ..slop.public_score import PublicScore, Rates
 from ..slop.regex_lists import load_regex_list
 from ..slop.score import Score, count_patterns, score
 from ..slop.starter_patterns import STARTER_PATTERNS
-from . import flags
+from ..text.phrase_list import phrase_list
+from . import flags, slop_learn
 
 logger = logging.getLogger("exl_antislop")
 
@@ -32,6 +36,8 @@ class _Measured(NamedTuple):
 
     phrases: Score
     patterns: Counter[str]
+    was_banned: bool  # whether it was written under the very list that measures it
+    public: Rates | None
 
     @property
     def pattern_rate(self) -> float:
@@ -40,10 +46,13 @@ class _Measured(NamedTuple):
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    """Add this command's two actions."""
+    """Add this command's actions."""
     actions = parser.add_subparsers(required=True, metavar="ACTION")
     _add_score(actions.add_parser("score", help="the slop index and worst phrases of each file", allow_abbrev=False))
     _add_build(actions.add_parser("build", help="a weighted list of what the texts overuse", allow_abbrev=False))
+    learn = actions.add_parser("learn", help="a list for a model, from rounds of its own writing", allow_abbrev=False)
+    learn.set_defaults(action=slop_learn.run)
+    slop_learn.add_arguments(learn)
 
 
 def _add_score(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +62,7 @@ def _add_score(parser: argparse.ArgumentParser) -> None:
     add("--slop", default="builtin", metavar="FILE", help="the list to measure against (default: builtin)")
     add("--regex-file", default="builtin", metavar="FILE", help="the patterns to count (default: builtin)")
     add("--regex-flags", default="", metavar="FLAGS", help="flags that those patterns assume, such as ims")
+    add("--public", type=Path, metavar="FOLDER", help="also give the Slop Score, from a copy of sam-paech/slop-score")
     add("--top", type=flags.bounded(int, 0), default=5, metavar="N", help="phrases to show for each file (default: 5)")
     add("--json", action="store_true", help="print JSON instead of a table")
     add("--chart", type=Path, metavar="SVG", help="also write a bar chart")
@@ -69,6 +79,7 @@ def _add_build(parser: argparse.ArgumentParser) -> None:
     add("--prompts", type=Path, metavar="FILE", help="leave out this text's words; batch output brings its own prompts")
     add("--language", default="en", help="for word frequencies and stop words (default: en)")
     add("--min-documents", type=positive, metavar="N", help="default: a twentieth of them, and at least 3")
+    add("--match", choices=("word", "forms"), default="word", help="how the list will match (default: word)")
     add("--size", type=positive, default=600, metavar="N", help="the most entries (default: 600)")
     flags.add_encoding_flag(parser)
 
@@ -86,20 +97,39 @@ def _score(args: argparse.Namespace) -> None:
     names = {pattern: name for name, pattern in STARTER_PATTERNS.items()}
     sources = load_regex_list(args.regex_file, encoding=args.encoding, flags=args.regex_flags)
     patterns = {names.get(source, source): source for source in sources}
+    public = PublicScore(args.public) if args.public else None
     scores = {}
     for path in args.files:
-        texts = [document.text for document in read_documents(path, encoding=args.encoding)]
-        scores[str(path)] = _Measured(score(texts, phrases), count_patterns(texts, patterns))
+        documents = read_documents(path, encoding=args.encoding)
+        texts = [document.text for document in documents]
+        if was_banned := _were_written_under(documents, phrases):
+            advice = "Measure it with another list, or with --public"
+            logger.warning("%s was written with this list banned, so a low index proves little. %s", path, advice)
+        rates = public.rates(texts) if public else None
+        scores[str(path)] = _Measured(score(texts, phrases), count_patterns(texts, patterns), was_banned, rates)
     if args.json:
-        print(_scores_as_json(scores, args.top))
+        print(_scores_as_json(scores, args.top, public))
     else:
-        Console().print(_scores_as_table(scores, args.top))
+        Console().print(_scores_as_table(scores, args.top), *(["", _public_table(scores, public)] if public else []))
     if args.chart:
         bars = [Bar(name, measured.phrases.slop_index) for name, measured in scores.items()]
         write_atomically(args.chart, bar_chart("Slop index (lower is better)", bars))
 
 
-def _scores_as_json(scores: Mapping[str, _Measured], top: int) -> str:
+def _were_written_under(documents: Iterable[Document], phrases: Mapping[str, float]) -> bool:
+    digest = run_settings({"slop_phrases": phrases}, {})["slop_phrases"]
+    for document in documents:
+        with suppress(InvalidRequest):  # a row may hold anything
+            if document.banned and (document.banned == digest or phrase_list(document.banned).keys() >= phrases.keys()):
+                return True
+    return False
+
+
+def _public_fields(public: PublicScore | None, rates: Rates | None) -> dict[str, object]:
+    return {"public": {"score": public.score(rates), **rates._asdict()}} if public and rates else {}
+
+
+def _scores_as_json(scores: Mapping[str, _Measured], top: int, public: PublicScore | None) -> str:
     files = []
     for name, measured in scores.items():
         commonest = measured.patterns.most_common(top)
@@ -111,9 +141,24 @@ def _scores_as_json(scores: Mapping[str, _Measured], top: int) -> str:
                 "hits": [hit._asdict() for hit in measured.phrases.hits[:top]],
                 "pattern_rate": measured.pattern_rate,
                 "patterns": [{"pattern": pattern, "occurrences": count} for pattern, count in commonest],
+                "was_banned": measured.was_banned,
+                **_public_fields(public, measured.public),
             }
         )
-    return to_json({"version": 1, "files": files}, indent=2)
+    human = {"human": _public_fields(public, public.human)} if public else {}
+    return to_json({"version": 1, "files": files, **human}, indent=2)
+
+
+def _public_table(scores: Mapping[str, _Measured], public: PublicScore) -> Table:
+    table = Table(box=None)
+    table.add_column("file", overflow="fold")
+    for heading in ("Slop Score", "words", "trigrams", "not X, but Y"):
+        table.add_column(heading, justify="right")
+    rows = [*((name, measured.public) for name, measured in scores.items()), ("human writing", public.human)]
+    for name, rates in rows:
+        if rates:
+            table.add_row(Text(name), f"{public.score(rates):.1f}", *(f"{rate:.2f}" for rate in rates))
+    return table
 
 
 def _scores_as_table(scores: Mapping[str, _Measured], top: int) -> Table:
@@ -144,8 +189,9 @@ def _build(args: argparse.Namespace) -> None:
         language=args.language,
         min_documents=args.min_documents,
         size=args.size,
+        in_forms=args.match == "forms",
     )
-    text = "[" + ",".join(f"\n  {to_json(entry)}" for entry in entries) + "\n]\n"
+    text = list_as_json(entries)
     if args.output:
         write_atomically(args.output, text)
     else:

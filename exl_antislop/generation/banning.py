@@ -22,7 +22,7 @@ def bans_for(request: Request, tokenizer: Tokenizer) -> tuple[Bans, str]:
     strings = settings.banned_strings.matchers("literal")
     slop: Matchers = ()
     if settings.antislop_enabled:
-        slop = settings.slop_phrases.matchers(settings.match, hard_only=settings.adjustment_strength == 0)
+        slop = settings.slop_phrases.matchers(settings.match_mode, hard_only=settings.adjustment_strength == 0)
     if not (strings or settings.regex_bans or slop):
         return Bans(), ""
     continued = _continued_text(request, tokenizer)
@@ -36,7 +36,7 @@ def bans_for(request: Request, tokenizer: Tokenizer) -> tuple[Bans, str]:
 
 def _sparing(request: Request, tokenizer: Tokenizer, slop: Matchers, continued: str, context: int) -> Sparing | None:
     settings = request.settings
-    allowed = list(settings.allowed_phrases.matchers(settings.match))
+    allowed = list(settings.allowed_phrases.matchers(settings.match_mode))
     if "names" in settings.exemptions:
         prompt = tokenizer.decode(request.prompt) + request.healed.decode(errors="replace")
         names = names_in(prompt, slop, settings.slop_phrases.has_names)

@@ -50,6 +50,16 @@ class Rewound:
 
 
 @dataclass(frozen=True, slots=True)
+class Preference:
+    """A rewind as a training example: after `context`, the token `rejected` led into the ban `match`."""
+
+    context: str  # the prompt, with its chat template, and the output so far
+    rejected: str
+    accepted: tuple[str, ...]  # tokens that the model found likely there, best first
+    match: str
+
+
+@dataclass(frozen=True, slots=True)
 class Usage:
     """Token counts. `cached_tokens` is the part of the prompt that was not evaluated again."""
 
@@ -73,15 +83,18 @@ class Done:
     tool_calls: tuple[ToolCall, ...] = ()
     warnings: tuple[str, ...] = ()
     stop: str | None = field(default=None, compare=False)  # the stop string that ended it, as the request spells it
+    preferences: tuple[Preference, ...] = field(default=(), repr=False)  # if the request records its rewinds
 
 
 def other_parts(done: Done) -> dict[str, object]:
-    """The thought and the calls, as fields of JSON. A reply that is all answer has none."""
+    """The thought, the calls and the recorded rewinds, as fields of JSON. A reply that is all answer has none."""
     fields: dict[str, object] = {}
     if done.reasoning:
         fields["reasoning"] = done.reasoning
     if done.tool_calls:
         fields["tool_calls"] = [asdict(call) for call in done.tool_calls]
+    if done.preferences:
+        fields["preferences"] = [asdict(example) for example in done.preferences]
     return fields
 
 

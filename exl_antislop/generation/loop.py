@@ -24,6 +24,7 @@ from .budget import closing_tokens
 from .events import Done, Event, FinishReason, Held, Logprob, Rewound, Usage
 from .held import HeldPositions
 from .judge import Judge
+from .preferences import Preferences
 from .quotes import UNESCAPED_QUOTE, Quotes
 from .report import Report
 from .request import Request
@@ -53,6 +54,7 @@ class Generation:
         self._sampler = sampler_for(request, tokenizer, self._grammar)
         self._transcript = transcript_for(request, tokenizer)
         self._report = Report(request.reply.calling)
+        self._preferences = Preferences(tokenizer) if settings.record_rewinds else None
         self._end_any_part = tokens_that_end_any_part(request, tokenizer)
         self._end_the_answer = frozenset(settings.stop_tokens) - inner_markup(request, tokenizer)
         self._ended_by_token = False
@@ -104,6 +106,8 @@ class Generation:
                 position, rule = verdict
                 self._search.matched_rule = rule
                 self._rewind(position, rule)
+                if self._preferences:
+                    self._preferences.record(self.tokens, position, rule, self._transcript)
                 draw = self._draw(position, without=position.token)
         except AntislopError as error:
             error.text = self._report.answer
@@ -123,11 +127,17 @@ class Generation:
             rewinds=self.rewinds,
             model_passes=model_passes,
         )
-        report = self._report
-        reason = self.finish_reason or "cancelled"
-        calls = tuple(report.calls)
-        warnings = self.request.warnings
-        return Done(report.answer, reason, usage, prompt_logprobs, report.reasoning, calls, warnings, self._stop())
+        return Done(
+            self._report.answer,
+            self.finish_reason or "cancelled",
+            usage,
+            prompt_logprobs,
+            self._report.reasoning,
+            tuple(self._report.calls),
+            self.request.warnings,
+            self._stop(),
+            self._preferences.all() if self._preferences else (),
+        )
 
     def _stop(self) -> str | None:
         """The stop string that ended the reply, which may be a control token's text."""
@@ -144,6 +154,7 @@ class Generation:
         other._sampler = self._sampler.copy(other._grammar)
         other._transcript = self._transcript.copy()
         other._report = Report()  # nobody reads it
+        other._preferences = None
         other._held = self._held.copy()
         other._judge = self._judge.copy(other._sampler, other._transcript, other._held)
         other._search = dataclasses.replace(self._search, before_dead_end=None)

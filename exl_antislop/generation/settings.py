@@ -10,8 +10,7 @@ from ..errors import shown
 from ..fields import Keywords, Whole, build, is_whole, items, listed, strings, token_ids
 from ..sampling.settings import SamplerSettings
 from ..text.patterns import Pattern, compile_pattern, with_flags
-from ..text.phrase_list import PhraseList, phrase_list
-from ..text.phrases import Boundaries
+from ..text.phrase_list import MatchMode, PhraseList, phrase_list
 from ..text.tools.calls import Tool
 from ..tokenizers.conversation import Message
 from . import tool_settings
@@ -125,7 +124,7 @@ class Settings(SamplerSettings):
     stop_case_sensitive: StrictBool = True
 
     slop_phrases: Annotated[PhraseList, PlainValidator(_slop_phrases)] = Field(default_factory=lambda: _NO_PHRASES)
-    match: Boundaries = "word"
+    match: MatchMode | None = None
     allowed_phrases: Annotated[PhraseList, PlainValidator(_bare_phrases)] = Field(default_factory=lambda: _NO_PHRASES)
     antislop_enabled: StrictBool = True
     banned_strings: Annotated[PhraseList, PlainValidator(_bare_phrases)] = Field(default_factory=lambda: _NO_PHRASES)
@@ -133,6 +132,7 @@ class Settings(SamplerSettings):
     regex_bans: Annotated[tuple[Pattern, ...], PlainValidator(_regexes)] = ()
     regex_window: Whole = Field(default=256, ge=1, le=limits.REGEX_WINDOW)
     slop_exempt: Annotated[frozenset[Exemption] | None, PlainValidator(_exemptions)] = None
+    record_rewinds: StrictBool = False
 
     response_format: Annotated[JsonSchema | None, PlainValidator(_response_format)] = None
     enforce_json: StrictBool = False
@@ -162,6 +162,11 @@ class Settings(SamplerSettings):
     def is_structured(self) -> bool:
         """Whether a grammar decides what may be written."""
         return bool(self.grammar) or self.json_schema is not None or self.tool_choice.required
+
+    @property
+    def match_mode(self) -> MatchMode:
+        """How the slop phrases match. The starter list has a way of its own."""
+        return self.match or self.slop_phrases.match
 
     @property
     def exemptions(self) -> frozenset[Exemption]:

@@ -1,20 +1,22 @@
 """Builds a slop list from what a model writes more often than people do."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import regex
 import wordfreq
 
 from ..errors import InvalidRequest, shown
 from ..text.characters import fold_loosely
+from ..text.english import base_of
 from .corpus import Document
 from .rows import Entry
 from .score import SCORED_ENTRIES, WORD
 
 Words = tuple[str, ...]
+Rate = Callable[[Words], float]
 
 _STOP_WORDS = 250  # the language's commonest words
 _LONGEST_PHRASE = 4
@@ -22,6 +24,9 @@ _LEAST_OVERUSE = 5.0
 _DEFAULT_STRENGTH = 20
 # wordfreq knows single words only. A phrase is taken to have this share of its rarest word's frequency.
 _PHRASE_SHARE = 0.05
+_MOSTLY = 0.8
+_NAME_RATIO = 9  # of a word with a capital to the same word without
+_INSIDE_A_SENTENCE = regex.compile(r"(?<=[\p{Ll},] )\p{L}+")
 
 
 class _Tally(NamedTuple):
@@ -40,54 +45,174 @@ def build_list(
     language: str = "en",
     min_documents: int | None = None,
     size: int = SCORED_ENTRIES,
+    in_forms: bool = False,
 ) -> list[Entry]:
     """The `size` worst words and phrases, with weights that cancel their overuse at the default strength.
 
     Overuse is measured against the `human` documents, or else against wordfreq. The words of `prompts` are left out.
+    A list `in_forms` counts a phrase's forms together. It also has names, openings, and phrases of common words.
     """
-    all_prompts = {*prompts, *(document.prompt for document in documents)}
-    is_eligible = _eligibility(_stop_words(language), all_prompts)
+    check_language(language, in_forms)
     min_documents = min_documents or max(3, math.ceil(len(documents) / 20))
     if len(documents) < min_documents:
         raise InvalidRequest(f"a habit must show in {min_documents} documents, and there are only {len(documents)}")
+    stop_words = set(wordfreq.top_n_list(language, _STOP_WORDS))
+    counter = _Counter(stop_words, [*prompts, *(document.prompt for document in documents)])
+    if in_forms:
+        counter = _FormsCounter(documents, stop_words, prompts, has_corpus=bool(human))
 
-    tally = _tally(documents, is_eligible)
-    human_rate = _corpus_rate(human, tally.occurrences.__contains__) if human else _wordfreq_rate(language)
-    overuse = {}
-    for words, count in tally.occurrences.items():
-        if tally.documents[words] >= min_documents:
-            expected = human_rate(words) * tally.words
-            overuse[words] = (count + 0.5) / (expected + 0.5)  # the halves keep one rare word from looking huge
+    tally = counter.tally(documents)
+    common = {key for key, holders in tally.documents.items() if holders >= min_documents}
+    human_rate = counter.corpus_rate(human, common, language) if human else counter.wordfreq_rate(language)
+    # The halves keep one rare word from looking huge.
+    overuse = {key: (tally.occurrences[key] + 0.5) / (human_rate(key) * tally.words + 0.5) for key in common}
 
-    listed = {words for words, ratio in overuse.items() if ratio >= _LEAST_OVERUSE}
+    listed = {key for key, ratio in overuse.items() if ratio >= _LEAST_OVERUSE}
+    listed -= counter.explained(listed, tally)
     # A phrase adds nothing if a part of it is listed already.
-    kept = [words for words in listed if not any(part in listed for part in _phrases(words) if part != words)]
-    kept.sort(key=lambda words: (-tally.documents[words] * math.log(overuse[words]), words))
-    return [Entry(" ".join(words), round(overuse[words] ** (-1 / _DEFAULT_STRENGTH), 4)) for words in kept[:size]]
+    kept = [key for key in listed if not any(part in listed for part in _phrases(key) if part != key)]
+    kept.sort(key=lambda key: (-tally.documents[key] * math.log(overuse[key]), key))
+    return [Entry(counter.spelling(key), round(overuse[key] ** (-1 / _DEFAULT_STRENGTH), 4)) for key in kept[:size]]
 
 
-def _stop_words(language: str) -> set[str]:
+def check_language(language: str, in_forms: bool) -> None:
+    """Refuse a language that a list cannot be built for."""
+    if in_forms and language != "en":
+        raise InvalidRequest(f"--match forms knows only English, and the language is {shown(language)}")
     try:
-        return set(wordfreq.top_n_list(language, _STOP_WORDS))
+        wordfreq.top_n_list(language, 1)
     except (LookupError, ValueError):
         known = ", ".join(sorted(wordfreq.available_languages()))
         raise InvalidRequest(f"wordfreq has no language {shown(language)}; it has {known}") from None
 
 
-def _eligibility(stop_words: set[str], prompts: Iterable[str]) -> Callable[[Words], bool]:
-    """A phrase may be listed if it starts and ends with content words, and has none that a prompt has."""
-    prompted = {word.removesuffix("'s") for prompt in prompts for run in _runs(prompt) for word in run}
+class _Counter:
+    """Counts phrases as they are spelled. One may be listed if it starts and ends with content words."""
 
-    @cache
-    def is_content_word(word: str) -> bool:
-        stem = word.removesuffix("'s")
-        return len(word) > 2 and not word.isdigit() and stop_words.isdisjoint((word, stem))
+    def __init__(self, stop_words: set[str], prompts: Iterable[str]) -> None:
+        self._stop_words = stop_words
+        self._prompted = self._content_words(prompts)
 
-    def is_eligible(words: Words) -> bool:
-        from_prompt = any(is_content_word(word) and word.removesuffix("'s") in prompted for word in words)
-        return is_content_word(words[0]) and is_content_word(words[-1]) and not from_prompt
+    def tally(self, documents: Sequence[Document], only: Container[Words] | None = None) -> _Tally:
+        """The phrases that may be listed or, of a text that is merely compared with, `only` those."""
+        occurrences: Counter[Words] = Counter()
+        holders: Counter[Words] = Counter()
+        total = 0
+        for document in documents:
+            runs = list(_runs(document.text))
+            if only is None:
+                found = self._candidates(runs, document.prompt)
+            else:
+                found = [key for run in runs for key in _phrases(self._key(run)) if key in only]
+            occurrences.update(found)
+            holders.update(set(found))
+            total += sum(map(len, runs))
+        return _Tally(occurrences, holders, total)
 
-    return is_eligible
+    def corpus_rate(self, human: Sequence[Document], keys: Container[Words], language: str) -> Rate:
+        tally = self.tally(human, keys)
+        return lambda key: (tally.occurrences[key] + 0.5) / max(tally.words, 1)
+
+    def wordfreq_rate(self, language: str) -> Rate:
+        frequencies = self._frequencies(language)
+
+        def rate(key: Words) -> float:
+            rarest = min(frequencies.get(part, 0.0) for word in key for part in word.split("-"))
+            return rarest if len(key) == 1 else rarest * _PHRASE_SHARE
+
+        return rate
+
+    def explained(self, listed: set[Words], tally: _Tally) -> set[Words]:
+        return set()
+
+    def spelling(self, key: Words) -> str:
+        return " ".join(key)
+
+    def _key(self, words: Words) -> Words:
+        return words
+
+    def _frequencies(self, language: str) -> Mapping[str, float]:
+        frequencies: Mapping[str, float] = wordfreq.get_frequency_dict(language)
+        return frequencies
+
+    def _candidates(self, runs: list[Words], prompt: str) -> list[Words]:
+        phrases = (words for run in runs for words in _phrases(run) if self._has_content_at_its_ends(words))
+        return [words for words in phrases if self._prompted.isdisjoint(word.removesuffix("'s") for word in words)]
+
+    def _has_content_at_its_ends(self, words: Words) -> bool:
+        return self._is_content(words[0]) and self._is_content(words[-1])
+
+    def _is_content(self, word: str) -> bool:
+        return len(word) > 2 and not word.isdigit() and self._stop_words.isdisjoint((word, word.removesuffix("'s")))
+
+    def _content_words(self, texts: Iterable[str]) -> set[str]:
+        words = (word for text in texts for run in _runs(text) for word in run)
+        return {word.removesuffix("'s") for word in words if self._is_content(word)}
+
+
+class _FormsCounter(_Counter):
+    """Counts English phrases as `match: "forms"` finds them. A story's topic is only what its own prompt says."""
+
+    def __init__(
+        self, documents: Sequence[Document], stop_words: set[str], prompts: Iterable[str], has_corpus: bool
+    ) -> None:
+        super().__init__(stop_words, prompts)
+        self._has_corpus = has_corpus  # wordfreq cannot say how common a phrase of common words is
+        self._names = _names_in(documents)
+        self._spellings: defaultdict[Words, Counter[Words]] = defaultdict(Counter)
+
+    def corpus_rate(self, human: Sequence[Document], keys: Container[Words], language: str) -> Rate:
+        """Old books lack modern words, which are no slop for that."""
+        in_corpus, in_general = super().corpus_rate(human, keys, language), self.wordfreq_rate(language)
+        return lambda key: max(in_corpus(key), in_general(key) if len(key) == 1 else 0.0)
+
+    def explained(self, listed: set[Words], tally: _Tally) -> set[Words]:
+        """What is overused only as part of a longer phrase, as "upon" is in "once upon a time". A name never is."""
+        return {
+            part
+            for key in listed
+            for part in _phrases(key)
+            if part != key
+            and tally.occurrences[key] >= _MOSTLY * tally.occurrences[part]
+            and not (len(part) == 1 and part[0] in self._names)
+        }
+
+    def spelling(self, key: Words) -> str:
+        ((words, _),) = self._spellings[key].most_common(1)
+        return " ".join(self._names.get(word.removesuffix("'s"), word) for word in words)
+
+    def _key(self, words: Words) -> Words:
+        bare = (word.removesuffix("'s") for word in words)
+        return tuple(word if word in self._names else base_of(word) for word in bare)
+
+    def _frequencies(self, language: str) -> Mapping[str, float]:
+        by_base: defaultdict[str, float] = defaultdict(float)
+        for word, frequency in wordfreq.get_frequency_dict(language, "small").items():
+            by_base[self._key((word,))[0]] += frequency
+        return by_base
+
+    def _candidates(self, runs: list[Words], prompt: str) -> list[Words]:
+        topic = set(self._key(tuple(self._prompted | self._content_words([prompt]))))
+        opening = next(filter(None, runs), ())[:_LONGEST_PHRASE]
+        found = []
+        for run in runs:
+            for words, key in zip(_phrases(run), _phrases(self._key(run)), strict=True):
+                is_long = len(words) > 2 and (self._has_corpus or words == opening)
+                is_name = len(words) == 1 and key[0] in self._names
+                if (is_long or is_name or self._has_content_at_its_ends(words)) and topic.isdisjoint(key):
+                    self._spellings[key][words] += 1
+                    found.append(key)
+        return found
+
+
+def _names_in(documents: Sequence[Document]) -> dict[str, str]:
+    """The words that nearly always have a capital inside a sentence, each with that spelling."""
+    inside = Counter(word for document in documents for word in _INSIDE_A_SENTENCE.findall(document.text))
+    return {
+        word.lower(): word
+        for word, count in inside.items()
+        if word.istitle() and len(word) > 1 and count > _NAME_RATIO * inside[word.lower()]
+    }
 
 
 def _runs(text: str) -> Iterator[Words]:
@@ -108,31 +233,3 @@ def _phrases(run: Words) -> Iterator[Words]:
     for length in range(1, _LONGEST_PHRASE + 1):
         for start in range(len(run) - length + 1):
             yield run[start : start + length]
-
-
-def _tally(documents: Sequence[Document], wanted: Callable[[Words], bool]) -> _Tally:
-    occurrences: Counter[Words] = Counter()
-    holders: Counter[Words] = Counter()
-    total = 0
-    for document in documents:
-        runs = list(_runs(document.text))
-        found = [words for run in runs for words in _phrases(run) if wanted(words)]
-        occurrences.update(found)
-        holders.update(set(found))
-        total += sum(map(len, runs))
-    return _Tally(occurrences, holders, total)
-
-
-def _corpus_rate(human: Sequence[Document], wanted: Callable[[Words], bool]) -> Callable[[Words], float]:
-    tally = _tally(human, wanted)
-    return lambda words: (tally.occurrences[words] + 0.5) / max(tally.words, 1)
-
-
-def _wordfreq_rate(language: str) -> Callable[[Words], float]:
-    frequencies = wordfreq.get_frequency_dict(language)
-
-    def rate(words: Words) -> float:
-        rarest = min(frequencies.get(part, 0.0) for word in words for part in word.split("-"))
-        return float(rarest if len(words) == 1 else rarest * _PHRASE_SHARE)
-
-    return rate

@@ -17,6 +17,7 @@ class Document(NamedTuple):
 
     text: str
     prompt: str = ""
+    banned: object = None  # the slop list that it was written under, as its batch row has or records that
 
 
 def read_documents(path: Path, *, encoding: str | None = None, needs_text: bool = True) -> list[Document]:
@@ -49,7 +50,7 @@ def _documents_in_json(text: str, needs_text: bool) -> list[Document]:
         fields = row if isinstance(row, dict) else {}
         texts = [fields[name] for name in _TEXT_FIELDS if isinstance(fields.get(name), str)]
         if texts:
-            documents.append(Document(texts[0], _prompt_of(fields)))
+            documents.append(Document(texts[0], _prompt_of(fields), _list_of(fields)))
         elif "error" in fields:  # a batch row that failed has nothing to measure
             continue
         elif needs_text:
@@ -79,6 +80,13 @@ def _json_lines(text: str) -> dict[str, object]:
         except AntislopError as error:
             raise InvalidFile(f"line {number}: {error}") from None
     return rows
+
+
+def _list_of(row: Mapping[str, object]) -> object:
+    match row:
+        case {"input": {"slop_phrases": phrases}} | {"settings": {"slop_phrases": phrases}}:
+            return phrases
+    return None
 
 
 def _prompt_of(row: Mapping[str, object]) -> str:

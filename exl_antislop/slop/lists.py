@@ -1,7 +1,7 @@
 """Reads a slop list. Its suffix says whether it is a table, JSON, YAML, or a phrase a line."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..errors import InvalidFile
@@ -14,9 +14,10 @@ from ..files import (
     read_text,
     starts_like_json,
     suffix_of,
+    to_json,
     without_code_fence,
 )
-from ..text.phrase_list import are_counts, entries_of, phrase_list
+from ..text.phrase_list import PhraseList, are_counts, entries_of, phrase_list
 from .presets import bans_of_preset, is_preset
 from .rows import entries_of_lines, entries_of_table
 
@@ -26,7 +27,7 @@ _BUILTIN = Path(__file__).with_name("builtin.txt")
 
 
 def load_slop_list(path: PathLike, *, encoding: str | None = None) -> Mapping[str, float]:
-    """Read a list as a mapping of phrase to weight. `"builtin"` is the starter list.
+    """Read a list as a mapping of phrase to weight. `"builtin"` is the starter list, which matches in all forms.
 
     `encoding` is for a file that is not UTF-8. The mapping is read-only and compiles once, so pass the same one with
     every request.
@@ -36,10 +37,15 @@ def load_slop_list(path: PathLike, *, encoding: str | None = None) -> Mapping[st
         entries = entries_of(_parse(text, path))
         if are_counts(entries):
             logger.warning("%s holds occurrence counts, not weights, so each of its phrases is banned outright", path)
-        phrases = phrase_list(entries)
+        phrases = PhraseList(entries, "forms") if path == "builtin" else phrase_list(entries)
         if not phrases:
             logger.warning("%s holds no phrases", path)
         return phrases
+
+
+def list_as_json(entries: Iterable[tuple[str, float]]) -> str:
+    """The text of a list file, with an entry on each line."""
+    return "[" + ",".join(f"\n  {to_json(entry)}" for entry in entries) + "\n]\n"
 
 
 def _parse(text: str, path: PathLike) -> object:

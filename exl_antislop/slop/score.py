@@ -9,7 +9,7 @@ import regex
 
 from ..text.characters import UNSPACED_CHARACTER, WORD_CHARACTER
 from ..text.patterns import compile_pattern
-from ..text.phrases import matchers_for
+from ..text.phrase_list import matchers_for
 from ..text.regexes import spans_in
 
 SCORED_ENTRIES = 600
@@ -40,7 +40,7 @@ def score(texts: Iterable[str], phrases: Mapping[str, float]) -> Score:
     counts: Counter[str] = Counter()
     words = 0
     for text in texts:
-        words += sum(1 for _ in WORD.finditer(text))
+        words += count_words(text)
         for matcher in matchers:
             counts.update(match.rule for match in matcher.find_all(text))
     if not counts:
@@ -50,6 +50,18 @@ def score(texts: Iterable[str], phrases: Mapping[str, float]) -> Score:
     hits = [Hit(phrase, count, count * (1 - weights[phrase]) * scale) for phrase, count in counts.items()]
     worst_first = sorted(hits, key=lambda hit: (-hit.points, hit.phrase))
     return Score(sum(hit.points for hit in hits), words, worst_first)
+
+
+def count_words(text: str) -> int:
+    """In scripts without spaces, each character counts."""
+    return sum(1 for _ in WORD.finditer(text))
+
+
+def repetition(text: str) -> float:
+    """The share of a text's word trigrams that it has had before."""
+    words = WORD.findall(text.casefold())
+    trigrams = list(zip(words, words[1:], words[2:], strict=False))
+    return 1 - len(set(trigrams)) / len(trigrams) if trigrams else 0.0
 
 
 def count_patterns(texts: Sequence[str], patterns: Mapping[str, str]) -> Counter[str]:

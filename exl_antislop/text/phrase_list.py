@@ -4,14 +4,20 @@ import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cachetools import LRUCache, cached
 
 from .. import limits
 from ..errors import InvalidRequest, shown
-from .phrases import Mode, PhraseMatcher, matchers_for
+from .foldings import LITERAL, LOOK_ALIKES, LOOSE
+from .forms import FormsMatcher, has_forms
+from .look_alikes import means_its_marks
+from .phrases import PhraseMatcher
 
+# How slop phrases match. "forms" is whole words in any of their forms, and the others say where a boundary is needed.
+MatchMode = Literal["word", "forms", "prefix", "substring"]
+Mode = MatchMode | Literal["literal"]  # a substring that ignores case and nothing else
 Entries = tuple[tuple[str, float], ...]  # each phrase, with its weight or its count
 Matchers = tuple[PhraseMatcher, ...]
 
@@ -21,7 +27,9 @@ _BYTES_AN_ENTRY = 1024  # of the cache, beside its matchers
 class PhraseList(Mapping[str, float]):
     """A read-only mapping of phrase to weight, which keeps its compiled matchers."""
 
-    def __init__(self, entries: Entries) -> None:
+    def __init__(self, entries: Entries, match: MatchMode = "word") -> None:
+        """`match` is how the phrases match in a request that does not say."""
+        self.match: MatchMode = match
         limits.check("characters in a list", sum(len(phrase) for phrase, _ in entries), limits.LIST_CHARACTERS)
         self._weights: dict[str, float] = {}
         for phrase, weight in entries:
@@ -47,7 +55,7 @@ class PhraseList(Mapping[str, float]):
         return f"PhraseList({shown(self._weights)})"
 
     def __reduce__(self) -> tuple[object, ...]:
-        return phrase_list, (self._weights,)
+        return PhraseList, (tuple(self._weights.items()), self.match)
 
     @cached_property
     def has_names(self) -> bool:
@@ -111,6 +119,24 @@ def _entry(item: object) -> tuple[str, float]:
         if isinstance(phrase, str) and isinstance(number, (int, float)) and type(number) is not bool:
             return phrase, number
     raise InvalidRequest(f"expected a phrase or a [phrase, weight] pair, got {shown(item)}")
+
+
+def matchers_for(phrases: Iterable[tuple[str, float]], mode: Mode) -> Matchers:
+    """What finds these phrases: a matcher for those that mean their marks, for those with forms, and for the rest.
+
+    A matcher with no phrases is left out.
+    """
+    if mode == "literal":
+        return tuple(filter(len, [PhraseMatcher(phrases, "substring", LITERAL)]))
+    marked: list[tuple[str, float]] = []
+    inflected: list[tuple[str, float]] = []
+    plain: list[tuple[str, float]] = []
+    for phrase, weight in phrases:
+        kind = marked if means_its_marks(phrase) else inflected if mode == "forms" and has_forms(phrase) else plain
+        kind.append((phrase, weight))
+    boundaries = "word" if mode == "forms" else mode
+    exact = [PhraseMatcher(plain, boundaries, LOOK_ALIKES), PhraseMatcher(marked, boundaries, LOOSE)]
+    return tuple(filter(len, [*exact, FormsMatcher(inflected)]))
 
 
 class _Compiled(NamedTuple):

@@ -6,14 +6,11 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from .. import limits
-from .foldings import LITERAL, LOOK_ALIKES, LOOSE, Folding
-from .look_alikes import means_its_marks
+from .foldings import LITERAL, LOOSE, Folding
 from .matches import Match
 
 # Where a phrase needs a word boundary: on both sides, on the left, or nowhere.
 Boundaries = Literal["word", "prefix", "substring"]
-# Slop phrases match in one of those ways. "literal" is a substring that ignores case and nothing else.
-Mode = Boundaries | Literal["literal"]
 # The matches under way, earliest first: where each started, and the trie node that it has reached. They are made
 # for every character, so they are bare pairs.
 Partials = tuple[tuple[int, int], ...]
@@ -30,6 +27,7 @@ class PhraseCursor(NamedTuple):
     in_word: bool
     in_space: bool
     skipped: int  # how many characters at the end took no match further: white space, emphasis, invisible ones
+    word: str = ""  # for a matcher that reads whole words, the one that is under way
 
 
 class PhraseMatcher:
@@ -71,7 +69,7 @@ class PhraseMatcher:
 
     def advance(self, cursor: PhraseCursor, text: str, offset: int) -> tuple[PhraseCursor, list[Match]]:
         """Read `text`, which starts at `offset`, and return the matches that are now certain."""
-        partials, in_word, in_space, skipped = cursor
+        partials, in_word, in_space, skipped, _ = cursor
         read, waits = self._read, self._waits_for_boundary
         matches: list[Match] = []
         for position, character in enumerate(text, offset):
@@ -147,19 +145,3 @@ class PhraseMatcher:
                 weight, phrase = self._rules[node]
                 matches.append(Match(end, start, weight, phrase))
         return matches
-
-
-def matchers_for(phrases: Iterable[tuple[str, float]], mode: Mode) -> tuple[PhraseMatcher, ...]:
-    """What finds these phrases: one matcher that sees through look-alikes, and one for phrases that mean their marks.
-
-    A matcher with no phrases is left out.
-    """
-    if mode == "literal":
-        matchers = [PhraseMatcher(phrases, "substring", LITERAL)]
-    else:
-        plain: list[tuple[str, float]] = []
-        marked: list[tuple[str, float]] = []
-        for phrase, weight in phrases:
-            (marked if means_its_marks(phrase) else plain).append((phrase, weight))
-        matchers = [PhraseMatcher(plain, mode, LOOK_ALIKES), PhraseMatcher(marked, mode, LOOSE)]
-    return tuple(matcher for matcher in matchers if len(matcher))

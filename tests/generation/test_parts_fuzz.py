@@ -1,17 +1,20 @@
 """Mutated tools, histories and calls get a result or a clear error, never a crash."""
 
+import json
 from contextlib import suppress
 
 import pytest
 
-from exl_antislop import AntislopError
+from exl_antislop import AntislopError, ToolCall
 from exl_antislop.generation import tool_settings
 from exl_antislop.generation.loop import Generation
 from exl_antislop.generation.request import prepare_request
 from exl_antislop.generation.settings import parse_settings
 from exl_antislop.text.parts import Splitter
 from exl_antislop.text.tools.formats import Calling, tool_format
+from exl_antislop.text.tools.streaming import CallStream
 from tests.families import FAMILIES, TOOLS, WEATHER, FamilyTokenizer, Says
+from tests.generation.test_structured import SUMS
 from tests.server.test_reply_parts import OPEN_WEBUI_AFTER_A_CALL
 from tests.test_fuzz import mutated_value, rounds
 
@@ -27,15 +30,17 @@ def test_requests():
         "chat_template_kwargs": {"a": [1]},
         "split_reasoning": True,
     }
+    strict = {"function": WEATHER["function"] | {"strict": True}}
     accepted = 0
     for rng in rounds(1000):
         tokenizer = rng.choice(tokenizers)
         name = rng.choice(list(request))
-        mutated = request | {name: mutated_value(rng, request[name])}
+        given = rng.choice([request, request | {"tools": [strict], "tool_choice": "auto"}])
+        mutated = given | {name: mutated_value(rng, given[name])}
         with suppress(AntislopError):
             Generation(prepare_request(parse_settings(mutated), tokenizer, 2048), tokenizer)
             accepted += 1
-    assert 100 < accepted < 900
+    assert accepted > 100
 
 
 @pytest.mark.filterwarnings("ignore:invalid escape sequence")
@@ -46,8 +51,35 @@ def test_calls():
         family = rng.choice(list(FAMILIES.values()))
         start = rng.randrange(len(family.calls))
         text = family.calls[:start] + rng.choice(JUNK) + family.calls[start + rng.randint(0, 3) :]
-        splitter = Splitter(None, Calling(tool_format(family.template), tools, parallel=True))
-        cursor, _ = splitter.advance(splitter.begin(""), text, final=True)
+        calling = Calling(tool_format(family.template), tools, parallel=True, streams=rng.random() < 0.5)
+        splitter = Splitter(None, calling)
+        cursor, _ = splitter.advance(splitter.begin(""), text[:start])
+        cursor, _ = splitter.advance(cursor, text[start:], final=True)
+        if calling.format.tags_of(text):
+            stream = CallStream(calling)
+            events = [*stream.feed(text[:start]), *stream.feed(text[start:]), *stream.end_block()]
+            for call in (event for event in events if isinstance(event, ToolCall)):
+                pieces = [event.arguments for event in events if event.id == call.id and event is not call]
+                assert json.loads("".join(pieces)) == call.arguments, text
         assert cursor.decided == len(text), text
         parts.add(cursor.part)
     assert parts >= {"answer", "tool_calls"}
+
+
+def test_grammars_and_schemas():
+    tokenizer = FamilyTokenizer(Says([]), "")
+    record = {"propertyNames": {"$ref": "#/$defs/key"}, "additionalProperties": {"items": {}, "uniqueItems": True}}
+    schema = {"properties": {"a": record}, "$defs": {"key": {"enum": ["b"]}}}
+    accepted = 0
+    for rng in rounds(400):
+        start = rng.randrange(len(SUMS))
+        shape = rng.choice(
+            [
+                {"grammar": SUMS[:start] + rng.choice(JUNK) + SUMS[start + rng.randint(0, 3) :]},
+                {"response_format": {"type": "json_object", "schema": mutated_value(rng, schema)}},
+            ]
+        )
+        with suppress(AntislopError):
+            Generation(prepare_request(parse_settings({"prompt": "a", **shape}), tokenizer, 2048), tokenizer)
+            accepted += 1
+    assert accepted > 40

@@ -184,7 +184,7 @@ def test_a_missing_or_oversized_file(tmp_path):
 def test_the_starter_list():
     lines = (Path(exl_antislop.__file__).parent / "slop" / "builtin.txt").read_text("utf-8").splitlines()
     expected = {line: 0 for line in lines if line and not line.startswith("#")}
-    assert len(expected) == 299 and load_slop_list("builtin") == expected
+    assert len(expected) == 298 and load_slop_list("builtin") == expected
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from exl_antislop.slop.ftpo import export_preferences
 from exl_antislop.slop.score import score
+from tests.scripted import Policy, Wants
 
 
 def test_the_index_on_worked_numbers():
@@ -95,3 +97,97 @@ def test_building_says_what_is_wrong(command, arguments, message):
 def test_a_chart_is_not_written_under_another_formats_name(command):
     result = command("slop", "score", "a.txt", "--chart", "chart.png")
     assert result.code == 1 and "must end in .svg" in result.err
+
+
+def test_a_list_in_forms_has_names_openings_and_each_word_once(command):
+    rng = random.Random(0)
+    common = ["the", "of", "and", "to", "a", "in", "was", "he", "she", "it", "that", "people", "time"]
+    with open("stories.jsonl", "w") as file:
+        for number in range(21):
+            habit = ["shimmered", "shimmering", "shimmered"][number % 3]
+            topic = ["quokka", "lighthouse", "glacier"][number % 3]
+            text = f"Once upon a time, Elara's {topic}s {habit}. " + " ".join(rng.choices(common, k=300))
+            file.write(json.dumps({"input": {"prompt": f"Write of a {topic}"}, "text": text}) + "\n")
+    entries = json.loads(command("slop", "build", "stories.jsonl", "--match", "forms").out)
+    assert {phrase for phrase, _ in entries} == {"Elara", "shimmered", "once upon a time"}
+    assert "only English" in command("slop", "build", "stories.jsonl", "--match", "forms", "--language", "de").err
+
+
+def test_a_score_by_the_list_that_was_banned_gets_a_warning(command):
+    Path("in.jsonl").write_text('{"prompt": "a"}\n')
+    Path("other.txt").write_text("rug\n")
+    command("batch", "in.jsonl", "-o", "out.jsonl", "--slop", "builtin", policy=Wants("tapestry", "rug"))
+    Path("own.jsonl").write_text('{"input": {"slop_phrases": ["rug", "mat"]}, "text": "carpet"}\n')
+    for slop, banned in (("builtin", [True, False]), ("other.txt", [False, True])):
+        result = command("slop", "score", "out.jsonl", "own.jsonl", "--slop", slop, "--json")
+        assert [file["was_banned"] for file in json.loads(result.out)["files"]] == banned
+        assert result.err.count("proves little") == 1
+
+
+def write_public_files():
+    """In the layout of sam-paech/slop-score, with a list, a pattern and a leaderboard of our own."""
+    names = ("slop_list_matches_per_1k_words", "slop_trigram_matches_per_1k_words", "not_x_but_y_per_1k_chars")
+    board = {"human-baseline": (0, 0, 0), "some-model": (1000, 100, 100)}
+    results = [{"model": model, "metrics": dict(zip(names, rates, strict=True))} for model, rates in board.items()]
+    files = {
+        "data/slop_list.json": '[["Gleam"], ["elara\'s"]]',
+        "data/slop_list_trigrams.json": '[["not warm but"]]',
+        "data/leaderboard_results.json": json.dumps({"results": results}),
+        "js/regexes-stage1.js": 'const GAP = 9;\nconst NOT = "(?:not|isn\'t)";\n'
+        "export const A = new RegExp(\n  `\\\\b${NOT} .{1,${GAP}}` +\n  `, but`,\n  'gi'\n);\n"
+        "export const B = new RegExp(`but cold`, 'gi');",
+    }
+    for name, text in files.items():
+        Path("public", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("public", name).write_text(text)
+
+
+def test_the_public_score_on_worked_numbers(command):
+    write_public_files()
+    Path("a.txt").write_text("Elara’s gleam was not warm, but cold. It was 7, late, too")  # 11 words, 57 characters
+    result = json.loads(command("slop", "score", "a.txt", "--public", "public", "--json").out)
+    rates = {"words": 2000 / 11, "trigrams": 1000 / 11, "contrasts": 1000 / 57}
+    shares = [(rate + 0.1 * top) / (1.2 * top) for rate, top in zip(rates.values(), (1000, 100, 100), strict=True)]
+    expected = rates | {"score": 60 * shares[0] + 15 * shares[1] + 25 * shares[2]}
+    assert result["files"][0]["public"] == pytest.approx(expected)
+    assert result["human"]["public"]["score"] == pytest.approx(100 / 12)
+    assert "human writing" in command("slop", "score", "a.txt", "--public", "public").out
+    assert "slop_list.json" in command("slop", "score", "a.txt", "--public", ".").err
+
+
+class Dodges(Policy):
+    """Says the first word that it may of three, and then an ordinary one."""
+
+    words = (b"<b> ", b"shimmered", b"glimmered", b"was")
+
+    def scores(self, tokens):
+        _, said = self.split(tokens)
+        if len(said) == 1:
+            return {self.id("shimmered"): 0.0, self.id("glimmered"): -1.0, self.id("was"): -2.0}
+        return {self.id("EOS" if said else "<b> "): 0.0}
+
+
+def test_learning_finds_a_habit_and_then_its_dodge_and_resumes_without_the_model(command):
+    arguments = ("slop", "learn", "-o", "mine", "--stories", 8, "--test-stories", 2, "--temperature", 0)
+    result = command(*arguments, policy=Dodges())
+    assert [phrase for phrase, _ in json.loads(Path("mine/list.json").read_text())] == ["shimmered", "glimmered"]
+    assert "--slop mine/list.json --match forms" in result.out and "500.0 before, 0.0 after" in result.out
+    page = Path("mine/report.html").read_text()
+    assert page.count("&lt;b&gt; <mark>shimmered</mark>") == page.count("&lt;b&gt; was") == 2
+    assert command(*arguments, policy=Policy()).out == result.out
+
+
+def test_a_batchs_rewinds_become_examples_for_the_ftpo_trainer(command):
+    Path("in.jsonl").write_text('{"prompt": "Say"}\n')
+    words = (" tapestry", " del·ve", " mosaic", " tap", " *", " a", " rug", " cloth")
+    policy = Wants(*(f" one·{word}" for word in words), gap=0.5)
+    bans = ("--ban", "tapestry", "--ban", "delve", "--ban", "mosaic", "--ban", "tap", "--ban", "*", "--ban", " a")
+    settings = ("--temperature", 0, "--set", "record_rewinds=true")
+    command("batch", "in.jsonl", "-o", "out.jsonl", *settings, *bans, policy=policy)
+    assert export_preferences(Path("out.jsonl"), Path("ftpo.jsonl")) == 6
+    assert json.loads(Path("ftpo.jsonl").read_text().splitlines()[1]) == {
+        "context_with_chat_template": "<s>Say one",
+        "rejected_decoded": " del",
+        "multi_chosen_decoded": [" rug", " cloth"],
+        "validator": {"rule": "delve"},
+    }

@@ -34,7 +34,8 @@ class CallStream:
     def feed(self, text: str) -> list[ToolCallDelta]:
         """Add to the block that is open."""
         self._block += text
-        if len(self._block) - self._read < self._read // _GROWTH:
+        has_grown = len(self._block) - self._read >= self._read // _GROWTH
+        if not has_grown or not self._calling.format.tags_of(self._block):  # a ban may be holding the opener's end
             return []
         self._read = len(self._block)
         return self._deltas(self._calling.read(self._block, final=False).drafts, final=False)
