@@ -4,7 +4,7 @@ import argparse
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from rich.console import Console
 from rich.live import Live
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         settings["prompt"] = prompt
     with flags.engine_or_client(args) as source:
-        events = map(_unless_cancelled, source.stream(**settings))
+        events = _in_reading_order(map(_unless_cancelled, source.stream(**settings)))
         if sys.stdout.isatty():
             _show_live(events, Console())
         else:
@@ -61,6 +61,27 @@ def _unless_cancelled(event: Event) -> Event:
     if isinstance(event, Done) and event.finish_reason == "cancelled":
         raise AntislopError("the server stopped before the text was complete")
     return event
+
+
+def _in_reading_order(events: Iterable[Event]) -> Iterator[Event]:
+    """A rewind may take back only the end of what is held. It is then shown after the rest, once that is released."""
+    held = ""
+    waiting: list[tuple[int, Rewound]] = []  # each with how much unreleased text comes before it
+    for event in events:
+        if isinstance(event, Rewound):
+            kept = next(length for length in range(len(held) + 1) if event.text.startswith(held[length:]))
+            held = held[:kept]
+            waiting = [*((min(before, kept), earlier) for before, earlier in waiting), (kept, event)]
+            continue
+        held = event.text if isinstance(event, Held) else ""
+        shown = 0
+        released = event.text if isinstance(event, Released) else ""
+        while waiting and (waiting[0][0] <= len(released) or not isinstance(event, (Released, Held))):
+            before, rewound = waiting.pop(0)
+            yield from (Released(released[shown:before]), rewound)
+            shown = before
+        waiting = [(before - len(released), rewound) for before, rewound in waiting]
+        yield Released(released[shown:]) if released else event
 
 
 def _show_plain(events: Iterable[Event], with_rewinds: bool) -> None:

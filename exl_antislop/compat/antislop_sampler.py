@@ -59,7 +59,7 @@ def chat_antislop(
 ) -> list[int] | Iterator[int]:
     """`generate_antislop` for a conversation."""
     prompt = _engine_tokenizer(model, tokenizer).render_chat(messages)
-    return generate_antislop(model, tokenizer, prompt, *arguments, **{"add_bos_token": False, **settings})
+    return generate_antislop(model, tokenizer, prompt, *arguments, **settings)
 
 
 def _generate_tokens(

@@ -11,7 +11,6 @@ from ..text.parts import Part, Place
 from ..text.schemas import enforceable
 from ..text.stops import StopMatcher
 from ..text.transcript import Transcript
-from ..text.unique_items import has_sets
 from ..tokenizers.base import Tokenizer
 from .banned_characters import CharacterMask, character_mask
 from .banning import bans_for
@@ -76,7 +75,7 @@ def transcript_for(request: Request, tokenizer: Tokenizer) -> Transcript:
     bans, context = bans_for(request, tokenizer)
     schema = None if settings.tool_choice.required else settings.json_schema
     checks: dict[Part, Checks] = {
-        "answer": Checks(stops, bans.with_unique_items(schema) if schema and has_sets(schema) else bans),
+        "answer": Checks(stops, bans if schema is None else bans.for_json(schema)),
         "reasoning": _UNCHECKED if "reasoning" in settings.exemptions else Checks(_NO_STOPS, bans),
         "tool_calls": _UNCHECKED if "tool_calls" in settings.exemptions else Checks(_NO_STOPS, bans),
         "markup": _UNCHECKED,

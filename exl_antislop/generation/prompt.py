@@ -65,7 +65,7 @@ def _chat_prompt(
 
     messages = settings.messages or ()
     kept = messages if fits(messages) else newest_turns(messages, fits)
-    tokens = _encode_or_refuse(render(kept), False, tokenizer, max_seq_len)
+    tokens = _encode_or_refuse(render(kept), settings.add_bos_token, tokenizer, max_seq_len)
     if len(kept) == len(messages):
         return Prompt(tokens)
     dropped = len(messages) - len(kept)

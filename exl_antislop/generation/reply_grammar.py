@@ -128,7 +128,10 @@ class ReplyGrammar:
         else:
             # The reader ends the value at the tag, with or without the line breaks around it.
             tag = closer.strip()
-            values = [f"{self._literal(pairs.quote)} {self._text_until(tag)} {self._literal(closer.partition(tag)[2])}"]
+            gap, _, rest = closer.partition(tag)
+            patterns = tool.string_patterns(name)
+            text = self._matching(patterns, gap, tag) if patterns else self._text_until(tag)
+            values = [f"{self._literal(pairs.quote)} {text} {self._literal(rest)}"]
         forms = [f"{string_key} ({' | '.join(values)})"]
         if "null" in types and (choices or pairs.quote or key != string_key):  # bare text can say null as it is
             forms.append(f"{key} {self._literal('null' + pairs.after_value)}")
@@ -172,6 +175,14 @@ class ReplyGrammar:
     def _text_until(self, tag: str) -> str:
         return self._rule(f"{_ANY_TEXT} {self._literal(tag)}", "[lazy]")
 
+    def _matching(self, patterns: list[str], gap: str, tag: str) -> str:
+        """Text that fits all the `patterns` and lacks `tag`, and then `gap` and `tag`. Capitals make it one lexeme."""
+        conditions = ["/" + re.sub(r"\\.|[/\n]", _for_lark, pattern) + "/" for pattern in patterns]
+        conditions.append(f"~({_ANY_TEXT} {self._literal(tag)} {_ANY_TEXT})")
+        name = f"TEXT_{len(self._rules)}"
+        self._rules.append(f"{name}: ({' & '.join(conditions)}) {self._literal(gap + tag)}")
+        return name
+
     def _rule(self, expansion: str, options: str = "") -> str:
         name = f"rule_{len(self._rules)}"
         self._rules.append(f"{name}{options}: {expansion}")
@@ -186,6 +197,10 @@ class ReplyGrammar:
         self._literals.append(text)
         pieces = filter(None, re.split(f"([{''.join(_PLACEHOLDERS)}])", text))
         return " ".join(_PLACEHOLDERS.get(piece) or json.dumps(piece, ensure_ascii=False) for piece in pieces)
+
+
+def _for_lark(found: re.Match[str]) -> str:
+    return {"/": r"\/", "\n": r"\n"}.get(found[0], found[0])
 
 
 def _children(schema: Schema) -> list[Schema]:

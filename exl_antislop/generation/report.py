@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from ..text.tools.calls import ToolCall
 from ..text.tools.formats import Calling
@@ -63,7 +62,7 @@ class Report:
         if piece.stretch.part != "tool_calls":
             return []
         if piece.text:
-            return cast("list[Event]", self._stream.feed(piece.text)) if self._stream else []
+            return self._stream.feed(piece.text) if self._stream else []
         events = self._stream.end_block() if self._stream else piece.stretch.calls or ()
         self.calls += [event for event in events if isinstance(event, ToolCall)]
-        return cast("list[Event]", events)
+        return events

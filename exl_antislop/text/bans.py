@@ -10,7 +10,9 @@ from .phrases import PhraseCursor, PhraseMatcher
 from .regexes import RegexCursor, RegexMatcher
 from .schemas import Schema
 from .sparing import Sparing, SparingCursor
-from .unique_items import repeated_items
+from .unique_items import has_sets, repeated_items
+
+_ESCAPED_SPACES = {"n": "\n", "r": "\n", "t": " "}
 
 
 class BanCursor(NamedTuple):
@@ -23,6 +25,7 @@ class BanCursor(NamedTuple):
     sparing: SparingCursor | None
     deferred: tuple[Match, ...]  # certain, but behind one that is not yet
     json: str = ""  # all of the output, if a schema has sets
+    in_escape: bool = False  # whether JSON ends with the backslash that starts one
 
 
 class Bans:
@@ -42,15 +45,17 @@ class Bans:
         self._slop = slop
         self._regexes = regexes
         self._sparing = sparing
+        self._is_json = False
         self._schema: Schema | None = None
 
     def __bool__(self) -> bool:
         return bool(self._phrases or self._regexes or self._schema)
 
-    def with_unique_items(self, schema: Schema) -> "Bans":
-        """These bans, and one on each item that repeats another in an array for which `schema` forbids that."""
+    def for_json(self, schema: Schema) -> "Bans":
+        """These bans for an output that fits `schema`. Slop phrases see through its escapes; sets get no repeats."""
         other = copy.copy(self)
-        other._schema = schema
+        other._is_json = True
+        other._schema = schema if has_sets(schema) else None
         return other
 
     def begin(self, before: str) -> BanCursor:
@@ -75,9 +80,10 @@ class Bans:
         slop_matches: list[Match] = []
         uncertain: list[Match] = []  # whole, but waiting for a word boundary or for an allowed phrase
 
+        prose, in_escape = _unescaped(text, cursor.in_escape) if self._is_json else (text, False)
         phrase_cursors = []
         for matcher, before in zip(self._phrases, cursor.phrases, strict=True):
-            after, found = matcher.advance(before, text, cursor.offset)
+            after, found = matcher.advance(before, prose if matcher in self._slop else text, cursor.offset)
             phrase_cursors.append(after)
             if after.partials:
                 earliest_start, _ = after.partials[0]
@@ -91,7 +97,7 @@ class Bans:
 
         sparing = cursor.sparing
         if self._sparing and sparing:
-            sparing, slop_matches = self._sparing.advance(sparing, text, cursor.offset, slop_matches, open_from, final)
+            sparing, slop_matches = self._sparing.advance(sparing, prose, cursor.offset, slop_matches, open_from, final)
             for match in sparing.pending:
                 uncertain.append(match)
                 undecided = min(undecided, match.start)
@@ -120,4 +126,17 @@ class Bans:
             matches = [match for match in matches if match <= first]
             for match in deferred:
                 undecided = min(undecided, match.start)
-        return BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, sparing, deferred, json), sorted(matches)
+        cursor = BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, sparing, deferred, json, in_escape)
+        return cursor, sorted(matches)
+
+
+def _unescaped(json: str, in_escape: bool) -> tuple[str, bool]:
+    """JSON as its reader will see it, at the same offsets: an invisible character stands for each backslash."""
+    characters = []
+    for character in json:
+        if in_escape:
+            characters.append(_ESCAPED_SPACES.get(character, character))
+        else:
+            characters.append("\u200b" if character == "\\" else character)
+        in_escape = not in_escape and character == "\\"
+    return "".join(characters), in_escape

@@ -75,7 +75,9 @@ class Splitter:
             stray_closers = [tags.closer for tags in calling.format.tags if not tags.are_content]
             self._tags[Place.AFTER_CALL] |= dict.fromkeys(stray_closers, Place.AFTER_CALL)
         if thoughts:
-            self._tags[Place.START] |= {thoughts.opener: Place.THOUGHT, thoughts.closer: Place.BEFORE_ANSWER}
+            # Until its answer begins, a model may close a thought twice, or open another.
+            for place in (Place.START,) if structured else (Place.START, Place.BEFORE_ANSWER):
+                self._tags[place] |= {thoughts.opener: Place.THOUGHT, thoughts.closer: Place.BEFORE_ANSWER}
             self._tags[Place.THOUGHT][thoughts.closer] = Place.BEFORE_ANSWER
         if thoughts and thoughts.turn_header:
             headers = {thoughts.turn_header: Place.START} | dict.fromkeys(thoughts.loose_headers, Place.HEADER)
@@ -95,9 +97,9 @@ class Splitter:
         assert self._thoughts
         other = copy.copy(self)
         other._tags = self._tags.copy()
-        tags = (self._thoughts.opener, self._thoughts.closer)
-        for place in (Place.BEFORE_ANSWER,) if self._structured else (Place.BEFORE_ANSWER, Place.ANSWER):
-            other._tags[place] = dict.fromkeys(tags, place) | self._tags[place]
+        if not self._thoughts.turn_header:  # there, the same tags also stand between the answer and a call
+            for place in (Place.BEFORE_ANSWER,) if self._structured else (Place.BEFORE_ANSWER, Place.ANSWER):
+                other._tags[place] = self._tags[place] | dict.fromkeys(self._thoughts.tags, place)
         return other
 
     def begin(self, reply_so_far: str) -> PartCursor:

@@ -59,6 +59,11 @@ def test_a_control_token_is_a_tag_or_nothing_unless_its_text_is_asked_for():
     assert chat(**model, split_reasoning=False, skip_special_tokens=False).text == model["replies"][0]
 
 
+def test_a_thought_may_be_closed_twice_or_followed_by_another():
+    assert parts(chat(["<think>Hm.</think>\n</think>\nFour."])) == ("Hm.", "Four.")
+    assert parts(chat(["<think>Hm.</think>Four."], OPENS_A_THOUGHT, reasoning_effort="none")) == ("Hm.", "Four.")
+
+
 def test_a_template_may_open_the_thought():
     assert parts(chat(["Hm.</think>\n\nFour."], OPENS_A_THOUGHT)) == ("Hm.", "Four.")
 
@@ -215,6 +220,12 @@ def test_a_template_that_needs_content_parts_or_a_list_of_tools_gets_them(templa
     assert prompt_of(template)[0] == "Hi"
 
 
+@pytest.mark.parametrize("start", ["", "{{ bos_token }}", " {{ bos_token }}"])
+def test_a_chat_has_one_bos_whether_or_not_its_template_writes_it(start):
+    assert read_by_the_model("ok", start + TURNS).count("<s>") == 1
+    assert read_by_the_model("ok", start + TURNS, add_bos_token=False).count("<s>") == bool(start)
+
+
 def test_the_closing_event_names_the_stop(make_engine):
     engine = make_engine(Wants("a·END·<end>·b"))
     stops = [Run(engine, stop=stop, stop_case_sensitive=False).done.stop for stop in (["x", "End"], "<end>", "x")]
@@ -242,7 +253,7 @@ def test_a_schema_starts_after_the_thought(name):
 def test_a_grammar_starts_after_a_thought_that_the_template_opened_and_a_budget_closed():
     replies = ["Hmmmmm.</think>\n\nmaybe", "</think>\n\nno"]
     run = chat(replies, OPENS_A_THOUGHT, grammar='root ::= "no"', reasoning_budget=2)
-    assert parts(run) == ("Hm", "no")
+    assert parts(run) == ("Hm\n", "no")
 
 
 def test_a_quote_is_repaired_after_a_thought_with_an_odd_quote():

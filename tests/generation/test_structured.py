@@ -132,3 +132,16 @@ def test_gbnf_means_what_it_does_in_llama_cpp(make_engine, grammar, text):
 def test_a_broken_grammar_is_explained(make_engine, grammar, complaint):
     with pytest.raises(AntislopError, match=complaint):
         make_engine(Spells(["x"])).stream("x", grammar=grammar)
+
+
+@pytest.mark.parametrize("string", [r"So.\ndelve in", r"delve\nin", r"delve \t in"])
+def test_an_escape_hides_no_slop_phrase(make_engine, string):
+    class Says(Means):
+        def scores(self, tokens):
+            said = bytes(token - FIRST_BYTE for token in tokens[3:])
+            follows = self.text.startswith(said) and said != self.text
+            others = {FIRST_BYTE + byte: -50.0 for byte in b'"]'} | {EOS: -9.0}
+            return others | ({FIRST_BYTE + self.text[len(said)]: 0.0} if follows else {})
+
+    run = Run(make_engine(Says(f'["{string}"]')), enforce_json=True, slop_phrases=["delve in"], max_tokens=30)
+    assert run.matches == ["delve in"] and "delve" not in run.text

@@ -201,6 +201,8 @@ def test_a_required_call_fits_its_schema_whatever_the_model_wants(name):
         {"anyOf": [{"$ref": "#/$defs/unit"}, {"type": "null"}]},  # and its Enum or None
         {"type": ["string", "null"], "enum": [None, "F"]},  # OpenAI's strict form
         {"type": "string", "oneOf": [{"const": "1"}, {"const": "F"}]},
+        {"type": "string", "pattern": "^[a-c]/\\d$|^x$"},
+        {"type": "string", "minLength": 2, "maxLength": 3, "pattern": "^[<a]+$"},
         {"type": "array", "items": {"const": 'a, b: {c:"d"}'}, "minItems": 1, "maxItems": 1},
     ],
 )

@@ -10,9 +10,10 @@ import torch
 from tests.release.cases import PROMPT
 
 SEEDED = ("--max-tokens", 24, "--seed", 7)
+NO_BOS = ("--set", "add_bos_token=false")  # the release gave a chat none unless its template wrote one
 GENERATE = {
-    "--chat": (),
-    "--system": ("a bird",),
+    "--chat": NO_BOS,
+    "--system": ("a bird", *NO_BOS),
     "--max-tokens": (3,),
     "--seed": (8,),
     "--temperature": (0.5,),
@@ -31,7 +32,7 @@ GENERATE = {
     "--regex-file": ("lists/regexes.txt",),
     "--show-rewinds": ("--ban", "ran sang"),
     "--max-seq-len": (10,),
-    "--chat-template": ("chat.jinja", "--chat"),
+    "--chat-template": ("chat.jinja", "--chat", *NO_BOS),
 }
 TRANSLATE = ("--from", "ja", "--to", "en", "--template", "template.txt", "--examples", "examples.csv")
 
@@ -82,7 +83,20 @@ def test_ray_flag_is_known(flags, run, model):
 
 
 def test_batch(run, model, as_released):
-    run("batch", "prompts.jsonl", "--output", "new.jsonl", *model, "--chat", "--slots", 2, *SEEDED, "--ban", "to")
+    run(
+        "batch",
+        "prompts.jsonl",
+        "--output",
+        "new.jsonl",
+        *model,
+        "--chat",
+        "--slots",
+        2,
+        *SEEDED,
+        "--ban",
+        "to",
+        *NO_BOS,
+    )
     rows = [json.loads(line) for line in Path("new.jsonl").read_text("utf-8").splitlines()]
     assert rows[2]["error"].pop("message")
     as_released(rows)

@@ -1,5 +1,6 @@
 """docs/migrating.md."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -66,7 +67,7 @@ def test_per_polygon_translate():
 
 @pytest.mark.parametrize("function, given", [("generate_antislop", "prompt"), ("chat_antislop", "messages")])
 def test_antislop_sampler(function, given, tiny, as_released):
-    call = getattr(compat, function)
+    call = partial(getattr(compat, function), add_bos_token=given == "prompt")  # the release gave a chat none
     first = {"model": AutoModelForCausalLM.from_pretrained(tiny), "tokenizer": AutoTokenizer.from_pretrained(tiny)}
     first[given] = PROMPT if given == "prompt" else MESSAGES
     arguments = first | SAMPLER_ARGUMENTS

@@ -94,7 +94,7 @@ def test_load_option_with_an_effect(load, as_released):
     with load(max_seq_len=16) as engine:
         as_released([engine.max_seq_len, engine.generate(PROMPT, seed=7)], "max_seq_len")
     with load(chat_template="{{ messages[-1].content }} and") as engine:
-        as_released(engine.generate(messages=MESSAGES, **SHORT), "chat_template")
+        as_released(engine.generate(messages=MESSAGES, add_bos_token=False, **SHORT), "chat_template")
     for dtype in ("float16", "bfloat16"):
         with load(dtype=dtype) as engine:
             assert engine.generate(PROMPT, temperature=0, max_tokens=1).text == " quiet"

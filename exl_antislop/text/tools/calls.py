@@ -1,5 +1,6 @@
 """A tool that a request offers, and a call to it."""
 
+import re
 import secrets
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,6 +10,7 @@ from ..schemas import Schema, alternatives
 
 ID_LENGTH = 9  # Mistral's templates take no other
 
+_ANCHOR = re.compile(r"(?:^|(?<=[(|]))\^|(?<!\\)\$(?=[)|]|\Z)")
 _TYPES = {"string", "number", "integer", "boolean", "null", "array", "object"}
 
 
@@ -54,6 +56,18 @@ class Tool:
             elif "string" in _types(schema):
                 return None
         return choices
+
+    def string_patterns(self, parameter: str) -> list[str]:
+        """Regexes that the whole of a string must match, for its `pattern` and its limits on length."""
+        strings = [schema for schema in self._alternatives(parameter) if "string" in _types(schema)]
+        schema = strings[0] if strings else {}
+        patterns = []
+        if schema.keys() & {"minLength", "maxLength"}:
+            patterns.append(f"(?s:.{{{schema.get('minLength', 0)},{schema.get('maxLength', '')}}})")
+        if isinstance(pattern := schema.get("pattern"), str):
+            before, after = ("" if anchor in pattern else "(?s:.*)" for anchor in ("^", "$"))
+            patterns.append(f"{before}(?:{_ANCHOR.sub('', pattern)}){after}")
+        return patterns
 
     def _alternatives(self, parameter: str) -> Iterator[Schema]:
         return alternatives(self.properties.get(parameter), self.parameters)
