@@ -14,6 +14,7 @@ from . import (
     draft,
     exl2,
     hybrid,
+    native,
     operating,
     own_list,
     pages,
@@ -30,7 +31,10 @@ from . import (
 from .common import Lists
 
 BENCHMARKS = {
-    "exl2": exl2.run,
+    "native": native.run,
+    "kinds": native.kinds,
+    "exl3": native.exl3,
+    "start": native.start,
     "exl2-quality": exl2.quality,
     "stories": stories.run,
     "writing": writing.run,
@@ -41,6 +45,8 @@ BENCHMARKS = {
     "shortcuts": shortcuts.run,
     "hybrid": hybrid.run,
     "draft": draft.run,
+    "embeddings": serving.embeddings,
+    "saved-cache": operating.saved_cache,
     "step": step.run,
     "translation": translation.large,
     "translation-small": translation.small,
@@ -89,8 +95,9 @@ def _caption(lists: Lists) -> str:
 
 def _processor() -> str:
     cpuinfo = Path("/proc/cpuinfo")
-    if cpuinfo.exists() and (found := re.search(r"model name\s*: (.*)", cpuinfo.read_text())):
-        return found[1]
+    pattern = r"cpu family\s*: (\d+)\nmodel\s*: (\d+)\nmodel name\s*: (.*)"
+    if cpuinfo.exists() and (found := re.search(pattern, cpuinfo.read_text())):
+        return f"{found[3]} (family {found[1]}, model {found[2]})"  # a virtual machine's name often lacks these
     return platform.machine()
 
 

@@ -68,7 +68,7 @@ def run(lists: Lists) -> Iterator[Row]:
         with ExitStack() as stack:
             start = partial(_Side.start, stack, path)
             ours, q8 = start(_Ours, folder, lists.standard), start(_Ours, folder, lists.standard, cache_mode="q8")
-            theirs = [start(_Theirs, file, flash_attn=flash) for flash in (False, True)]
+            theirs = [start(_Theirs, file, flash_attn=flash, context=LONG + SHORT) for flash in (False, True)]
             for length, rounds in ((SHORT, _ROUNDS), (LONG, 1)):
                 prompt = _prompt(folder, length)
                 timers = [side.timer("read", prompt) for side in (ours, *theirs)]
@@ -237,11 +237,11 @@ class _Passes:
 class _Theirs:
     """llama.cpp's passes, with nothing between them."""
 
-    def __init__(self, file: Path, flash_attn: bool) -> None:
+    def __init__(self, file: Path, flash_attn: bool, context: int = 2 * SHORT) -> None:
         import llama_cpp
 
         threads = {"n_threads": default_threads(), "n_threads_batch": default_threads()}
-        self._model = llama_cpp.Llama(str(file), n_ctx=LONG + 256, flash_attn=flash_attn, verbose=False, **threads)
+        self._model = llama_cpp.Llama(str(file), n_ctx=context, flash_attn=flash_attn, verbose=False, **threads)
         self._can_rewind = not llama_cpp.llama_model_is_hybrid(self._model.model)
         self._prompt: list[int] = []
 
