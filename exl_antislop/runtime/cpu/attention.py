@@ -98,7 +98,7 @@ def rotate_and_store(
             largest.store(0, size)
 
     with code.range(run.load(RUN_FIRST_ROW), run.load(RUN_FIRST_ROW) + run.load(RUN_ROWS)) as row:
-        rotation = rotations.at(row * (heads.rotated + 1))
+        rotation = rotations.at(positions.load(row) * (heads.rotated + 1))
         with code.range(0, heads.group) as head:
             index = (kv_head * prepared_rows + row) * heads.group + head
             query = prepared.at(index * heads.format.dim)

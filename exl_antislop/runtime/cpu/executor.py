@@ -13,6 +13,7 @@ from ..embedding import Table
 from ..errors import OutOfRange
 from ..executor import Arrays, Batch, CacheLayout, Executor
 from ..forward import Inputs, run_layers
+from ..kv_cache import PAGE
 from ..loader import Weights
 from .attention import ROWS_IN_RUN
 from .compiler import address_of
@@ -22,6 +23,7 @@ from .memory import Machine, aligned_zeros
 from .ops import CpuOps
 from .plan import Plan
 
+_ROTATED_AT_ONCE = 256  # positions
 _MOST_SPARE_STATES = 4  # fresh memory costs a page fault for every few kilobytes
 
 
@@ -47,6 +49,7 @@ class CpuExecutor(Executor):
             self._logits = ops.head(self._hidden, spec.head, tied)
         self._plan = Plan(machine.processor, machine.threads, ops.stages)
         self._states = _States(ops.state_size)
+        self._rotated, self._longest = 0, layout.pool.tables.shape[1] * PAGE
 
     def run(self, batch: Batch, inputs: Inputs[Floats]) -> Floats:
         ours, rows = self._ops.inputs, len(batch.positions)
@@ -56,8 +59,7 @@ class CpuExecutor(Executor):
         ours.rows.resize(rows)
         ours.scored.resize(len(batch.scored))
         ours.positions[:rows], ours.scored_rows[: len(batch.scored)] = batch.positions, batch.scored
-        for rope, table in ours.rotations.items():
-            table[:rows] = rope.table(batch.positions)
+        self._extend_rotations(max(int(batch.positions[first + count - 1]) for _, first, count in batch.spans))
         runs = [
             (first_row + start, min(ROWS_IN_RUN, count - start), slot)
             for slot, first_row, count in batch.spans
@@ -75,6 +77,14 @@ class CpuExecutor(Executor):
             raise OutOfRange(size)
         result = self._logits if batch.wants_logits else self._hidden
         return result.numbers(int(result.rows.count[0]))
+
+    def _extend_rotations(self, position: int) -> None:
+        """The tables are filled as sequences first get this long, so that a start does not pay for a long context."""
+        if position >= self._rotated:
+            positions = np.arange(self._rotated, min(position + _ROTATED_AT_ONCE, self._longest))
+            for rope, table in self._ops.inputs.rotations.items():
+                table[positions] = rope.table(positions)
+            self._rotated += len(positions)
 
     def copy_page(self, source: int, target: int) -> None:
         for cache in self._ops.caches.values():

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ..checkpoint import Floats
 from ..executor import CacheLayout, Integers
 from ..formats.plain import PlainMatrix
+from ..kv_cache import PAGE
 from ..loader import Projection, Weights
 from ..lora import LowRank
 from ..rope import Rope
@@ -40,7 +41,7 @@ class PassInputs:
         self.runs = np.zeros((rows // attention.ROWS_IN_RUN + slots, attention.RUN_COLUMNS), np.int64)
         self.span_count: Count = np.zeros(1, np.int64)
         self.spans = np.zeros((slots, gated_delta.SPAN_COLUMNS), np.int64)
-        self.rotations: dict[Rope, Floats] = {}
+        self.rotations: dict[Rope, Floats] = {}  # a row for each position
 
 
 class _Layer(NamedTuple):
@@ -106,7 +107,7 @@ class CpuOps:
             page_bytes = spec.kv_heads * format.page_bytes
             self.caches[spec.cache_layer] = aligned_zeros(pool.pages * page_bytes, np.uint8).reshape(pool.pages, -1)
         if spec.rope and spec.rope not in inputs.rotations:
-            inputs.rotations[spec.rope] = np.zeros((rows, rotated + 1), np.float32)
+            inputs.rotations[spec.rope] = np.zeros((pool.tables.shape[1] * PAGE, rotated + 1), np.float32)
         prepared, query_scales = self._tensor(q.rows, spec.heads * format.dim), self._tensor(q.rows, spec.heads)
         shared: tuple[Any, ...] = (inputs.runs, inputs.run_count, inputs.positions, pool.tables, pool.tables.shape[1])
         shared += (self.caches[spec.cache_layer], prepared.memory, rows, query_scales.memory, q.memory, q.stride)
