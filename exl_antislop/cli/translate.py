@@ -44,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--preset", choices=get_args(Preset), help="the kind of prompt (default: auto, by the model's name)")
     add("--think", action="store_true", help="let a thinking model reason before each line")
     add("--no-join", action="store_true", help="translate each bubble or subtitle by itself, even in mid-sentence")
+    add("--no-meaning-check", action="store_true", help="do not flag the lines that the model was unsure of")
     flags.add_encoding_flag(parser)
 
     add = parser.add_argument_group("pages").add_argument
@@ -88,6 +89,7 @@ def run(args: argparse.Namespace) -> int:
             output=args.output,
             redo=args.redo or (),
             propose_glossary=args.propose_glossary,
+            check_meaning=not args.no_meaning_check,
             join_sentences=not args.no_join,
             parallel=args.parallel or (_PARALLEL_REQUESTS if _is_openai(args) else args.slots or 1),
             encoding=args.encoding,

@@ -82,6 +82,7 @@ class TranslationJob:
         glossary: object = None,
         redo: Collection[str] = (),
         join_sentences: bool = True,
+        check_meaning: bool = True,
     ) -> None:
         if isinstance(redo, str) or not set(redo) <= set(REDO_CHOICES):
             raise InvalidRequest(f"redo must be a list of {', '.join(REDO_CHOICES)}, got {shown(redo)}")
@@ -91,6 +92,7 @@ class TranslationJob:
         self._terms = terms_of(glossary or {})
         self._glossary = Glossary(self._terms)
         self._redo = redo
+        self._checks_meaning = check_meaning
         self._joins_sentences = join_sentences
         self._chosen: set[Segment] | None = None
         self._tried: set[Segment] = set()
@@ -143,6 +145,7 @@ class TranslationJob:
             answers = [(passage, batch.answers[part] if isinstance(part, int) else part) for passage, part in parts]
             if old in batch.page.segments:
                 updates.append(self._update(batch.page, old, self._put_together(old, answers)))
+                updates += self._doubt_the_line_above(batch.page, updates[-1])
         return updates
 
     def merge(self, page: TranslatedPage, saved: Sequence[Segment], edited: Sequence[Segment]) -> None:
@@ -205,6 +208,8 @@ class TranslationJob:
             batch.regions, keep = [], []
         sources = "\n".join(region.text for region in batch.regions)
         batch.options = {"keep": keep, "glossary": self._glossary.terms_in(sources)}
+        if self._checks_meaning:
+            batch.options["check_meaning"] = True
         if self._joins_sentences and all(segment.origin.runs_on for segment in segments):
             batch.options["join_sentences"] = True
         return batch
@@ -241,6 +246,16 @@ class TranslationJob:
         segment = page.segments[index] = Segment.of(new, self._terms_in(new.source), fields, old.origin)
         self._tried.add(segment)
         return Update(index, segment, new.status)
+
+    def _doubt_the_line_above(self, page: TranslatedPage, update: Update) -> list[Update]:
+        """A model that is stuck on one answer began with a line for which that looked right."""
+        index = update.index - 1
+        above = page.segments[index]
+        if update.status != Status.REPEATED or index < 0 or not above.is_the_models or above.result.status != Status.OK:
+            return []
+        doubted = page.segments[index] = above.with_fields(status=Status.DOUBTFUL.value)
+        self._tried.add(doubted)
+        return [Update(index, doubted, Status.DOUBTFUL)]
 
     def _history_before(self, page: TranslatedPage) -> list[Pair]:
         number = self._numbers[page]

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from ..engine.engine import Engine
 from ..errors import AntislopError
+from ..generation.events import Done, Released
 from ..ocr.pages import Region, Translation
 from .model_profile import ModelProfile
 from .task import parse_task
@@ -30,10 +31,13 @@ def translate_page(
         return iter(engine.translate(regions, source_language, target_language, **options))
 
     def answer(attempt: Attempt) -> None:
-        done = engine.generate(**attempt.settings)
-        if done.finish_reason == "cancelled":
-            raise AntislopError("the engine is closed", "closed")
-        attempt.answered(done)
+        for event in engine.stream(**attempt.settings):
+            if isinstance(event, Released):
+                attempt.released(event)
+            elif isinstance(event, Done):
+                if event.finish_reason == "cancelled":
+                    raise AntislopError("the engine is closed", "closed")
+                attempt.answered(event)
 
     languages = {"source_language": source_language, "target_language": target_language}
     task, settings = parse_task({"regions": regions, **languages, **options})

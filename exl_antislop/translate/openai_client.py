@@ -45,6 +45,7 @@ class OpenAIClient:
         self._model = model
         self._max_seq_len = max_seq_len
         self._refused: set[str] = set()
+        self._lacks_logprobs = False
         # Left to itself, the library would send $OPENAI_API_KEY to any server.
         self._api = openai.OpenAI(base_url=url, api_key=api_key or "none", timeout=timeout, max_retries=retries)
         self._api.organization = self._api.project = None
@@ -86,6 +87,8 @@ class OpenAIClient:
         settings = attempt.settings
         fields = {name: settings[name] for name in _OPTIONAL if settings.get(name) not in (None, [])}
         fields["max_tokens"] = settings["max_tokens"]
+        if "logprobs" in settings:
+            fields["logprobs"] = True if "messages" in settings else 1
         create: Callable[..., Any] = self._api.completions.create
         if "messages" in settings:
             fields["chat_template_kwargs"] = {"enable_thinking": think}
@@ -97,14 +100,28 @@ class OpenAIClient:
             reply = self._send(create, fields, given)
             choice = reply.choices[0]
             attempt.was_cut = choice.finish_reason == "length"
+            if "logprobs" in settings:
+                attempt.logprobs = self._logprobs_in(choice)
             if "prompt" in settings:
                 attempt.answer = choice.text or ""
                 return
             attempt.answer = choice.message.content or ""
             thoughts = (getattr(choice.message, name, None) for name in ("reasoning_content", "reasoning"))
             attempt.reasoning = str(next(filter(None, thoughts), ""))
+            if attempt.reasoning or "</think>" in attempt.answer:  # the thought's tokens are among them
+                attempt.logprobs = []
             if attempt.was_cut and not attempt.answer:  # some keep the thought to themselves
                 attempt.reasoning = attempt.reasoning or "…"
+
+    def _logprobs_in(self, choice: Any) -> list[float]:
+        if choice.logprobs is None:
+            if not self._lacks_logprobs:
+                logger.warning("%s gives no log-probabilities, so no line is flagged as doubtful", self._url)
+            self._lacks_logprobs = True
+            return []
+        if tokens := getattr(choice.logprobs, "content", None):
+            return [float(token["logprob"] if isinstance(token, dict) else token.logprob) for token in tokens]
+        return [float(logprob) for logprob in getattr(choice.logprobs, "token_logprobs", None) or () if logprob]
 
     def _send(self, create: Callable[..., Any], fields: Keywords, given: Collection[str]) -> Any:
         """Servers differ in the fields that they take, and name the one that they do not."""
@@ -116,7 +133,7 @@ class OpenAIClient:
                 body["max_completion_tokens"] = fields["max_tokens"]
             try:
                 return create(model=self.model, extra_body=body)
-            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
+            except openai.APIStatusError as error:
                 message = str(error.message)
                 named = {name for name in fields if name in body and re.search(rf"\b{name}\b", message)}
                 if "max_completion_tokens" not in message:

@@ -32,6 +32,7 @@ class FileOptions:
     propose_glossary: Path | None = None
     parallel: int = 1
     join_sentences: bool = True
+    check_meaning: bool = True
     encoding: str | None = None
     # For text.
     text: bool = False
@@ -80,6 +81,7 @@ class FileOptions:
             glossary=self.task.get("glossary"),
             redo=self.redo,
             join_sentences=self.join_sentences,
+            check_meaning=self.check_meaning,
         )
 
     def refuse(self, reason: str, **flags: object) -> None:

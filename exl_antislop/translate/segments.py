@@ -40,10 +40,13 @@ class Segment:
     `caution` is the status that even a good answer gets, such as `unclear`.
     """
 
-    def __init__(self, fields: Mapping[str, object], origin: Origin = _A_BUBBLE) -> None:
+    def __init__(
+        self, fields: Mapping[str, object], origin: Origin = _A_BUBBLE, result: Translation | None = None
+    ) -> None:
+        """`result` is what the fields say, if that is known already."""
         self.fields = fields
         self.origin = origin
-        self.result = translation_from(fields)
+        self.result = result or translation_from(fields)
         source, translation, status = self.result.source, self.result.translation, self.result.status
         source_sum, _, translation_sum = str(fields.get("checksum", "")).partition("-")
         self.has_new_source = bool(translation_sum) and source_sum != checksum(source)
@@ -67,7 +70,7 @@ class Segment:
         fields["checksum"] = f"{checksum(result.source)}-{checksum(result.translation)}"
         if not terms:
             del fields["terms"]
-        return cls(fields, origin)
+        return cls(fields, origin, result if type(result.status) is str else replace(result, status=str(result.status)))
 
     def with_fields(self, **changes: object) -> "Segment":
         """A copy, changed as a person would change it in its file."""

@@ -68,6 +68,7 @@ class Task(BaseModel):
     preset: Preset = "auto"
     think: StrictBool = False
     join_sentences: StrictBool = False
+    check_meaning: StrictBool = False
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "Task":

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 from ..errors import AntislopError, InvalidRequest
 from ..fields import Keywords
-from ..generation.events import Done
+from ..generation.events import Done, Released
 from ..ocr.blocks import group_into_blocks, join_lines, join_text
 from ..ocr.pages import Region, Translation, bounds, rectangle
 from .glossary.terms import Glossary, Pair
@@ -19,7 +19,7 @@ from .prompts.presets import layout_for
 from .sentences import divide, sentence_length
 from .status import KEEP_THE_ANSWER, Status
 from .task import Task
-from .validation.checks import Checker
+from .validation.checks import Checker, is_doubtful
 from .validation.cleanup import opens_a_thought, translation_in
 from .validation.measures import letters, needs_translation
 from .validation.repeats import REMEMBERED_LINES, Repeats, copies_example
@@ -30,6 +30,7 @@ _TRIES: tuple[dict[str, float], ...] = (
     {"temperature": 0.5, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.3},
     {"temperature": 0.9, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.6},
 )
+_MAY_STAND = (None, Status.DOUBTFUL)  # another try would be a guess as well
 _AHEAD = 4  # units that are looked at for the end of a sentence
 _TOKENS_PER_LETTER = 1.5  # for a language with no sample to measure
 _TOKENS_FOR_A_PREFACE = 40
@@ -50,6 +51,11 @@ class Attempt:
     answer: str = ""
     was_cut: bool = False
     reasoning: str = ""
+    logprobs: list[float] = field(default_factory=list)
+
+    def released(self, event: Released) -> None:
+        """Take a piece of the answer as it comes."""
+        self.logprobs += [token.logprob for token in event.logprobs]
 
     def answered(self, done: Done) -> None:
         """Take the model's answer."""
@@ -84,6 +90,8 @@ class Translator:
         self._model = model._replace(may_think=task.think)
         self._layout = layout_for(task, self._model)
         self._settings = {"temperature": 0, "seed": 0, **self._layout.sampling, **settings}
+        if task.check_meaning and not task.template:  # a template may ask for anything
+            self._settings["logprobs"] = 0
         source, target = self._layout.source, self._layout.target
         glossary = Glossary(task.glossary)
         self._checker = Checker(source, target, glossary, any_length=task.template is not None)
@@ -133,7 +141,7 @@ class Translator:
             sentence = join_text(lines[:count])
             if self._split(sentence) == [sentence]:
                 answer = yield from self._translate_line(index, whole[0].positions[0], sentence)
-                if answer.fault in (None, Status.DOUBTFUL) and (pieces := divide(answer.text, lines[:count])):
+                if answer.fault in _MAY_STAND and (pieces := divide(answer.text, lines[:count])):
                     return [
                         self._translation(unit, [answer._replace(text=piece)])
                         for unit, piece in zip(whole, pieces, strict=False)
@@ -188,7 +196,7 @@ class Translator:
             if self._repeats.is_stuck(line, answer.text) and answer.fault in (None, *KEEP_THE_ANSWER):
                 answer = _Answer(answer.text, Status.REPEATED)
         self._repeats.add(Pair(line, answer.text))
-        if answer.fault is None:  # only good answers join the prompt, since the model imitates what it sees
+        if answer.fault in _MAY_STAND:  # only good answers join the prompt, since the model imitates what it sees
             self._prompt.add(Pair(line, answer.text))
         elif answer.fault not in KEEP_THE_ANSWER:
             return _Answer(line, answer.fault)
@@ -200,7 +208,7 @@ class Translator:
         for number, changes in enumerate(_TRIES):
             settings = {**self._settings, **changes, "seed": self._settings["seed"] ^ number}
             answer = yield from self._try(index, line, write_prompt, settings)
-            if answer.fault is None:
+            if answer.fault in _MAY_STAND:
                 return answer
             answers.append(answer)
         return next((answer for answer in answers if answer.fault in KEEP_THE_ANSWER), answers[-1])
@@ -224,7 +232,8 @@ class Translator:
             text = translation_in(attempt.answer, line)
         # A reply that ran on into a note was cut, but its translation was not.
         was_cut = attempt.was_cut and " ".join(attempt.answer.split()).endswith(text)
-        return _Answer(text, self._checker.fault(line, text, was_cut))
+        fault = self._checker.fault(line, text, was_cut)
+        return _Answer(text, Status.DOUBTFUL if fault is None and is_doubtful(attempt.logprobs) else fault)
 
     def _request(self, line: str, write_prompt: _PromptWriter, stops: list[str], spare_tokens: int = 0) -> Keywords:
         """The prompt and its limits. The engine keeps a thought from the stops, and closes one that runs too long."""

@@ -95,6 +95,19 @@ def test_a_model_that_thinks_unasked_is_given_room(api):
     assert api.run().out == "A cat\nA dog\n"
 
 
+def test_the_servers_logprobs_flag_a_guess_and_their_lack_is_said(api):
+    assert api.run().err.count("gives no log-probabilities") == 1
+
+    def guessing(body):
+        status, reply = translation(body)
+        logprob = -5 if "犬" in body["messages"][-1]["content"][-2:] else -0.1
+        reply["choices"][0]["logprobs"] = {"content": [{"token": "A", "logprob": logprob, "top_logprobs": []}]}
+        return status, reply
+
+    api.reply = guessing
+    assert api.run().err == "a.txt, line 2: check '犬だ' (doubtful)\n"
+
+
 def test_a_silent_server_times_out(api):
     may_answer = threading.Event()
     api.reply = lambda body: may_answer.wait(30) and None

@@ -222,6 +222,14 @@ def test_a_second_run_on_one_output_is_refused(command):
         assert "another run is writing it" in command("translate", "a.txt", "--text", *JA_EN, "-o", "b.txt").err
 
 
+def test_the_line_at_which_a_model_got_stuck_is_flagged_with_the_rest(command):
+    lines = ["猫", "財布をなくした。", "駅まで走ろうよ！", "今日は暑いですね。"]
+    volume(lines)
+    command(*RUN, policy=Translates(dict.fromkeys(lines[1:], " I don't know what you mean.")))
+    statuses = re.findall(r'"status": "(\w+)"', Path("out.json").read_text("utf-8"))
+    assert statuses == ["ok", "doubtful", "repeated", "repeated"]
+
+
 def test_an_html_output_is_the_overlay(command):
     volume("猫")
     assert command(*RUN, "-o", "x.html", policy=Translates(ENGLISH)).code == 0

@@ -8,6 +8,7 @@ from exl_antislop.translate import load_glossary
 from exl_antislop.translate.glossary.discovery import find_terms
 from exl_antislop.translate.languages import language
 from exl_antislop.translate.sentences import divide, sentence_length
+from tests.scripted import Wants
 from tests.translate.test_command import JA_EN, write
 from tests.translate.test_translator import Translates, translate
 
@@ -60,6 +61,14 @@ def test_a_sentence_over_two_bubbles_is_asked_for_once_unless_one_is_kept_or_it_
 )
 def test_names_are_told_from_words(code, texts, terms):
     assert [found.source for found in find_terms(texts, language(code))] == terms
+
+
+@pytest.mark.parametrize(("gap", "status"), [(5.0, "ok"), (0.001, "doubtful")])
+def test_an_answer_that_the_model_guessed_is_flagged_and_kept(make_engine, gap, status):
+    # With no gap, the first token is one of fifty: 3.9 nats.
+    engine = make_engine(Wants(" Yes·\n", *(f" No{number}·\n" for number in range(49)), gap=gap))
+    (result,) = translate(engine, ["はい"], check_meaning=True)
+    assert (result.translation, result.status) == ("Yes", status)
 
 
 def test_a_names_reading_is_offered_unless_the_glossary_has_the_name(make_engine):

@@ -70,7 +70,10 @@ def read_json_script(content: str, options: ReadOptions) -> Contents:
         if is_rpg_maker_data(strings.value):
             return Contents(_with_widths(list(_rpg_maker_texts(strings)), options.wrap))
         return Contents(list(_message_texts(strings)))
-    except (LookupError, TypeError, AttributeError) as error:  # this is why the readers need not check each part
+    except InvalidFile:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+        # This is why the readers need not check each part.
         raise InvalidFile(f"it looks like a game's script, but a part is missing or misshapen ({error!r})") from None
 
 
@@ -152,7 +155,7 @@ def _event_texts(strings: _Strings, path: JsonPath) -> Iterator[Text]:
 def _command_texts(strings: _Strings, path: JsonPath, event: str) -> Iterator[Text]:
     commands = strings.at(path)
     width = _WINDOW_WIDTH
-    for code, run in groupby(range(len(commands)), lambda index: commands[index]["code"]):
+    for code, run in groupby(range(len(commands)), lambda index: int(commands[index]["code"])):
         indices = list(run)
         if code in (_TEXT_LINE, _SCROLLING_LINE):
             lines = [(*path, index, "parameters", 0) for index in indices]

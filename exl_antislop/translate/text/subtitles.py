@@ -16,7 +16,7 @@ from ..segments import Origin
 from ..status import Status
 from ..validation.wrong_language import is_written_in
 from .markup import SUBTITLES, WEBVTT, Syntax
-from .texts import Contents, ReadOptions, Span, Text, line_numbers
+from .texts import Contents, ReadOptions, Span, Text, as_it_is, line_numbers
 
 _SRT_TIME = r"\d{1,3}:\d{1,2}:\d{1,2}(?:[,.:]\d{1,3})?"
 _SRT_HEAD = re.compile(rf"(?m)^(?:[ \t]*\d+[ \t]*\n)?[ \t]*-?({_SRT_TIME})[ \t]*-+ ?>[ \t]*-?({_SRT_TIME}).*")
@@ -35,6 +35,7 @@ class _Cue(NamedTuple):
     start: str
     end: str
     style: str = ""
+    is_empty: bool = False  # it has no line for a text
 
 
 def read_subtitles(content: str, options: ReadOptions) -> Contents:
@@ -62,7 +63,7 @@ def _subrip_cues(content: str) -> list[_Cue]:
     for head, end in zip(heads, [*(head.start() for head in heads[1:]), len(content)], strict=True):
         if _DAMAGED_TIMES.search(content, head.end(), end):
             raise InvalidFile(f"the times of the subtitle after {head[1]} cannot be read")
-        cues.append(_Cue(_stripped(content, head.end(), end), head[1], head[1], head[2]))
+        cues.append(_cue_below(head, head.end(), end))
     return cues
 
 
@@ -72,14 +73,13 @@ def _webvtt_cues(content: str) -> list[_Cue]:
     for line in re.finditer(r"(?m)^.*-->", content):
         if line.start() not in starts and _DAMAGED_TIMES.search(content, line.start(), line.end() + 3):
             raise InvalidFile(f"the times on line {line_numbers(content)(line.start())} cannot be read")
-    return [_Cue(_stripped(content, *cue.span("body")), cue[1], cue[1], cue[2]) for cue in cues]
+    return [_cue_below(cue, *cue.span("body")) for cue in cues]
 
 
-def _stripped(content: str, start: int, end: int) -> Span:
-    body = content[start:end]
-    if not body.strip():
-        return start, start
-    return end - len(body.lstrip()), start + len(body.rstrip())
+def _cue_below(times: re.Match[str], start: int, end: int) -> _Cue:
+    body = times.string[start:end]
+    span = (end - len(body.lstrip()), start + len(body.rstrip())) if body.strip() else (start, start)
+    return _Cue(span, times[1], times[1], times[2], is_empty=not body.strip())
 
 
 def _substation_cues(content: str) -> list[_Cue]:
@@ -133,7 +133,7 @@ def _texts(content: str, cues: Iterable[_Cue], syntax: Syntax, left_alone: Itera
                 source,
                 Origin(cue.place, syntax, group, runs_on=True),
                 [cue.span],
-                _on_its_own_line if not source and not cue.place.startswith("line") else lambda text: [text],
+                _on_its_own_line if cue.is_empty else as_it_is,
                 key=f"{cue.start} {cue.style}",
                 starts_scene=start - last_end > _PAUSE_BETWEEN_SCENES,
                 status=Status.SKIPPED if cue.style in left_alone else None,

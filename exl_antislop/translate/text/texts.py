@@ -24,7 +24,8 @@ class ReadOptions(NamedTuple):
     wrap: int | None = None
 
 
-def _as_it_is(text: str) -> list[str]:
+def as_it_is(text: str) -> list[str]:
+    """The `write` of a format that escapes nothing."""
     return [text]
 
 
@@ -39,7 +40,7 @@ class Text:
     source: str
     origin: Origin
     spans: Sequence[Span]
-    write: Callable[[str], Sequence[str]] = _as_it_is
+    write: Callable[[str], Sequence[str]] = as_it_is
     translation: str | None = None
     placeholder: str | None = None
     key: str = ""  # an id or a time, which tells equal texts apart

@@ -84,16 +84,18 @@ async function translateOne(page, choose, outcome, signal) {
   adoptLanguages(outcome.step);
   if (!hasText(page)) await recognise(page, signal);
   const lines = [...ownLinesOf(page)];
-  const asked = lines.map((line) => JSON.stringify([line.source, line.translation, line.status]));
+  const textOf = ({ source, translation, status }) => JSON.stringify([source, translation, status]);
+  const asked = lines.map(textOf);
   const before = pages().slice(0, pages().indexOf(page)).flatMap(linesOf).slice(-LINES_BEFORE);
   const onFrame = ({ event, index, text, entry, languages: names }) => {
     state.run.held = event === "held" ? { index, text } : null;
     const line = lines[index];
     // The answer is for the line as it was sent, and a person may have changed it since.
-    if (event !== "entry" || asked[index] !== JSON.stringify([line.source, line.translation, line.status])) return changed();
+    if (event !== "entry" || asked[index] !== textOf(line)) return changed();
     outcome.kept += !entry;
     outcome.replaced += Boolean(entry && line.translation && line.translation !== entry.translation);
     if (entry) take(outcome.step, line, entry);
+    asked[index] = textOf(line);
     state.chapter.notes.made_for = { ...names, unit: unit() };
     state.chapter.to = state.form.to;
     changed("chapter");

@@ -54,7 +54,11 @@ async def _run_job(service: Service, ticket: Ticket, page: TranslatedPage, reque
 
     def attempts() -> Iterator[Attempt]:
         job = TranslationJob(
-            [page], request["source_language"], request["target_language"], glossary=request.get("glossary")
+            [page],
+            request["source_language"],
+            request["target_language"],
+            glossary=request.get("glossary"),
+            check_meaning=False,
         )
         while batch := job.next_batch(page):
             job.take(batch)
