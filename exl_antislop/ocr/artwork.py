@@ -11,24 +11,41 @@ from .engines import Line
 from .masks import grown, share
 from .pages import Box, Polygon
 
-_LARGE = 1.5  # times a usual line's thickness
+_LARGE, _HUGE = 1.5, 2.5  # times a usual line's thickness
 _ASLANT = 12  # degrees
 _FAINT = 70  # levels of colour between a watermark and its ground
-_SURE_ON_ARTWORK = 0.9
+_SURE_ON_ARTWORK, _TYPESET, _TYPESET_KATAKANA = 0.9, 0.93, 0.99  # confidences
+_FEW_LETTERS = 4
+_KATAKANA = regex.compile(r"[\p{Katakana}ーっ\W]+")
 _WATERMARK = regex.compile(r"(?i)https?:|www\.|\w\.(com|net|org|info|xyz|top|io|cc|kr|jp|cn|ru)\b|©")
 # Up to two letters, a few kana, katakana alone, or one sound over and over.
-_NOISE = regex.compile(r"\p{Han}|\P{Han}{0,2}|[\p{Hiragana}ー]{,4}|[\p{Katakana}ーっ]+|(.{1,5})\1+.?")
+_NOISE = regex.compile(r"\p{Han}|\P{Han}{0,2}|[\p{Hiragana}ー]{,3}|[\p{Katakana}ーっ]+|(.{1,5})\1+.?")
+_OFFSET, _OFFSET_APART = 0.8, 0.4  # between the tops of columns that touch, and that do not, in thicknesses
+_LONG = 3
 _CONTRAST = 70  # grey levels between paper and a stroke
 _WIDEST_GAP = 0.6  # between a bubble's lines, in the thicknesses of RapidOCR's padded boxes
 
 
 def are_parted(grey: np.ndarray, first: Box, second: Box) -> bool:
     """Whether two lines have a wide gap between them, or a stroke such as the edge of two touching bubbles."""
-    gap_x = max(first.left, second.left) - min(first.right, second.right)
-    gap_y = max(first.top, second.top) - min(first.bottom, second.bottom)
+    gap_x, gap_y = _gaps(first, second)
     if gap_y > gap_x:
-        return are_parted(grey.T, _transposed(first), _transposed(second))
-    thickness = min(first.width, first.height, second.width, second.height)
+        return _are_parted_across(grey.T, _transposed(first), _transposed(second))
+    return _are_out_of_line(first, second) or _are_parted_across(grey, first, second)
+
+
+def _gaps(first: Box, second: Box) -> tuple[float, float]:
+    """Below zero, they overlap."""
+    gap_x = max(first.left, second.left) - min(first.right, second.right)
+    return gap_x, max(first.top, second.top) - min(first.bottom, second.bottom)
+
+
+def _are_parted_across(grey: np.ndarray, first: Box, second: Box) -> bool:
+    """For boxes that lie side by side."""
+    gap_x, gap_y = _gaps(first, second)
+    thickness = max(min(first.width, first.height, second.width, second.height), 1)
+    if gap_x > 0 and all(box.width > _LONG * box.height for box in (first, second)):
+        return True  # one line would have been found as one
     if gap_x < thickness / 8:
         return False
     if gap_x > _WIDEST_GAP * thickness and min(first.height, second.height) > 1.5 * thickness:
@@ -45,6 +62,14 @@ def are_parted(grey: np.ndarray, first: Box, second: Box) -> bool:
     return bool((stats[1:, cv2.CC_STAT_HEIGHT] >= 0.7 * len(window)).any())
 
 
+def _are_out_of_line(first: Box, second: Box) -> bool:
+    """One speech's columns start level, or are centred. Those of two joined bubbles seldom are."""
+    thickness = max(first.width, second.width, 1)
+    offset = min(abs(first.top - second.top), 2 * abs(first.centre[1] - second.centre[1])) / thickness
+    allowed = _OFFSET_APART if _gaps(first, second)[0] > 0 else _OFFSET
+    return max(first.height, second.height) > 1.5 * thickness and offset > allowed
+
+
 def _transposed(box: Box) -> Box:
     return Box(box.top, box.left, box.bottom, box.right)
 
@@ -52,11 +77,14 @@ def _transposed(box: Box) -> Box:
 def is_sound_effect(text: str, polygons: Sequence[Polygon], bubble: Bubble) -> bool:
     """Whether a text is drawn, and not spoken: outside any bubble, it is aslant, huge, or a mere noise."""
     if bubble.is_closed:
-        return False
+        return _tilt(polygons) > _ASLANT and not bubble.is_round()
     is_large = bubble.thickness > _LARGE * bubble.unit
-    if _tilt(polygons) > _ASLANT or (is_large and not bubble.is_on_paper):
+    if _tilt(polygons) > _ASLANT or (bubble.thickness > _HUGE * bubble.unit and not bubble.is_on_paper):
         return True
-    return _is_a_noise(text) and (is_large or not bubble.is_on_paper or _has_no_margin(bubble))
+    letters = regex.sub(r"\P{L}", "", text).casefold()
+    if _KATAKANA.fullmatch(letters) and len(letters) <= _FEW_LETTERS:
+        return True
+    return bool(_NOISE.fullmatch(letters)) and (is_large or not bubble.is_on_paper or _has_no_margin(bubble))
 
 
 def is_artwork(page: np.ndarray, lines: Sequence[Line], others: Sequence[Line], letters: regex.Pattern[str]) -> bool:
@@ -68,13 +96,13 @@ def is_artwork(page: np.ndarray, lines: Sequence[Line], others: Sequence[Line], 
     bubble = Bubble(page, polygons, [line.polygon for line in others])
     if np.percentile(bubble.contrast[bubble.lines], 98) < _FAINT or is_sound_effect(text, polygons, bubble):
         return True
-    is_sure = min(line.confidence for line in lines) >= _SURE_ON_ARTWORK
-    return not bubble.is_closed and (not letters.search(text) or not (bubble.is_on_paper or is_sure))
-
-
-def _is_a_noise(text: str) -> bool:
-    letters = regex.sub(r"[^\p{L}]", "", text).casefold()
-    return bool(_NOISE.fullmatch(letters))
+    confidence = min(line.confidence for line in lines)
+    is_short = len(letters.findall(text)) <= _FEW_LETTERS + (not bubble.is_closed)
+    if is_short and confidence < (_TYPESET_KATAKANA if _KATAKANA.fullmatch(text) else _TYPESET):
+        return not bubble.is_round()  # it is probably drawn by hand
+    if not letters.search(text):
+        return not bubble.is_closed
+    return not bubble.is_on_paper and confidence < _SURE_ON_ARTWORK
 
 
 def _has_no_margin(bubble: Bubble) -> bool:

@@ -3,6 +3,7 @@
 Distances are in line thicknesses, so that they hold at any resolution.
 """
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -61,6 +62,20 @@ class Bubble:
             cv2.fillPoly(mask, [np.rint(np.array(corners) - (self.left, self.top)).astype(np.int32)], 1)
         return mask.view(bool)
 
+    def is_round(self) -> bool:
+        """Whether it is plainly a bubble, and not a small panel or a gap in the drawing."""
+        if not self.is_closed:
+            return False
+        hull, is_convex = self._hull()
+        return is_convex and int(hull.sum()) < 0.9 * math.prod(cv2.boundingRect(hull.view(np.uint8))[2:])
+
+    def _hull(self) -> tuple[np.ndarray, bool]:
+        """The convex shape around the paper, and whether the paper nearly fills it."""
+        contours, _ = cv2.findContours(self.inside.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        hull = cv2.convexHull(np.concatenate(contours))
+        mask = cv2.fillConvexPoly(np.zeros(self.inside.shape, np.uint8), hull, 1).view(bool)
+        return mask, sum(map(cv2.contourArea, contours)) > 0.9 * cv2.contourArea(hull)
+
     def _looks_plain(self) -> bool:
         """Whether there is only paper behind the text: no strokes, no shading, and no screentone around it."""
         dots = self._pieces.smaller_than(self.thickness / 5)
@@ -98,7 +113,8 @@ class Bubble:
         touching = self.marks & self.core  # letters that have run into the outline or the drawing
         if self.is_closed:  # they make dents in the paper, which the outline itself does not
             dent = 0.5 * self.thickness
-            touching &= shrunk(grown(self.inside, dent), dent + 1)
+            hull, is_convex = self._hull()
+            touching &= shrunk(hull, 2) if is_convex else shrunk(grown(self.inside, dent), dent + 1)
         if (touching & ~self.text).any():
             self.text |= touching
             self.inside = self._paper_around(self.text | self.unread)

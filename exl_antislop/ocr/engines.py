@@ -1,5 +1,6 @@
 """Finds lines of text with RapidOCR, and reads them with it or with Tesseract. This needs the `ocr` extra."""
 
+import itertools
 import os
 import shutil
 import subprocess
@@ -17,7 +18,10 @@ from PIL import Image, ImageOps
 from ..errors import InvalidFile, LoadError, first_line, import_extra
 from .pages import Box, Polygon, bounds
 
+# What hatching, eyes and windows are read as.
+LOOKS_LIKE_A_DRAWING = regex.compile(r"\W*[一二三ニミ川口ロ日目人入八ハノマ十ー〇OoIlXxVv이ㅣㅡ]\W*")
 _EAST_ASIAN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
+_WIDE, _NARROW = str.maketrans("!?", "！？"), str.maketrans("！？，：", "!?,:")
 _EAST_ASIAN_SCRIPTS = ("Jpan", "Hans", "Hant")
 _LACKING_LETTERS = ("vi",)  # of the Latin alphabets, in the model that comes with RapidOCR
 _SETTINGS = {
@@ -33,6 +37,7 @@ _SETTINGS = {
     "Rec.rec_batch_num": 1,
     "EngineConfig.onnxruntime.enable_cpu_mem_arena": True,
 }
+_READ_WELL = 0.9
 _TILE_SHAPE = 2.0  # a longer image is read in tiles, since it would be shrunk until its text was lost
 _LEAST_TILE = 1600
 _THINNEST = 16  # pixels; a narrower image holds no text
@@ -93,34 +98,69 @@ class LineReader:
 
     def read(self, image: Image.Image, polygons: Sequence[Polygon], vertical: bool | None = None) -> list[Line]:
         """What each polygon holds. Unless `vertical` says, one that is much taller than wide is a column."""
-        crops = [_straightened(image, polygon, vertical) for polygon in polygons]
-        if not crops:
-            return []
-        if self._tesseract:
-            found = self._tesseract.read(crops)
-        else:
-            result = self._ocr.recognize_txt([np.asarray(crop.convert("RGB"))[..., ::-1] for crop in crops])
-            found = list(zip(result.txts, result.scores, strict=True))
+        crops = [_straightened(image, polygon) for polygon in polygons]
+        are_columns = [crop.height >= 1.5 * crop.width if vertical is None else vertical for crop in crops]
+        turned = [crop.rotate(90 * is_column, expand=True) for crop, is_column in zip(crops, are_columns, strict=True)]
         lines = []
-        for polygon, (text, confidence) in zip(polygons, found, strict=True):
-            if _EAST_ASIAN.search(text):  # the models give either width at random
-                text = text.replace("!", "！").replace("?", "？")
+        for polygon, crop, is_column, found in zip(polygons, crops, are_columns, self._texts(turned), strict=True):
+            if is_column and self.is_east_asian and self._worth(found) < _READ_WELL and (row := _as_row(crop)):
+                found = max(found, *self._texts([row]), key=self._worth)
+            text, confidence = found
+            text = text.translate(_WIDE if _EAST_ASIAN.search(text) else _NARROW)  # the models give either at random
             lines.append(Line(text.strip(), polygon, float(confidence)))
         return lines
+
+    def _texts(self, rows: Sequence[Image.Image]) -> list[tuple[str, float]]:
+        if not rows:
+            return []
+        if self._tesseract:
+            return self._tesseract.read(rows)
+        result = self._ocr.recognize_txt([np.asarray(row.convert("RGB"))[..., ::-1] for row in rows])
+        return list(zip(result.txts, result.scores, strict=True))
+
+    def _worth(self, found: tuple[str, float]) -> float:
+        return found[1] if self.letters.search(found[0]) else found[1] / 2
 
 
 def _letters_of(script: str | None) -> regex.Pattern[str]:
     return regex.compile(rf"\p{{{'Hangul' if script == 'Kore' else script or 'L'}}}")
 
 
-def _straightened(image: Image.Image, polygon: Polygon, vertical: bool | None) -> Image.Image:
-    """A line's image, running from left to right. Its corners are clockwise from the top left."""
+def _straightened(image: Image.Image, polygon: Polygon) -> Image.Image:
+    """A line's image. Its corners are clockwise from the top left."""
     corners = np.array(polygon, dtype=float)
     width, height = (max(round(np.linalg.norm(corners[end] - corners[0])), 1) for end in (1, 3))
     quad = corners[[0, 3, 2, 1]].ravel().tolist()
-    crop = image.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC, fillcolor="white")
-    is_column = height >= 1.5 * width if vertical is None else vertical
-    return crop.transpose(Image.Transpose.ROTATE_90) if is_column else crop
+    return image.transform((width, height), Image.Transform.QUAD, quad, Image.Resampling.BICUBIC, fillcolor="white")
+
+
+def _as_row(column: Image.Image) -> Image.Image | None:
+    """A column's characters set side by side. The models misread some kana on their sides, such as こ and ら."""
+    grey = np.asarray(ImageOps.autocontrast(column.convert("L")))
+    grey = grey if np.median(grey) > 127 else 255 - grey
+    is_ink = grey < 128
+    stretches = np.flatnonzero(np.diff(is_ink.any(axis=1), prepend=False, append=False)).reshape(-1, 2).tolist()
+    if len(stretches) < 2:
+        return None
+    size = np.ptp(np.flatnonzero(is_ink.any(axis=0))) + 1
+    cells = stretches
+    while gaps := [
+        (lower[0] - upper[1], at)
+        for at, (upper, lower) in enumerate(itertools.pairwise(cells))
+        if lower[1] - upper[0] <= max(1.15 * size, 0.7 * column.width)
+    ]:
+        _, at = min(gaps)
+        cells[at : at + 2] = [[cells[at][0], cells[at + 1][1]]]
+    side = column.width
+    row = Image.new("L", (round(1.15 * size * len(cells) + side / 2), side), 255)
+    for number, (top, bottom) in enumerate(cells):
+        cell = Image.fromarray(grey[top:bottom])
+        is_thin = np.ptp(np.flatnonzero(is_ink[top:bottom].any(axis=0))) < 0.3 * size
+        if is_thin and not 0.55 < is_ink[top:bottom].any(axis=1).mean() < 1:  # ー and … turn with the line; ！ does not
+            cell = cell.transpose(Image.Transpose.TRANSPOSE)
+        corner = round(side / 4 + 1.15 * size * (number + 0.5) - cell.width / 2), (side - cell.height) // 2
+        row.paste(0, corner, ImageOps.invert(cell))
+    return row
 
 
 def _check_recognition_model(path: Path) -> None:
@@ -155,10 +195,11 @@ class _Tesseract:
             self._run(f"{base}.tif", str(base), "-l", self._name, "--psm", "7", *formats)
             texts = base.with_suffix(".txt").read_text("utf-8").split("\f")  # the TSV does not tell where spaces are
             rows = [row.split("\t") for row in base.with_suffix(".tsv").read_text("utf-8").splitlines()]
+        # It is more modest than RapidOCR, so the root of its confidence is taken.
         confidences: defaultdict[int, list[float]] = defaultdict(list)
         for level, page, *_, confidence, word in (row for row in rows if len(row) == 12):
             if level == "5":
-                confidences[int(page) - 1] += [float(confidence) / 100] * len(word)
+                confidences[int(page) - 1] += [(max(float(confidence), 0) / 100) ** 0.5] * len(word)
         return [(" ".join(texts[page].split()), np.mean(confidences[page] or 0).item()) for page in range(len(crops))]
 
     @staticmethod

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from .engines import Line, LineReader
+from .engines import LOOKS_LIKE_A_DRAWING, Line, LineReader
 from .pages import Box, bounds, rectangle
 
 _SURE = 0.8
@@ -16,6 +16,8 @@ _INK = 150  # darker than this, on a light page
 _LETTER = 0.72
 _REACH = 1.5
 _MOST_LINES = 40  # new ones on a page; more are a texture
+_MOST_MARKS = 300
+_PAPER = 200
 
 
 class _Candidate(NamedTuple):
@@ -28,17 +30,22 @@ class _Candidate(NamedTuple):
 
 def with_missed_lines(image: Image.Image, lines: Sequence[Line], reader: LineReader) -> list[Line]:
     """The lines, with those that the ink shows to be missing or cut short read afresh."""
-    sure = [line for line in lines if line.confidence >= _SURE and reader.letters.search(line.text)]
+    sure = [line for line in lines if line.confidence >= _SURE and len(reader.letters.findall(line.text)) > 1]
     unsure = [line for line in lines if line not in sure]
-    if not lines:
-        return []
     result = list(lines)
+
+    def has_letters(line: Line) -> bool:
+        return bool(reader.letters.search(line.text))
+
     for box, vertical, old in list(_candidates(np.asarray(image.convert("L")), sure, unsure, reader))[:_MOST_LINES]:
         (new,) = reader.read(image, [rectangle(*map(round, box))], vertical)
-        is_longer = old is None or (old in result and len(new.text) > len(old.text))
-        if new.confidence >= _SURE and reader.letters.search(new.text) and is_longer:
-            covered = [line for line in unsure if max(line.box.overlap(box), box.overlap(line.box)) > 0.5]
-            result = [line for line in result if line is not old and line not in covered] + [new]
+        covered = [line for line in result if max(line.box.overlap(box), box.overlap(line.box)) > 0.5]
+        replaced = [line for line in covered if line is old or line in unsure]
+        is_better = all(
+            len(new.text) > len(line.text) for line in covered if line.confidence >= _SURE and has_letters(line)
+        )
+        if new.confidence >= _SURE and has_letters(new) and is_better and not LOOKS_LIKE_A_DRAWING.fullmatch(new.text):
+            result = [line for line in result if line not in replaced] + [new]
     return result
 
 
@@ -55,13 +62,13 @@ def _candidates(grey: np.ndarray, sure: list[Line], unsure: list[Line], reader: 
     x, y = np.rint(np.nan_to_num(centres)).astype(int).T
     is_free = (read[y, x] == 0) & (stats[:, cv2.CC_STAT_AREA] > 2)
     is_free[0] = False
-    for line in (*sure, *unsure):
-        box = line.box
-        has_shape = line in sure and len(line.text) > 1
+    spans = stats[:, 2:4].max(axis=1)
+    places = [(line.box, line in sure) for line in (*sure, *unsure)]
+    for box, has_shape in places + [(box, False) for box in _marks_in_bubbles(grey, float(usual))]:
         thickness = min(box.width, box.height) if has_shape else float(usual)
         vertical = box.height > box.width if has_shape else page_is_vertical
         near = Box(*np.add(box, _REACH * thickness * np.array([-1, -1, 1, 1])))
-        is_letter = is_free & (stats[:, 2:4].max(axis=1) < 1.2 * thickness)
+        is_letter = is_free & (spans < 1.2 * thickness)
         seeds = is_letter & (near.left < x) & (x < near.right) & (near.top < y) & (y < near.bottom)
         if not seeds.any():
             continue
@@ -69,7 +76,32 @@ def _candidates(grey: np.ndarray, sure: list[Line], unsure: list[Line], reader: 
             if _stands_clear(labels, stats, read, members):
                 is_free[members] = False
                 for found in _lines_of(stats[members], thickness, vertical):
-                    yield _joined(found, sure, vertical)
+                    candidate = _joined(found, sure, vertical)
+                    if _crossed(labels, spans, candidate) < 1.2 * thickness:  # else an outline runs through it
+                        yield candidate
+
+
+def _crossed(labels: np.ndarray, spans: np.ndarray, candidate: _Candidate) -> int:
+    """The span of the largest mark on a line's middle."""
+    left, top, right, bottom = (max(round(side), 0) for side in candidate.box)
+    window = labels[top:bottom, left:right] if candidate.vertical else labels[top:bottom, left:right].T
+    middle = window[3:-3, window.shape[1] // 2]
+    return int(spans[middle[middle > 0]].max(initial=0))
+
+
+def _marks_in_bubbles(grey: np.ndarray, thickness: float) -> Iterator[Box]:
+    """The box around the marks in each round, closed patch of paper."""
+    contours, tree = cv2.findContours((grey > _PAPER).view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    if not contours:
+        return
+    parents = tree[0, :, 3]
+    counts = np.bincount(parents[parents >= 0], minlength=len(contours))
+    for index in np.flatnonzero((counts > 0) & (counts < _MOST_MARKS)).tolist():
+        area = cv2.contourArea(contours[index])
+        if 2 < area / thickness**2 < 100 and area > 0.8 * cv2.contourArea(cv2.convexHull(contours[index])):
+            holes = np.concatenate([contours[hole] for hole in np.flatnonzero(parents == index).tolist()])
+            x, y, width, height = cv2.boundingRect(holes)
+            yield Box(x, y, x + width, y + height)
 
 
 def _clusters(stats: np.ndarray, is_letter: np.ndarray, seeds: np.ndarray, thickness: float) -> Iterator[np.ndarray]:
@@ -87,7 +119,7 @@ def _clusters(stats: np.ndarray, is_letter: np.ndarray, seeds: np.ndarray, thick
             found = np.flatnonzero(is_waiting & (gaps < 0.5 * thickness))
             is_waiting[found] = False
             members += found.tolist()
-            if len(members) > 300:
+            if len(members) > _MOST_MARKS:
                 break
         else:
             yield indices[members]

@@ -7,7 +7,7 @@ from .pages import Box
 
 _SLACK = 0.15  # the share of a box, at each end, that may reach over a cut
 _DOWNWARD = 0.7  # in a panel, a step down counts as this much of a step across
-_ROW_GAP = 0.7  # of the tallest text; those that are further apart are in different rows
+_ROW_GAP = 0.45  # of the tallest text; those that are further apart are in different rows
 
 
 class _Band(NamedTuple):

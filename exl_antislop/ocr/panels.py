@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from .order import order_in_panel
+from .order import order_in_panel, reading_order
 from .pages import Box
 
 _WORKING_SIDE = 700  # pixels on the page's shorter side; the lengths below are at this size
@@ -15,13 +15,18 @@ _SHORTEST_EDGE = 12
 _SHORTEST_SEED = 40  # an edge this long suggests a border
 _MOST_BORDERS = 400
 _ON_THE_LINE = 2.5
+_STEP = 3  # between the positions at which a line is looked at
 _STEEPEST = 0.7  # a border's slope against its axis
 _THINNEST_PANEL = 25
 _FLAT = 25  # grey levels; there is nothing drawn where they vary by less
 _BLANK_COST = 0.6  # of the cost of a stretch where the drawing goes on across the line
 _BUBBLE_COST = 0.2
-_LEAST_CLARITY = 0.6
+_LEAST_CLARITY = 0.55
+_SLANT_COST = (0.01, 0.05, 0.4), (0, 0.12, 0.35)  # by slope; a slanting line is more often a roof than a border
+_END = 30  # a line that is drawn this far in from both sides of a part is a border, whatever covers its middle
+_BOTH_ENDS = 0.12
 _TIERS_FIRST = 0.1  # a border between columns must be this much clearer, as it is beside a panel two tiers tall
+_STRIP_SHAPE = 3  # an image this many times as tall as wide is a webtoon, which reads straight down
 _SPREAD_SHAPES = (1.2, 1.75)  # width to height
 
 
@@ -33,6 +38,7 @@ class _Borders(NamedTuple):
     y: np.ndarray
     is_edge: np.ndarray
     cost: np.ndarray
+    slopes: np.ndarray  # one for each line
 
 
 class _Part(NamedTuple):
@@ -50,8 +56,8 @@ class _Cut(NamedTuple):
 
 def order_by_panels(grey: np.ndarray, boxes: Sequence[Box], leftward: bool) -> list[int]:
     """The boxes' indices, panel after panel. A spread is read page by page."""
-    if len(boxes) < 2:
-        return list(range(len(boxes)))
+    if len(boxes) < 2 or grey.shape[0] > _STRIP_SHAPE * grey.shape[1]:
+        return reading_order(boxes, leftward)
     scale = min(1.0, _WORKING_SIDE / min(grey.shape), _LONGEST_SIDE / max(grey.shape))
     small = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     scaled = [Box(*(scale * side for side in box)) for box in boxes]
@@ -101,7 +107,7 @@ def _borders(edges: np.ndarray, cost: np.ndarray, is_upright: bool) -> _Borders:
     edges = edges[np.abs(edges[:, 3] - edges[:, 1]) <= _STEEPEST * np.abs(edges[:, 2] - edges[:, 0])]
     xs, ys = edges[:, ::2], edges[:, 1::2]
     lengths = np.ptp(xs, axis=1)
-    along = np.arange(cost.shape[1])
+    along = np.arange(0, cost.shape[1], _STEP)
     lines, marks = [], []
     is_used = lengths < _SHORTEST_SEED
     for seed in np.argsort(-lengths)[:_MOST_BORDERS]:
@@ -118,7 +124,8 @@ def _borders(edges: np.ndarray, cost: np.ndarray, is_upright: bool) -> _Borders:
     x = np.broadcast_to(along, y.shape)
     is_edge = np.array(marks, dtype=bool).reshape(y.shape)
     costs = cost[np.rint(y).astype(int).clip(0, len(cost) - 1), x] * ~is_edge
-    return _Borders(True, y, x, is_edge, costs) if is_upright else _Borders(False, x, y, is_edge, costs)
+    slopes = np.abs(y[:, -1] - y[:, 0]) / cost.shape[1]
+    return _Borders(True, y, x, is_edge, costs, slopes) if is_upright else _Borders(False, x, y, is_edge, costs, slopes)
 
 
 def _best_cut(all_borders: Sequence[_Borders], part: _Part) -> _Cut | None:
@@ -132,7 +139,11 @@ def _clearest(borders: _Borders, part: _Part) -> _Cut:
     depth = np.minimum.reduce([a * borders.x + b * borders.y + c for a, b, c in part.sides])
     inside = depth > 0
     seen = (borders.is_edge & inside).sum(axis=1)
-    clarity = seen / (seen + (borders.cost * inside).sum(axis=1) + _SHORTEST_EDGE)
+    clarity = seen / (seen + (borders.cost * inside).sum(axis=1) + _SHORTEST_EDGE / _STEP)
+    clarity -= np.interp(borders.slopes, *_SLANT_COST)
+    steps = _STEP * inside.cumsum(axis=1)
+    ends = (steps <= _END, steps > steps[:, -1:] - _END)
+    clarity += _BOTH_ENDS * np.all([(borders.is_edge & inside & end).sum(axis=1) > _END / _STEP / 2 for end in ends], 0)
     clarity[depth.max(axis=1) < _THINNEST_PANEL] = 0  # it is this part's own border
     best = int(clarity.argmax())
     start, end = ((borders.x[best, at], borders.y[best, at], 1) for at in (0, -1))

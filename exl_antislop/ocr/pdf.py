@@ -33,7 +33,7 @@ def _document(source: Path | bytes) -> Iterator[Any]:
     try:
         with _PDFIUM, pdfium.PdfDocument(source) as document:
             yield document
-    except pdfium.PdfiumError as error:
+    except (pdfium.PdfiumError, UnicodeError) as error:
         raise InvalidFile(f"this PDF is damaged, or has a password ({first_line(error)})") from None
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from PIL import Image
 
 from ..errors import AntislopError
-from .blocks import block_box, group_into_blocks, has_columns
-from .engines import Line, LineReader
+from .blocks import block_box, group_into_blocks, has_columns, split_by_speaker
+from .engines import LOOKS_LIKE_A_DRAWING, Line, LineReader
 from .pages import Box, Region, Translation, bounds, moved
 from .pictures import Picture, decode_image
 from .strips import continues, seam
@@ -106,12 +106,15 @@ class Recogniser:
         grey, pixels = np.asarray(image.convert("L")), np.atleast_3d(np.asarray(image))
         groups = group_into_blocks([Region(*line[:2]) for line in by_box.values()], partial(are_parted, grey))
         blocks = []
-        for regions in groups:
+        for regions in split_by_speaker(groups):
             read = [by_box[bounds(region.polygon)] for region in regions if region.text]
             confidences = [line.confidence for line in read]
-            if max(confidences) >= _SURE_ENOUGH:
-                others = [line for line in by_box.values() if line not in read]
-                is_art = is_artwork(pixels, read, others, self._reader.letters)
+            text = "".join(line.text for line in read)
+            if max(confidences) < _SURE_ENOUGH or LOOKS_LIKE_A_DRAWING.fullmatch(text):
+                continue
+            others = [line for line in by_box.values() if line not in read]
+            is_art = is_artwork(pixels, read, others, self._reader.letters)
+            if not is_art or len(self._reader.letters.findall(text)) > 1:  # else a page number, or a misread drawing
                 blocks.append(_Block(regions, min(confidences) < _SURE_ENOUGH, is_art))
         speech = [block.regions for block in blocks if not block.is_artwork]
         leftward = self._direction == "rtl" if self._direction else has_columns(speech)

@@ -86,3 +86,19 @@ def test_hocr_gives_only_the_reading_that_was_chosen(word):
     words = f"<span class='ocrx_word'>{word}</span><span class='ocrx_word'>food</span>"
     (page,) = parse_ocr(f"<div class='ocr_page'><span class='ocr_line' title='bbox 0 0 9 9'>{words}</span></div>")
     assert [region.text for region in page.regions] == ["cat food"]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "1\t1\t0\t0\t0\t0\t0\t0\t99\t99\t-1\t\n5\t1\t1\t1\t1\t1\t0\t0\t9\t9\t{percent}\teee",
+        "<div class=ocr_page><span class=ocr_line title='bbox 0 0 9 9'>"
+        "<span class=ocrx_word title='x_wconf {percent}'>eee</span></span></div>",
+        "<alto><Page><TextLine HPOS='0' VPOS='0' WIDTH='9' HEIGHT='9'>"
+        "<String CONTENT='eee' WC='0.{percent:02}'/></TextLine></Page></alto>",
+    ],
+    ids=["tsv", "hocr", "alto"],
+)
+def test_a_line_that_tesseract_read_in_the_artwork_is_reported_and_left_out(template, caplog):
+    assert [region.text for region in parse_ocr(template.format(percent=60))[0].regions] == ["eee"]
+    assert parse_ocr(template.format(percent=2))[0].regions == [] and "confidence of 2%" in caplog.text

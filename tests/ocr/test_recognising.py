@@ -1,14 +1,25 @@
+import io
+import shutil
+import subprocess
+from pathlib import Path
+
 import numpy as np
+import pymupdf_fonts
 import pytest
-from PIL import Image, ImageDraw
+import rapidocr
+from noto_cjk_sans_jp_regular import FONT_PATH
+from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.chapter_pages import draw_page
 from exl_antislop import AntislopError
 from exl_antislop.ocr.artwork import are_parted
 from exl_antislop.ocr.blocks import block_box, group_into_blocks
-from exl_antislop.ocr.pages import Box
+from exl_antislop.ocr.engines import LineReader
+from exl_antislop.ocr.pages import Box, Translation
 from exl_antislop.ocr.panels import order_by_panels
-from exl_antislop.ocr.recognising import Recogniser
+from exl_antislop.ocr.pictures import Picture
+from exl_antislop.ocr.recognising import ChapterReader, Recogniser
+from tests.ocr.test_pictures import saved
 
 
 @pytest.fixture(scope="module")
@@ -68,3 +79,100 @@ def test_a_panel_is_finished_before_the_next_even_if_its_text_lies_lower(slant):
         ImageDraw.Draw(image).polygon(corners, outline=0, width=3)
     boxes = [Box(100, 50, 160, 150), Box(600, 600, 660, 700), Box(600, 350, 660, 450)]
     assert order_by_panels(np.asarray(image), boxes, leftward=True) == [2, 0, 1]
+
+
+def panels(size, *boxes, width=3):
+    image = Image.new("L", size, 255)
+    for box in boxes:
+        ImageDraw.Draw(image).rectangle(box, outline=0, width=width)
+    return np.asarray(image)
+
+
+def at(*corners):
+    return [Box(x, y, x + 60, y + 100) for x, y in corners]
+
+
+def test_panels_that_share_a_thin_border_are_told_apart():
+    page = panels((800, 1100), (0, 0, 400, 1099), (400, 0, 799, 550), (400, 550, 799, 1099), width=1)
+    boxes = at((300, 40), (700, 400), (450, 900))
+    assert order_by_panels(page, boxes, leftward=True) == [1, 2, 0]
+    assert order_by_panels(page, boxes, leftward=False) == [0, 1, 2]
+
+
+def test_a_spread_is_read_page_by_page_although_its_tiers_line_up():
+    tiers = [(left, top, left + 720, top + 500) for left in (40, 840) for top in (40, 560)]
+    boxes = at((300, 100), (300, 700), (1200, 100), (1200, 700))
+    assert order_by_panels(panels((1600, 1100), *tiers), boxes, leftward=True) == [2, 3, 0, 1]
+
+
+def written(size, *lines, ground=255):
+    image = Image.new("L", size, ground)
+    for corner, text in lines:
+        ImageDraw.Draw(image).text(corner, text, 0, ImageFont.truetype(str(FONT_PATH), 24))
+    return image
+
+
+def test_speech_with_no_bubbles_is_told_apart_by_its_spacing():
+    rows = [(10, "My only hope is those"), (36, "heroic cells."), (62, "They are all I have!"), (104, "Perfect.")]
+    image = written((320, 160), *(((20, y), text) for y, text in rows))
+    assert list(map(len, group_into_blocks(Recogniser("en").read(image).regions))) == [3, 1]
+
+
+def test_the_direction_can_be_set():
+    image = written((400, 64), ((10, 10), "Left side"), ((270, 10), "Right side"))
+    assert [region.text for region in Recogniser("en", "rtl").read(image).regions] == ["Right side", "Left side"]
+
+
+@pytest.mark.parametrize(
+    ("code", "data", "text"), [("ko", "kor", "오늘은 날씨가 좋네요"), ("ru", "rus", "Где моя кошка?")]
+)
+def test_korean_and_cyrillic_are_read(code, data, text):
+    if not shutil.which("tesseract") or data not in subprocess.getoutput("tesseract --list-langs"):
+        pytest.skip(f"Tesseract's {data} is not installed")
+    image = Image.new("L", (320, 96), 255)
+    font = str(FONT_PATH) if code == "ko" else io.BytesIO(pymupdf_fonts.myfont("figo"))
+    ImageDraw.Draw(image).text((20, 30), text, 0, ImageFont.truetype(font, 26))
+    assert [region.text for region in Recogniser(code).read(image).regions] == [text]
+
+
+def test_another_recognition_model_can_be_given():
+    models = Path(rapidocr.__file__).with_name("models")
+    reading = Recogniser("vi", model=next(models.glob("*_rec_*"))).read(written((200, 64), ((10, 10), "Xin chao")))
+    assert [region.text for region in reading.regions] == ["Xin chao"]
+    with pytest.raises(AntislopError, match="not one of RapidOCR's recognition models"):
+        Recogniser("vi", model=next(models.glob("*_det_*")))
+
+
+def test_a_watermark_is_marked_as_artwork_and_speech_is_not():
+    image = written((400, 200), ((10, 10), "Where is my cat?"), ((10, 150), "Read at scans.com"))
+    reading = Recogniser("en").read(image)
+    results = [Translation(region.polygon, region.text, "x", "ok") for region in reading.regions]
+    assert [reading.marked(result).status for result in results] == ["ok", "artwork"]
+
+
+def speech_bubble():
+    page = draw_page(3)
+    speech = next(speech for speech in page.speeches if speech.english == "Where is the cat?")
+    return speech.text, page.image.crop(speech.box)
+
+
+def test_a_column_that_the_detector_misses_is_found_by_its_ink(recogniser, monkeypatch):
+    text, bubble = speech_bubble()
+    page = Image.new("L", (800, 800), 255)
+    page.paste(bubble, (100, 100))
+    find = LineReader.find
+    monkeypatch.setattr(LineReader, "find", lambda *given: [min(find(*given))])
+    assert texts_of(group_into_blocks(recogniser.read(page).regions)) == [text]
+
+
+def test_a_bubble_that_is_cut_between_two_slices_is_read_whole_and_once():
+    text, bubble = speech_bubble()
+    strip = Image.new("L", (400, 600), 255)
+    strip.paste(bubble, (100, 280 - bubble.height // 2))
+    slices = [saved(strip.crop((0, top, 400, top + 300))) for top in (0, 300)]
+    pictures = [Picture(f"{number}.png", lambda data=data: data) for number, data in enumerate([*slices, b"damaged"])]
+    with ChapterReader(pictures, "ja") as reader:
+        reader.read_ahead(pictures)
+        assert [texts_of(group_into_blocks(reader.read(picture).regions)) for picture in pictures[:2]] == [[text], []]
+        with pytest.raises(AntislopError, match="not a PNG"):
+            reader.read(pictures[2])

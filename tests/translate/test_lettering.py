@@ -9,8 +9,9 @@ from PIL import Image, ImageChops, ImageDraw
 
 from benchmarks.chapter_pages import draw_page
 from exl_antislop import AntislopError
-from exl_antislop.ocr.pages import Style, Translation, bounds, rectangle
+from exl_antislop.ocr.pages import Style, Translation, bounds, rectangle, translation_fields, translation_from
 from exl_antislop.translate.lettering import Letterer
+from exl_antislop.translate.lettering.fonts import Fonts
 from exl_antislop.translate.lettering.wrapping import Paragraph
 
 COLUMN = rectangle(185, 120, 215, 280)
@@ -68,11 +69,93 @@ def test_a_small_panel_is_not_taken_for_a_bubble_whose_marks_may_be_erased():
     assert letter(image, "Hi").image.getpixel((250, 130)) == (0, 0, 0)
 
 
-def test_a_column_that_ocr_missed_is_reported():
+def test_a_bubble_with_a_column_that_ocr_missed_is_left_whole_until_a_person_edits_it():
     page = draw_page(0)
     whole = next(result for result in results(page) if len(result.polygons) == 3)
-    lettered = Letterer("en").letter(page.image, [replace(whole, polygons=whole.polygons[1:])])
+    partly_read = replace(whole, polygons=whole.polygons[1:], translation="")
+    lettered = Letterer("en").letter(page.image, [partly_read])
     assert "more text than the OCR read" in lettered.problems[0].message
+    assert not changed(page.image, lettered.image).any()
+    erased = Letterer("en").letter(page.image, [replace(partly_read, status="edited")]).image
+    assert not changed(erased.crop(bounds(whole.polygon)), page.blank.crop(bounds(whole.polygon))).any()
+
+
+def screentone():
+    rows, columns = np.indices((800, 800))
+    return Image.fromarray(np.where((rows % 6 < 3) & (columns % 6 < 3), 110, 200).astype(np.uint8)).convert("RGB")
+
+
+@pytest.mark.parametrize(
+    ("source", "status"), [("H", "ok"), ("ゴゴゴゴ", "ok"), (SOURCE, "unclear"), (SOURCE, "artwork")]
+)
+def test_artwork_is_left_alone_unless_its_text_is_sure_or_edited(source, status):
+    image = column_on(screentone())
+    lettered = letter(image, "Boom", status, source=source)
+    assert not changed(image, lettered.image).any() and "not lettered" in lettered.problems[0].message
+    assert letter(image, "Boom", "edited", source=source).layouts[0].lines == ["Boom"]
+
+
+def test_screentone_goes_on_where_a_caption_was():
+    erased = letter(column_on(screentone()), "").image
+    difference = np.abs(np.asarray(erased, int) - np.asarray(screentone()))[128:268, 191:210]
+    assert (difference > 30).mean() < 0.1  # a blur is further than this from every dot
+
+
+def test_a_neighbour_that_is_not_lettered_keeps_every_pixel():
+    image = column_on(screentone())
+    image.paste(image.crop((189, 120, 212, 280)), (212, 120))
+    neighbour = Translation(rectangle(209, 120, 239, 280), SOURCE, "Half a", "truncated")
+    lettered = Letterer("en").letter(image, [Translation(COLUMN, SOURCE, "", "ok"), neighbour])
+    touched = changed(image, lettered.image)
+    assert touched[:, 191:209].any() and not touched[:, 214:].any()
+
+
+def ink(lettered):
+    return np.asarray(lettered.layers[0].image.getchannel("A")) > 128
+
+
+def test_a_bubbles_style_and_line_breaks_are_followed():
+    image = column_on("grey", bubble=(100, 70, 300, 330))
+    assert letter(image, "Oh\r\n…\nno no").layouts[0].lines == ["Oh", "…", "no no"]
+    assert letter(image, "iyi", language="tr", capitals=True).layouts[0].lines == ["İYİ"]
+    boxed = letter(image, "Here", size=30, box=(400, 400, 600, 500))
+    assert (boxed.layouts[0].size, boxed.layouts[0].centre, boxed.problems) == (30, (500, 450), [])
+    assert "runs out of its bubble" in letter(image, "Much too large", size=150).problems[0].message
+    assert "no font 'Comic'" in letter(image, "Hi", font="Comic").problems[0].message
+
+
+@pytest.mark.parametrize("font", [None, "Noto Sans CJK JP"])  # the second has no italics of its own
+def test_italics_lean_to_the_right(font):
+    for italic in (False, True):
+        rows, columns = np.nonzero(ink(letter(column_on("white"), "I", size=40, italic=italic, font=font)))
+        lean = columns[rows < rows.mean()].mean() - columns[rows > rows.mean()].mean()
+        assert (lean > 1.5) == italic
+
+
+def test_only_the_glyph_that_a_font_lacks_falls_back(tmp_path):
+    (tmp_path / "mono.ttf").write_bytes(pymupdf_fonts.myfont("spacemo"))
+    fonts = Fonts([tmp_path / "mono.ttf"]).stack_for("Hi ♥ you", None, italic=False)
+    runs = [(run.font.family == "Space Mono", run.text) for run in fonts.runs("Hi ♥ you")]
+    assert runs == [(True, "Hi "), (False, "♥"), (True, " you")]
+
+
+def test_chinese_and_japanese_take_the_place_of_columns_in_columns_from_the_right():
+    image = column_on("grey", bubble=(100, 70, 300, 330))
+    lettered = letter(image, "一\nーーー", language="ja", size=30)
+    rows, columns = np.nonzero(ink(lettered))
+    is_right = columns > (columns.min() + columns.max()) / 2 - 10
+    assert np.ptp(rows[is_right]) < 8 and np.ptp(columns[is_right]) > 20  # 一 lies flat
+    assert np.ptp(rows[~is_right]) > 75 and np.ptp(columns[~is_right]) < 8  # and the long vowel turns
+    assert not letter(image, "你好", language="zh", vertical=False).layouts[0].is_vertical
+
+
+@pytest.mark.parametrize("style", [{"size": 0}, {"italics": True}, {"box": [1, 2]}])
+def test_a_bad_style_names_its_field(style):
+    fields = {"polygon": COLUMN, "source": "a", "translation": "b", "status": "ok"}
+    with pytest.raises(AntislopError, match=f"style has {next(iter(style))}"):
+        translation_from(fields | {"style": style})
+    styled = fields | {"style": {"size": 9, "box": [1, 2, 3, 4]}}
+    assert translation_fields(translation_from(styled)) == styled
 
 
 def test_a_long_word_in_a_tall_bubble_is_hyphenated_by_its_language():

@@ -9,13 +9,14 @@ from xml.etree import ElementTree
 from ...errors import InvalidFile, shown
 from ..blocks import join_text
 from ..pages import Page, Polygon, Region, rectangle, region_of
-from .parts import NUMBER, number_in, page_of
+from .parts import NUMBER, is_noise, number_in, page_of
 
 logger = logging.getLogger("exl_antislop")
 
 _HOCR_PAGE = re.compile(r"""class\s*=\s*["']?[\w ]*\bocr_page\b""")
 _HOCR_LINES = {"ocr_line", "ocrx_line", "ocr_header", "ocr_footer", "ocr_caption", "ocr_textfloat"}
 _HOCR_BOX = re.compile(rf"\bbbox\s+({NUMBER})\s+({NUMBER})\s+({NUMBER})\s+({NUMBER})")
+_HOCR_CONFIDENCE = re.compile(rf"\bx_wconf\s+({NUMBER})")
 _HOCR_IMAGE = re.compile(r'\bimage\s+(?:"([^"]*)"|([^;]+))')
 _TESSERACT_CHOICES = re.compile(r"lstm_choices_|timestep|symbol_")  # the ids that lstm_choice_mode adds
 _ALTO_ROOT = re.compile(r"<(\w+:)?alto[\s>]")
@@ -40,6 +41,7 @@ class _OpenLine:
     depth: int = 1  # how many elements with its tag are open
     open_alternatives: list[str] = field(default_factory=list)  # the open tags of readings that were not chosen
     words: list[str] = field(default_factory=lambda: [""])
+    confidences: list[float] = field(default_factory=list)
 
 
 class _HocrParser(HTMLParser):
@@ -61,6 +63,7 @@ class _HocrParser(HTMLParser):
                 self.line.open_alternatives.append(tag)
             elif "ocrx_word" in classes:
                 self.line.words.append("")
+                self.line.confidences += map(float, _HOCR_CONFIDENCE.findall(title))
         elif "ocr_page" in classes:
             image = _HOCR_IMAGE.search(title)
             self.pages.append(page_of([], image and (image[1] or image[2])))
@@ -83,7 +86,7 @@ class _HocrParser(HTMLParser):
         self.line.depth -= 1
         if self.line.depth == 0:
             text = join_text(" ".join(self.line.words).split())
-            if text:
+            if text and not is_noise(text, self.line.confidences):
                 self.pages[-1].regions.append(region_of(text, self.line.outline))
             self.line = None
 
@@ -110,7 +113,8 @@ def _alto_regions(page: ElementTree.Element) -> list[Region]:
     regions = []
     for line in page.iterfind(".//{*}TextLine"):
         text = join_text(word.get("CONTENT", "") for word in line.iterfind("{*}String"))
-        if not text:
+        scores = [word.get("WC", "") for word in line.iterfind("{*}String")]
+        if not text or is_noise(text, [100 * float(score) for score in scores if re.fullmatch(NUMBER, score)]):
             continue
         if line.find("{*}HYP") is not None:
             text = text.removesuffix("-") + "-"

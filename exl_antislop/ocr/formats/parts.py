@@ -1,17 +1,32 @@
 """What several readers share."""
 
+import logging
 import re
+import statistics
+from collections.abc import Sequence
 
 from ...errors import InvalidFile, shown
 from ...files import numbered_lines
 from ..pages import Page, Region, region_of
 
+logger = logging.getLogger("exl_antislop")
+
+_NOISE = 30  # per cent of confidence
 NUMBER = r"-?\d{1,9}(?:\.\d+)?"
 
 
 def number_in(cell: str) -> float:
     """A whole number stays whole, so that a polygon comes back as it was written."""
     return float(cell) if "." in cell else int(cell)
+
+
+def is_noise(text: str, confidences: Sequence[float]) -> bool:
+    """Whether a line's words are so unsure, in per cent, that it is a misread drawing. If so, that is reported."""
+    known = [confidence for confidence in confidences if confidence >= 0]
+    if not known or statistics.fmean(known) >= _NOISE:
+        return False
+    logger.warning("%s was read with a confidence of %.0f%%, so it is left out", shown(text), statistics.fmean(known))
+    return True
 
 
 def lines_shaped_like(shape: re.Pattern[str], text: str, expected: str) -> list[re.Match[str]] | None:

@@ -8,7 +8,7 @@ from ...errors import InvalidFile, shown
 from ...files import Line, numbered_lines
 from ..blocks import join_text
 from ..pages import Page, Polygon, rectangle, region_of
-from .parts import NUMBER, number_in
+from .parts import NUMBER, is_noise, number_in
 
 _FIRST_LINE = re.compile(r"level\tpage_num\t|1\t\d+\t0\t0\t0\t0\t")
 _LINE_LEVEL, _WORD_LEVEL = 4, 5
@@ -26,6 +26,7 @@ class _Row(NamedTuple):
     place: _Place
     outline: Polygon
     word: str
+    confidence: float  # below 0 if there is none
 
 
 def read_tesseract(text: str) -> list[Page] | None:
@@ -34,7 +35,7 @@ def read_tesseract(text: str) -> list[Page] | None:
     if not lines or not _FIRST_LINE.match(lines[0].text):
         return None
     pages: dict[float, dict[_Place, Polygon]] = {}
-    words: defaultdict[_Place, list[str]] = defaultdict(list)
+    words: defaultdict[_Place, list[_Row]] = defaultdict(list)
     for line in lines:
         if line.text.partition("\t")[0] == "level":
             continue
@@ -43,11 +44,14 @@ def read_tesseract(text: str) -> list[Page] | None:
         if row.level in (_LINE_LEVEL, _WORD_LEVEL):  # a line's own row gives its box; without one, its first word does
             outlines.setdefault(row.place, row.outline)
         if row.level == _WORD_LEVEL:
-            words[row.place].append(row.word)
+            words[row.place].append(row)
     result = []
     for outlines in pages.values():
-        regions = [region_of(join_text(words[place]), outline) for place, outline in outlines.items()]
-        result.append(Page([region for region in regions if region.text]))
+        result.append(Page([]))
+        for place, outline in outlines.items():
+            read = join_text(row.word for row in words[place])
+            if read and not is_noise(read, [row.confidence for row in words[place]]):
+                result[-1].regions.append(region_of(read, outline))
     return result or [Page([])]
 
 
@@ -57,4 +61,6 @@ def _row(line: Line) -> _Row:
         raise InvalidFile(f"line {line.number}: expected Tesseract's 12 columns, got {shown(line.text)}")
     level, page, block, paragraph, line_number, _, left, top, width, height = map(number_in, cells[:10])
     outline = rectangle(left, top, left + width, top + height)
-    return _Row(level, _Place(page, block, paragraph, line_number), outline, word=cells[11])
+    confidence = cells[10].strip().replace(",", ".")
+    place = _Place(page, block, paragraph, line_number)
+    return _Row(level, place, outline, cells[11], float(confidence) if re.fullmatch(NUMBER, confidence) else -1)

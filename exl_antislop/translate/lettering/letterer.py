@@ -143,6 +143,8 @@ class Letterer:
             style = style.model_copy(update={"vertical": is_vertical})
         box = _box_on_page(Box(*style.box), page) if style.box else None
         plan = self._plan(bubble, fonts, text, style, box, readable)
+        if plan.is_outlined and region.flagged and not region.style:
+            raise _LeftAlone(f"it is flagged, and would cover artwork; {_OVERRIDE}")
         result.layouts[index] = plan.layout
         is_light = bool(bubble.paper.mean() <= 110)
         result.layers[index] = draw(plan.layout, fonts, self._language_code, is_light, plan.is_outlined)
