@@ -14,9 +14,9 @@ from .pages import Box, Polygon
 _LARGE, _HUGE = 1.5, 2.5  # times a usual line's thickness
 _ASLANT = 12  # degrees
 _FAINT = 70  # levels of colour between a watermark and its ground
-_SURE_ON_ARTWORK, _TYPESET, _TYPESET_KATAKANA = 0.9, 0.93, 0.99  # confidences
+_SURE_ON_ARTWORK, _TYPESET = 0.9, 0.93  # confidences
 _FEW_LETTERS = 4
-_KATAKANA = regex.compile(r"[\p{Katakana}ーっ\W]+")
+_KATAKANA = regex.compile(r"\p{Katakana}[\p{Katakana}ーっ]{,3}")  # as most Japanese sound effects are
 _WATERMARK = regex.compile(r"(?i)https?:|www\.|\w\.(com|net|org|info|xyz|top|io|cc|kr|jp|cn|ru)\b|©")
 # Up to two letters, a few kana, katakana alone, or one sound over and over.
 _NOISE = regex.compile(r"\p{Han}|\P{Han}{0,2}|[\p{Hiragana}ー]{,3}|[\p{Katakana}ーっ]+|(.{1,5})\1+.?")
@@ -76,14 +76,16 @@ def _transposed(box: Box) -> Box:
 
 def is_sound_effect(text: str, polygons: Sequence[Polygon], bubble: Bubble) -> bool:
     """Whether a text is drawn, and not spoken: outside any bubble, it is aslant, huge, or a mere noise."""
-    if bubble.is_closed:
-        return _tilt(polygons) > _ASLANT and not bubble.is_round()
-    is_large = bubble.thickness > _LARGE * bubble.unit
-    if _tilt(polygons) > _ASLANT or (bubble.thickness > _HUGE * bubble.unit and not bubble.is_on_paper):
-        return True
     letters = regex.sub(r"\P{L}", "", text).casefold()
-    if _KATAKANA.fullmatch(letters) and len(letters) <= _FEW_LETTERS:
+    if _tilt(polygons) > _ASLANT * (2 if bubble.is_closed else 1):
         return True
+    if _KATAKANA.fullmatch(letters):
+        return not bubble.is_round()
+    if bubble.is_closed:
+        return False
+    if bubble.thickness > _HUGE * bubble.unit and not bubble.is_on_paper:
+        return True
+    is_large = bubble.thickness > _LARGE * bubble.unit
     return bool(_NOISE.fullmatch(letters)) and (is_large or not bubble.is_on_paper or _has_no_margin(bubble))
 
 
@@ -98,7 +100,7 @@ def is_artwork(page: np.ndarray, lines: Sequence[Line], others: Sequence[Line], 
         return True
     confidence = min(line.confidence for line in lines)
     is_short = len(letters.findall(text)) <= _FEW_LETTERS + (not bubble.is_closed)
-    if is_short and confidence < (_TYPESET_KATAKANA if _KATAKANA.fullmatch(text) else _TYPESET):
+    if is_short and confidence < _TYPESET:
         return not bubble.is_round()  # it is probably drawn by hand
     if not letters.search(text):
         return not bubble.is_closed

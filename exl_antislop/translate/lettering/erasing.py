@@ -10,6 +10,9 @@ from ...ocr.masks import grown, pieces_of, share
 _DARK, _LIGHT = 90, 210
 _SMOOTH = 6  # grey levels of fine detail; a ground with less is filled by diffusion, which is quicker
 _PATCH_RADIUS = 3
+_WIDEST_OUTLINE = 0.08  # in line thicknesses
+_EDGE = 14  # grey levels a pixel
+_MOST_EDGES = 0.2  # of the ground beside the strokes
 
 
 def strokes_of(bubble: Bubble) -> np.ndarray:
@@ -20,7 +23,7 @@ def strokes_of(bubble: Bubble) -> np.ndarray:
         if bubble.is_closed:  # a line's box may reach past a round outline
             strokes &= pieces_of(~drawing).covering(bubble.lines)
         return np.asarray(strokes)
-    return np.asarray(grown(_strokes_over_artwork(bubble), 2 + 0.04 * bubble.thickness) & ~bubble.others)
+    return np.asarray(grown(_strokes_over_artwork(bubble), 2 + 0.02 * bubble.thickness) & ~bubble.others)
 
 
 def erase(bubble: Bubble) -> None:
@@ -36,15 +39,29 @@ def erase(bubble: Bubble) -> None:
         pixels[holes] = _inpainted(np.ascontiguousarray(pixels), holes, bubble.others[window])[holes]
 
 
+def hides_a_drawing(bubble: Bubble) -> bool:
+    """Whether bold lines or shapes run behind the text. Inpainting can continue a texture, but not those."""
+    if bubble.is_on_paper:
+        return False
+    strokes = strokes_of(bubble)
+    known = (~strokes & ~bubble.others).astype(np.float32)
+    weights = cv2.blur(known, (5, 5))  # so that screentone becomes grey
+    shade = cv2.blur(bubble.pixels.mean(axis=2, dtype=np.float32) * known, (5, 5)) / np.maximum(weights, 0.01)
+    steps = np.hypot(cv2.Sobel(shade, -1, 1, 0), cv2.Sobel(shade, -1, 0, 1)) / 8
+    return share(steps > _EDGE, grown(strokes, 6) & ~grown(strokes, 2) & (weights > 0.9)) > _MOST_EDGES
+
+
 def _strokes_over_artwork(bubble: Bubble) -> np.ndarray:
-    """Letters and their outlines are the black and white pieces that stay within the lines, or else a colour."""
+    """Letters are the black or white pieces that stay within the lines, or else a colour. Many have an outline."""
     grey = bubble.pixels.mean(axis=2)
     dark, light = grey < _DARK, grey > _LIGHT
     own_dark, own_light = (pieces_of(ink).lying_in(bubble.near, 0.8) for ink in (dark, light))
     if share(own_dark | own_light, bubble.lines) < 0.05:
         return np.asarray(bubble.text | (bubble.marks & bubble.core))
-    ink = dark if own_dark.sum() > own_light.sum() else light
-    return np.asarray(own_dark | own_light | (ink & bubble.core))  # the last for letters that touch the drawing
+    ink, outline = (dark, light) if own_dark.sum() > own_light.sum() else (light, dark)
+    letters = (own_dark | own_light) & ink | (ink & bubble.core)  # the last for those that touch the drawing
+    beside = grown(letters, _WIDEST_OUTLINE * bubble.thickness + 1)
+    return np.asarray(letters | (outline & beside) | ((own_dark | own_light) & grown(beside, 2)))
 
 
 def _inpainted(pixels: np.ndarray, holes: np.ndarray, other_text: np.ndarray) -> np.ndarray:

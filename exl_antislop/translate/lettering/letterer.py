@@ -18,7 +18,7 @@ from ...ocr.masks import share
 from ...ocr.pages import Box, Style, Translation, bounds
 from ..status import BROKEN_STATUSES
 from .drawing import Layer, column_length, draw
-from .erasing import erase
+from .erasing import erase, hides_a_drawing
 from .fonts import Fonts, FontStack
 from .layout import Layout, Room, lay_out, overflowing
 from .rooms import own_room, room_in, rooms_over_artwork
@@ -196,6 +196,8 @@ def _check_may_erase(region: Translation, bubble: Bubble) -> str | None:
         raise _LeftAlone(f"it seems to be part of the artwork, such as a sound effect; {_OVERRIDE}")
     if region.flagged and not bubble.is_on_paper:
         raise _LeftAlone(f"it is flagged, and lies on artwork; {_OVERRIDE}")
+    if hides_a_drawing(bubble):
+        raise _LeftAlone(f"erasing it would damage the drawing behind it; {_OVERRIDE}")
     if bubble.unread.sum() > _MOSTLY_READ * bubble.text.sum():
         raise _LeftAlone(f"its bubble holds more text than the OCR read; {_OVERRIDE}")
     return "a mark in its bubble was not read, and stays" if bubble.unread.any() else None
