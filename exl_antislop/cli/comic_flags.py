@@ -4,13 +4,10 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import InvalidRequest
-
 if TYPE_CHECKING:
     from ..translate.export import ComicOptions
 
-_READING = ("direction", "ocr_model")
-_LETTERING = ("font", "capitals", "vertical", "image_format", "clean")
+_FLAGS = ("direction", "ocr_model", "font", "capitals", "vertical", "image_format", "clean")
 
 
 def add_comic_flags(parser: argparse.ArgumentParser) -> None:
@@ -27,16 +24,7 @@ def add_comic_flags(parser: argparse.ArgumentParser) -> None:
 
 def given_flags(args: argparse.Namespace) -> list[str]:
     """The names of those that were given, without their dashes."""
-    return [name.replace("_", "-") for name in (*_READING, *_LETTERING) if getattr(args, name) is not None]
-
-
-def check_comic_flags(args: argparse.Namespace, reads_images: bool, exports: bool) -> None:
-    """Refuse those that would have no effect. `--font` is also for the overlay, so that is left to the caller."""
-    for name in given_flags(args):
-        if name.replace("-", "_") in _READING and not reads_images:
-            raise InvalidRequest(f"--{name} is for reading images, and {args.input} holds OCR results")
-        if name.replace("-", "_") in _LETTERING and name != "font" and not exports:
-            raise InvalidRequest(f"--{name} is for lettered pages; name a .cbz, an image or a folder with -o")
+    return [name.replace("_", "-") for name in _FLAGS if getattr(args, name) is not None]
 
 
 def comic_options(args: argparse.Namespace) -> "ComicOptions":

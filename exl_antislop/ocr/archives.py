@@ -38,11 +38,6 @@ class Archive(NamedTuple):
     pictures: list[Picture]
     others: Sequence[Picture] = ()
 
-    @property
-    def comic_info(self) -> Picture | None:
-        """Its ComicInfo.xml, if it has one."""
-        return next((file for file in self.others if file.name.lower() == "comicinfo.xml"), None)
-
 
 def read_archive(source: Path | bytes) -> Archive:
     """List a chapter. One that is past a limit, or has a path that leaves its folder, is refused whole.

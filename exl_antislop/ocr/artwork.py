@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 import regex
 
-from .bubbles import Bubble
+from .bubbles import USUAL_LINE, Bubble
 from .engines import Line
 from .masks import grown, share
-from .pages import Box, Polygon
+from .pages import Box, Polygon, bounds
 
 _LARGE, _HUGE = 1.5, 2.5  # times a usual line's thickness
 _ASLANT = 12  # degrees
-_FAINT = 70  # levels of colour between a watermark and its ground
+_FAINT = 80  # levels of colour between a watermark and its ground
 _SURE_ON_ARTWORK, _TYPESET = 0.9, 0.93  # confidences
 _FEW_LETTERS = 4
 _KATAKANA = regex.compile(r"\p{Katakana}[\p{Katakana}ーっ]{,3}")  # as most Japanese sound effects are
@@ -76,7 +76,7 @@ def _transposed(box: Box) -> Box:
 
 def is_sound_effect(text: str, polygons: Sequence[Polygon], bubble: Bubble) -> bool:
     """Whether a text is drawn, and not spoken: outside any bubble, it is aslant, huge, or a mere noise."""
-    letters = regex.sub(r"\P{L}", "", text).casefold()
+    letters = _letters_in(text)
     if _tilt(polygons) > _ASLANT * (2 if bubble.is_closed else 1):
         return True
     if _KATAKANA.fullmatch(letters):
@@ -93,18 +93,28 @@ def is_artwork(page: np.ndarray, lines: Sequence[Line], others: Sequence[Line], 
     """Whether a block that was read should stay as it is: a sound effect, a watermark, or a misread drawing."""
     text = "".join(line.text for line in lines)
     polygons = [line.polygon for line in lines]
-    if _WATERMARK.search(text):
+    box, confidence = bounds(*polygons), min(line.confidence for line in lines)
+    left, top, right, bottom = (max(round(side), 0) for side in box)
+    window = page[top:bottom, left:right]
+    if not window.size or _WATERMARK.search(text) or np.ptp(window, axis=(0, 1)).max() < _FAINT:
         return True
+    is_sentence = len(set(letters.findall(text))) > _FEW_LETTERS + 1 and not _NOISE.fullmatch(_letters_in(text))
+    is_small = max(min(line.box.width, line.box.height) for line in lines) < _LARGE * USUAL_LINE * min(page.shape[:2])
+    if is_sentence and is_small and confidence >= _SURE_ON_ARTWORK and _tilt(polygons) <= _ASLANT:
+        return False  # most are, and need no look at their surroundings
     bubble = Bubble(page, polygons, [line.polygon for line in others])
-    if np.percentile(bubble.contrast[bubble.lines], 98) < _FAINT or is_sound_effect(text, polygons, bubble):
+    if is_sound_effect(text, polygons, bubble):
         return True
-    confidence = min(line.confidence for line in lines)
     is_short = len(letters.findall(text)) <= _FEW_LETTERS + (not bubble.is_closed)
     if is_short and confidence < _TYPESET:
         return not bubble.is_round()  # it is probably drawn by hand
     if not letters.search(text):
         return not bubble.is_closed
     return not bubble.is_on_paper and confidence < _SURE_ON_ARTWORK
+
+
+def _letters_in(text: str) -> str:
+    return regex.sub(r"\P{L}", "", text).casefold()
 
 
 def _has_no_margin(bubble: Bubble) -> bool:

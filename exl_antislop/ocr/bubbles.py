@@ -15,7 +15,7 @@ from .pages import Polygon, bounds, rectangle
 _REACH = 5  # how far around the text its bubble is looked for
 _MARK = 45  # levels of colour by which a stroke differs from the paper
 _TINT = 22  # and by which shading does
-_USUAL_LINE = 1 / 22  # of the page's width
+USUAL_LINE = 1 / 22  # of the page's width
 _LEAK = 0.2  # half the widest gap in an outline that still closes a bubble
 _FULL_SIZE = 0.7  # of a letter that was read; smaller marks are furigana or punctuation
 
@@ -31,7 +31,7 @@ class Bubble:
         """`page` has an axis for colour."""
         self._largest = max(map(bounds, polygons), key=lambda box: box.width * box.height)
         self.thickness = max(min(self._largest.width, self._largest.height), 4)
-        self.unit = min(self.thickness, _USUAL_LINE * min(page.shape[:2]))  # a shout needs no wider padding
+        self.unit = min(self.thickness, USUAL_LINE * min(page.shape[:2]))  # a shout needs no wider padding
         box = bounds(*polygons)
         reach = _REACH * self.unit + self.thickness - self.unit
         self.left, self.top = max(round(box.left - reach), 0), max(round(box.top - reach), 0)

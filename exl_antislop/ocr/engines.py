@@ -140,7 +140,7 @@ def _as_row(column: Image.Image) -> Image.Image | None:
     grey = grey if np.median(grey) > 127 else 255 - grey
     is_ink = grey < 128
     stretches = np.flatnonzero(np.diff(is_ink.any(axis=1), prepend=False, append=False)).reshape(-1, 2).tolist()
-    if len(stretches) < 2:
+    if len(stretches) < 2 or column.width < _THINNEST:
         return None
     size = np.ptp(np.flatnonzero(is_ink.any(axis=0))) + 1
     cells = stretches

@@ -15,6 +15,9 @@ _INK = 150  # darker than this, on a light page
 # In thicknesses of the nearest line, whose box is padded:
 _LETTER = 0.72
 _REACH = 1.5
+_SIZES = (0.4, 1.2)  # across a line; what is thinner is furigana, or punctuation
+
+_DENSITIES = (0.08, 0.6)  # of ink in the box around letters
 _MOST_LINES = 40  # new ones on a page; more are a texture
 _MOST_MARKS = 300
 _PAPER = 200
@@ -151,7 +154,9 @@ def _lines_of(marks: np.ndarray, thickness: float, vertical: bool) -> Iterator[B
     for group in groups:
         box = _around(np.array(group))
         pad = 0.16 * (box.width if vertical else box.height) + 1
-        if max(box.width, box.height) > 0.3 * thickness:
+        size = (box.width if vertical else box.height) / thickness
+        density = sum(mark[cv2.CC_STAT_AREA] for mark in group) / (box.width * box.height)
+        if _SIZES[0] < size < _SIZES[1] and _DENSITIES[0] < density < _DENSITIES[1]:
             yield Box(box.left - pad, box.top - pad, box.right + pad, box.bottom + pad)
 
 

@@ -13,7 +13,7 @@ _WORKING_SIDE = 700  # pixels on the page's shorter side; the lengths below are 
 _LONGEST_SIDE = 3000
 _SHORTEST_EDGE = 12
 _SHORTEST_SEED = 40  # an edge this long suggests a border
-_MOST_BORDERS = 400
+_MOST_BORDERS = 200
 _ON_THE_LINE = 2.5
 _STEP = 3  # between the positions at which a line is looked at
 _STEEPEST = 0.7  # a border's slope against its axis
@@ -115,8 +115,8 @@ def _borders(edges: np.ndarray, cost: np.ndarray, is_upright: bool) -> _Borders:
             continue
         in_line = np.arange(len(edges)) == seed
         for _ in range(2):  # the second fit is through all that the first met
-            line = np.polyfit(xs[in_line].ravel(), ys[in_line].ravel(), 1, w=np.repeat(lengths[in_line], 2))
-            in_line |= np.abs(line[0] * xs + line[1] - ys).max(axis=1) <= _ON_THE_LINE
+            line = _fitted(xs[in_line], ys[in_line], lengths[in_line, None] ** 2)
+            in_line |= np.maximum(*np.abs(line[0] * xs + line[1] - ys).T) <= _ON_THE_LINE
         is_used |= in_line
         lines.append(line[0] * along + line[1])
         marks.append(((xs[in_line].min(axis=1)[:, None] <= along) & (along <= xs[in_line].max(axis=1)[:, None])).any(0))
@@ -126,6 +126,14 @@ def _borders(edges: np.ndarray, cost: np.ndarray, is_upright: bool) -> _Borders:
     costs = cost[np.rint(y).astype(int).clip(0, len(cost) - 1), x] * ~is_edge
     slopes = np.abs(y[:, -1] - y[:, 0]) / cost.shape[1]
     return _Borders(True, y, x, is_edge, costs, slopes) if is_upright else _Borders(False, x, y, is_edge, costs, slopes)
+
+
+def _fitted(xs: np.ndarray, ys: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The slope and the offset of the line through these edges' ends, by least squares."""
+    total = 2 * weights.sum()
+    x, y = (weights * xs).sum() / total, (weights * ys).sum() / total
+    slope = (weights * (xs - x) * (ys - y)).sum() / (weights * (xs - x) ** 2).sum()
+    return slope, y - slope * x
 
 
 def _best_cut(all_borders: Sequence[_Borders], part: _Part) -> _Cut | None:

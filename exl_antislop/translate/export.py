@@ -131,10 +131,6 @@ class ChapterExport(ExitStack):
         if index:
             self._start(index - 1, self._known)
 
-    def lettered(self, index: int, pages: Pages) -> "Lettered":
-        """One page's lettering. A fault of its image is an `InvalidFile`."""
-        return self._thread.submit(self._letterer.letter, index, *_with_neighbours(pages, index)).result()
-
     def write(self, pages: Pages) -> int:
         """Write all pages, and report what to check. The result counts the faults of images and fonts."""
         self._check_untouched()  # translating may have taken hours

@@ -83,7 +83,7 @@ def test_an_archives_pages_come_in_natural_order_without_its_litter():
     names = ["ch/p10.png", "ch\\p2.PNG", "./ch/p1.jpg", "__MACOSX/ch/._p1.jpg", "ch/.x.png", "a.txt", "ComicInfo.xml"]
     archive = read_archive(zipped({name: name for name in names}))
     assert [picture.name for picture in archive.pictures] == ["ch/p1.jpg", "ch/p2.PNG", "ch/p10.png"]
-    assert archive.pictures[2].read() == b"ch/p10.png" and archive.comic_info.read() == b"ComicInfo.xml"
+    assert archive.pictures[2].read() == b"ch/p10.png" and archive.others[1].read() == b"ComicInfo.xml"
 
 
 @pytest.mark.parametrize("name", ["../p.png", "a/../../p.png", "/tmp/p.png", "..\\p.png", "C:\\p.png", "C:p.png"])

@@ -16,7 +16,7 @@ from ...ocr.artwork import is_sound_effect
 from ...ocr.bubbles import Bubble
 from ...ocr.masks import share
 from ...ocr.pages import Box, Style, Translation, bounds
-from ..status import BROKEN_STATUSES
+from ..status import BROKEN_STATUSES, Status
 from .drawing import Layer, column_length, draw
 from .erasing import erase, hides_a_drawing
 from .fonts import Fonts, FontStack
@@ -121,7 +121,7 @@ class Letterer:
 
     def _has_work(self, region: Translation) -> bool:
         if self._clean:
-            return region.status != "skipped"
+            return region.status != Status.SKIPPED
         return region.status not in BROKEN_STATUSES and (region.translation != region.source or bool(region.style))
 
     def _set(self, result: Lettered, index: int, region: Translation, bubble: Bubble) -> str | None:
@@ -188,13 +188,13 @@ class Letterer:
 
 def _check_may_erase(region: Translation, bubble: Bubble) -> str | None:
     """Art is left alone unless the text is sure, or a person has decided. The result is a remark."""
-    if region.status == "edited" or region.style:
+    if region.status == Status.EDITED or region.style:
         bubble.text |= bubble.unread
         bubble.unread = np.zeros_like(bubble.unread)
         return None
-    if region.status == "artwork" or is_sound_effect(region.source, region.outlines, bubble):
+    if region.status == Status.ARTWORK or is_sound_effect(region.source, region.outlines, bubble):
         raise _LeftAlone(f"it seems to be part of the artwork, such as a sound effect; {_OVERRIDE}")
-    if region.flagged and not bubble.is_on_paper:
+    if region.flagged and region.status != Status.WAITING and not bubble.is_on_paper:  # cleaning needs no answer
         raise _LeftAlone(f"it is flagged, and lies on artwork; {_OVERRIDE}")
     if hides_a_drawing(bubble):
         raise _LeftAlone(f"erasing it would damage the drawing behind it; {_OVERRIDE}")

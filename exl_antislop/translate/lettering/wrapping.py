@@ -1,6 +1,6 @@
 """Breaks a text into lines of given widths, by Unicode's rules and with hyphenation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import pyphen
@@ -10,6 +10,7 @@ from uniseg.linebreak import line_break_units
 from ...text.characters import UNSPACED_CHARACTER
 
 _WORD = regex.compile(r"[\p{L}\p{M}]{6,}")  # shorter ones read badly when hyphenated
+_PLAIN_WORD = regex.compile(r"""[.…"“(¿¡]*[\p{Latin}\p{Cyrillic}\p{Greek}\d'’]*[.,:;!?…"”)]*\s*""")
 _UNSPACED = regex.compile(UNSPACED_CHARACTER)
 _LONGEST_UNBROKEN = 12  # characters; a scream, or a script with no dictionary, then breaks anywhere
 
@@ -20,7 +21,7 @@ class Paragraph:
     def __init__(self, text: str, measure: Callable[[str], float], language_code: str | None) -> None:
         self.width_of = cache(measure)
         self._units: list[str] = []
-        for unit in line_break_units(text):
+        for unit in _units(text):
             is_open = self._units and len(self._units[-1]) < _LONGEST_UNBROKEN and "\n" not in self._units[-1]
             if is_open and not regex.search(r"\w", unit):
                 self._units[-1] += unit  # no line holds only punctuation
@@ -65,6 +66,12 @@ class Paragraph:
             if self.width_of(head) <= width:
                 return head, syllables[count:]
         return "", syllables
+
+
+def _units(text: str) -> Iterator[str]:
+    """uniseg takes a millisecond a character, so it is not asked about plain words."""
+    for word in regex.findall(r"[^ \n]+[ \n]*", text):
+        yield from [word] if _PLAIN_WORD.fullmatch(word) else line_break_units(word)
 
 
 def _syllables(unit: str, language_code: str | None) -> list[str]:
