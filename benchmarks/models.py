@@ -5,6 +5,7 @@ import json
 import os
 import pydoc_data.topics
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,8 @@ def english_text() -> str:
     return "\n".join(pydoc_data.topics.topics.values())
 
 
-def make_small_model(folder: Path, architecture: str = "llama", **changes: Any) -> Path:
-    """Write a model with random weights and a tokenizer of its own. It needs no download."""
+@cache
+def _small_tokenizer() -> Any:
     inner = Tokenizer(models.BPE())
     inner.pre_tokenizer, inner.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
@@ -52,7 +53,12 @@ def make_small_model(folder: Path, architecture: str = "llama", **changes: Any) 
     inner.train_from_iterator([english_text()[:50_000]], trainer)
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=inner, bos_token="<s>", eos_token="</s>")
     tokenizer.chat_template = _CHAT_TEMPLATE
-    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def make_small_model(folder: Path, architecture: str = "llama", **changes: Any) -> Path:
+    """Write a model with random weights and a tokenizer of its own. It needs no download."""
+    _small_tokenizer().save_pretrained(folder)
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "head_dim": 32, "vocab_size": 1000}
     sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 2048}
     ids = {"bos_token_id": 0, "eos_token_id": 1, "pad_token_id": None}

@@ -208,7 +208,7 @@ def _call(method: str, *arguments: object) -> float:
 class _Ours:
     """The whole engine: it samples, decodes, and bans any phrases."""
 
-    def __init__(self, folder: Path, phrases: Mapping[str, float] | None, **options: object) -> None:
+    def __init__(self, folder: Path, phrases: Mapping[str, float] | None, **options: Any) -> None:
         self._engine = Engine.load(folder, device="cpu", progress=False, **options)
         self._settings = {"temperature": 1.0, "min_p": 0.1, "slop_phrases": phrases}
         self._engine.generate("A", max_tokens=1, **self._settings)  # compiling the list is not what is timed

@@ -22,6 +22,7 @@ from benchmarks.models import DELTA_NET, make_small_model
 
 GOLDEN = Path(__file__).parent / "data" / "exl2" / "golden.safetensors"
 _ONE_IN_EACH_NIBBLE = 0x11111111  # GPTQModel takes this from a whole word of zero points, for the first format
+_HADAMARD = np.array([[(-1) ** (row & column).bit_count() for column in range(128)] for row in range(128)]) / 128**0.5
 WINDOW = 8  # short, so that any test's prompt passes it
 
 _GEMMA = {"sliding_window": WINDOW, "query_pre_attn_scalar": 48}
@@ -48,6 +49,8 @@ _YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 128.0, "original_max_
 NATIVE_FAMILIES = FAMILIES | {
     "gemma": {"architecture": "gemma"},
     "smollm3": {"architecture": "smollm3", "no_rope_layer_interval": 2, "pad_token_id": 2},
+    "seed_oss": {"architecture": "seed_oss"},
+    "exaone4": {"architecture": "exaone4", "sliding_window": WINDOW, "sliding_window_pattern": 2},
     "mistral3": {"architecture": "mistral"},
     "ministral3": {"architecture": "ministral3", "rope_parameters": _YARN | {"llama_4_scaling_beta": 0.5}},
     "qwen3_moe": {"architecture": "qwen3_moe", "norm_topk_prob": True, **_EXPERTS},
@@ -131,19 +134,15 @@ def _add_other_vision_tower(folder, model_type):
 
 def pack_columns(values, bits):
     """Each column as one little-endian bit stream, in int32 words."""
-    words = np.zeros((len(values) * bits // 32, values.shape[1]), np.uint32)
-    for row, bit in itertools.product(range(len(values)), range(bits)):
-        word, place = divmod(row * bits + bit, 32)
-        words[word] |= (values[row].astype(np.uint32) >> bit & 1) << place
-    return words.view(np.int32)
+    stream = values.T.astype(np.uint8)[..., None] >> np.arange(bits, dtype=np.uint8) & 1
+    return (
+        np.ascontiguousarray(np.packbits(stream.reshape(len(stream), -1), axis=1, bitorder="little")).view(np.int32).T
+    )
 
 
 def unpack_columns(words, bits):
-    values = np.zeros((len(words) * 32 // bits, words.shape[1]), np.int32)
-    for row, bit in itertools.product(range(len(values)), range(bits)):
-        word, place = divmod(row * bits + bit, 32)
-        values[row] |= (words[word] >> place & 1) << bit
-    return values
+    stream = np.unpackbits(np.ascontiguousarray(words.T).view(np.uint8), axis=1, bitorder="little")
+    return (stream.reshape(len(stream), -1, bits) @ 2 ** np.arange(bits)).T.astype(np.int32)
 
 
 def pack_rows(codes):
@@ -206,7 +205,7 @@ def encode_exl2(matrix, groups, random):
         words.append(pack_columns(values, group.bits))
         codes.append(roots - 1)
     return {
-        "q_weight": np.concatenate(words),
+        "q_weight": np.ascontiguousarray(np.concatenate(words)),
         "q_scale": pack_rows(np.array(codes)),
         "q_scale_max": np.array(largest, np.float16),
         "q_groups": np.array(table, np.int16),
@@ -224,7 +223,7 @@ def encode_gptq(matrix, group_size, random, act_order=False, v2=False, least_zer
     zeros = np.clip(np.round(-np.array([block.min(0) for block in blocks]) / scales), least_zero, 15)
     values = np.clip(np.round(matrix / scales[groups]) + zeros[groups], 0, 15)
     stored_zeros = pack_rows(zeros) - (0 if v2 else _ONE_IN_EACH_NIBBLE)
-    return {"qweight": pack_columns(values, 4), "qzeros": stored_zeros, "scales": scales, "g_idx": groups}
+    return {"qweight": pack_columns(values, 4).copy(), "qzeros": stored_zeros, "scales": scales, "g_idx": groups}
 
 
 def exl3_weights(states, codebook):
@@ -255,10 +254,7 @@ def exl3_inner(trellis, codebook):
 def decode_exl3(layer):
     """The matrix of one layer's tensors, padding included."""
     inner = exl3_inner(layer["trellis"], next((name for name in ("mul1", "mcg") if name in layer), "3inst"))
-    hadamard = (
-        np.array([[(-1) ** (row & column).bit_count() for column in range(128)] for row in range(128)]) / 128**0.5
-    )
-    left, right = (np.kron(np.eye(size // 128), hadamard) for size in inner.shape)
+    left, right = (np.kron(np.eye(size // 128), _HADAMARD) for size in inner.shape)
     return layer["suh"][:, None] * (left @ inner @ right) * layer["svh"]
 
 

@@ -39,7 +39,7 @@ class StoredTensor:
         """A read-only view of the file. Copy what must last, since the file may be overwritten."""
         if self.dtype not in _NUMPY_TYPES or not self.nbytes:
             raise LoadError(f"{self.name} in {self.file} holds {math.prod(self.shape)} numbers of {self.dtype}")
-        return np.asarray(np.memmap(self.file, _NUMPY_TYPES[self.dtype], "r", self.offset, self.shape))
+        return np.asarray(np.memmap(str(self.file), _NUMPY_TYPES[self.dtype], "r", self.offset, self.shape))
 
     def float_view(self) -> NDArray[Any]:
         """The same, for a tensor that must hold floats."""

@@ -164,7 +164,7 @@ class LayerBuilder:
     def attention(
         self, qk_norm: bool = False, qkv_bias: bool = False, head_dim: int | None = None, kv_heads: int | None = None
     ) -> Attention:
-        """`self_attn`. It slides in a layer of that kind."""
+        """`self_attn`. It slides in a layer of that kind. With `qkv_bias`, those three have a bias, and o_proj none."""
         config, hidden, heads = self.config, self.config.hidden_size, self.config.num_attention_heads
         head_dim, kv_heads = head_dim or self.head_dim, kv_heads or config.num_key_value_heads or heads
         if heads % kv_heads:

@@ -51,7 +51,7 @@ class Family:
     """What sets a kind of model apart from Llama."""
 
     layer: Callable[[LayerBuilder], LayerSpec]
-    layer_kind: LayerKind = _never_slides
+    layer_kind: LayerKind = _never_slides  # FULL, SLIDING or RECURRENT, for each layer
     defaults: Mapping[str, object] = field(default_factory=dict)  # transformers' values for the keys that are left out
     norm_offset: float = 0.0  # what is added to each norm's weight
     rewrite_config: Callable[[Config], Config] = lambda config: config
@@ -95,6 +95,30 @@ def _smollm3(build: LayerBuilder) -> LayerSpec:
     attention = build.attention()
     rope = attention.rope if _smollm3_rotates(build.config, build.index) else None
     return build.layer(replace(attention, rope=rope), build.dense())
+
+
+def _seed_oss(build: LayerBuilder) -> LayerSpec:
+    attention = build.attention()
+    o_proj = replace(attention.o_proj, bias=build.config.get("attention_out_bias", bool, False))
+    return build.layer(replace(attention, o_proj=o_proj), build.dense())
+
+
+def _exaone4_kind(config: Config, index: int) -> str:
+    return FULL if config.sliding_window is None else _full_every("sliding_window_pattern", 4)(config, index)
+
+
+def _exaone4(build: LayerBuilder) -> LayerSpec:
+    """Norms come only after the blocks. In a model with a window, only the sliding layers have RoPE."""
+    attention = build.attention(qk_norm=True)
+    rotates = build.kind == SLIDING or build.config.sliding_window is None
+    return LayerSpec(
+        attention if rotates else replace(attention, rope=None),
+        build.dense(),
+        mixer_norm=None,
+        ffn_norm=None,
+        mixer_output_norm=build.norm("post_attention_layernorm"),
+        ffn_output_norm=build.norm("post_feedforward_layernorm"),
+    )
 
 
 # Qwen
@@ -264,7 +288,7 @@ def _finish_gemma4(spec: DecoderSpec, config: Config) -> DecoderSpec:
     width, hidden = config.get("hidden_size_per_layer_input", Count, 0), config.hidden_size
     if not width:
         return spec
-    tokens, total, half = config.size("vocab_size_per_layer_input"), width * config.num_hidden_layers, 0.5**0.5
+    tokens, total, half = config.size("vocab_size_per_layer_input", 2**18), width * config.num_hidden_layers, 0.5**0.5
     if tokens < config.vocab_size:
         raise Unsupported("some of its tokens have no per-layer embedding")
     # The projection is divided by √hidden before its norm, which is the same as a norm with a larger epsilon.
@@ -274,54 +298,62 @@ def _finish_gemma4(spec: DecoderSpec, config: Config) -> DecoderSpec:
     return replace(spec, per_layer_embedding=PerLayerEmbedding(table, projection, replace(norm, scale=half)))
 
 
-_MISTRAL = {"num_key_value_heads": 8, "max_position_embeddings": 131_072}
-_QWEN = {"use_sliding_window": False, "sliding_window": 4096, "max_position_embeddings": 32_768}
-_QWEN3_5 = {"head_dim": 256, "partial_rotary_factor": 0.25, "max_position_embeddings": 32_768}
+def _defaults(context: int, kv_heads: int | None = None, **others: object) -> dict[str, object]:
+    return {"max_position_embeddings": context, "num_key_value_heads": kv_heads, **others}
+
+
+_MINISTRAL_ROPE = {"rope_type": "yarn", "rope_theta": 1e6, "factor": 16, "original_max_position_embeddings": 16_384}
+_MINISTRAL_ROPE |= {"mscale": 1, "mscale_all_dim": 1, "llama_4_scaling_beta": 0.1}
+_GEMMA4_ROPES = {SLIDING: {}, FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}
+_QWEN = {"use_sliding_window": False, "sliding_window": 4096}
+_QWEN3_5 = {"head_dim": 256, "partial_rotary_factor": 0.25}
+_QWEN3_5_KIND = _full_every("full_attention_interval", 4, RECURRENT)
 _GEMMA = {"head_dim": 256, "hidden_activation": "gelu_pytorch_tanh", "tie_word_embeddings": True}
-_GEMMA2 = _GEMMA | {"sliding_window": 4096, "attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}
-_GEMMA3 = _GEMMA | {"vocab_size": 262_208, "num_attention_heads": 8, "num_key_value_heads": 4, "sliding_window": 4096}
-_GEMMA3 |= {"max_position_embeddings": 131_072}
-_GEMMA4 = _GEMMA3 | {"vocab_size": 262_144, "vocab_size_per_layer_input": 262_144, "hidden_size_per_layer_input": 256}
-_GEMMA4 |= {
-    "sliding_window": 512,
-    "rope_parameters": {
-        SLIDING: {},
-        FULL: {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
-    },
-}
 
 # By the text model's `model_type`.
 FAMILIES = {
     "llama": Family(_llama),
-    "mistral": Family(_llama, _listed_or(_always_slides), _MISTRAL | {"sliding_window": 4096}),
-    "ministral3": Family(_llama, _always_slides, _MISTRAL | {"head_dim": 128, "rms_norm_eps": 1e-5}),
-    "mixtral": Family(_mixtral, _always_slides, _MISTRAL | {"rms_norm_eps": 1e-5, "rope_theta": 1e6}),
-    "phi3": Family(_phi3, _always_slides, {"rms_norm_eps": 1e-5}, rewrite_config=_phi3_config),
+    "mistral": Family(_llama, _listed_or(_always_slides), _defaults(131_072, 8, sliding_window=4096)),
+    "ministral3": Family(
+        _llama, _always_slides, _defaults(262_144, 8, head_dim=128, rms_norm_eps=1e-5, rope_parameters=_MINISTRAL_ROPE)
+    ),
+    "mixtral": Family(_mixtral, _always_slides, _defaults(131_072, 8, rms_norm_eps=1e-5, rope_theta=1e6)),
+    "phi3": Family(_phi3, _always_slides, _defaults(4096, rms_norm_eps=1e-5), rewrite_config=_phi3_config),
     "smollm3": Family(
         _smollm3,
         _listed_or(_smollm3_kind),
-        {"use_sliding_window": False, "rope_theta": 2e6, "tie_word_embeddings": True},
+        _defaults(32_768, 4, use_sliding_window=False, rope_theta=2e6, tie_word_embeddings=True),
     ),
-    "qwen2": Family(_qwen2, _listed_or(_qwen_kind), _QWEN),
-    "qwen3": Family(_qwen3, _listed_or(_qwen_kind), _QWEN | {"head_dim": 128}),
-    "qwen3_moe": Family(_qwen3_moe, _always_slides, _QWEN),
-    "qwen3_5_text": Family(_qwen3_5, _full_every("full_attention_interval", 4, RECURRENT), _QWEN3_5, norm_offset=1),
-    "qwen3_5_moe_text": Family(
-        _qwen3_5_moe, _full_every("full_attention_interval", 4, RECURRENT), _QWEN3_5, norm_offset=1
-    ),
-    "gemma": Family(_llama, defaults=_GEMMA, norm_offset=1, finish=_scale_embedding),
+    "seed_oss": Family(_seed_oss, defaults=_defaults(524_288, 8, head_dim=128, attention_bias=True)),
+    "exaone4": Family(_exaone4, _listed_or(_exaone4_kind), _defaults(2048, 32, sliding_window=4096, rms_norm_eps=1e-5)),
+    "qwen2": Family(_qwen2, _listed_or(_qwen_kind), _defaults(32_768, 32) | _QWEN),
+    "qwen3": Family(_qwen3, _listed_or(_qwen_kind), _defaults(32_768, 32, head_dim=128) | _QWEN),
+    "qwen3_moe": Family(_qwen3_moe, _always_slides, _defaults(32_768, 4) | _QWEN),
+    "qwen3_5_text": Family(_qwen3_5, _QWEN3_5_KIND, _defaults(32_768, 4) | _QWEN3_5, norm_offset=1),
+    "qwen3_5_moe_text": Family(_qwen3_5_moe, _QWEN3_5_KIND, _defaults(32_768, 2) | _QWEN3_5, norm_offset=1),
+    "gemma": Family(_llama, defaults=_defaults(8192, 16) | _GEMMA, norm_offset=1, finish=_scale_embedding),
     "gemma2": Family(
-        _gemma2, _full_every("sliding_window_pattern", 2), _GEMMA2, norm_offset=1, finish=_scale_embedding
+        _gemma2,
+        _full_every("sliding_window_pattern", 2),
+        _defaults(8192, 4, sliding_window=4096, attn_logit_softcapping=50, final_logit_softcapping=30) | _GEMMA,
+        norm_offset=1,
+        finish=_scale_embedding,
     ),
     "gemma3_text": Family(
         _gemma3,
         _full_every("sliding_window_pattern", 6),
-        _GEMMA3 | {"rope_theta": 1e6},
+        _defaults(131_072, 4, vocab_size=262_208, num_attention_heads=8, sliding_window=4096, rope_theta=1e6) | _GEMMA,
         norm_offset=1,
         rewrite_config=_gemma3_config,
         finish=_scale_embedding,
     ),
-    "gemma4_text": Family(_gemma4, _gemma4_kind, _GEMMA4, finish=_finish_gemma4),
+    "gemma4_text": Family(
+        _gemma4,
+        _gemma4_kind,
+        _defaults(131_072, 4, sliding_window=512, rope_parameters=_GEMMA4_ROPES, hidden_size_per_layer_input=256)
+        | _GEMMA,
+        finish=_finish_gemma4,
+    ),
 }
 # Models with a vision tower, and the type of their text model where `text_config` names none.
 _TEXT_MODELS = {

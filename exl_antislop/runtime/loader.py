@@ -101,16 +101,23 @@ class Weights:
         source, fused = self._source(linear), linear.fused
         if fused is None or source != self.checkpoint.stored_name(fused.name):
             fused = Fused(linear.name, 0, linear.outputs)
-        matrix, bias = self._matrix(source, linear.inputs, fused), None
+        matrix = self._matrix(source, linear.inputs, fused)
+        bias = self._bias(f"{source}.bias", matrix, linear, fused)
         if fused.outputs != linear.outputs:
             matrix = matrix.columns(fused.first_output, linear.outputs)
-        if stored_bias := self.checkpoint.get(
-            f"{source}.bias"
-        ):  # GPTQ folders often have zeros where the model has none
-            is_padded = stored_bias.shape == (matrix.outputs,) and fused.outputs == linear.outputs
-            whole = self.checkpoint.floats(stored_bias.name, stored_bias.shape if is_padded else (fused.outputs,))
-            bias = whole[fused.first_output :][: linear.outputs]
-        return Projection(matrix, bias if bias is not None and bias.any() else None, self._adapter_of(linear))
+        return Projection(matrix, bias, self._adapter_of(linear))
+
+    def _bias(self, name: str, matrix: Matrix, linear: Linear, fused: Fused) -> Floats | None:
+        """Quantisers often write a bias of zeros where the model has none, and may pad it as they do the matrix."""
+        if name not in self.checkpoint:
+            return None
+        is_padded = self.checkpoint[name].shape == (matrix.outputs,)
+        whole = self.checkpoint.floats(name, (matrix.outputs if is_padded else fused.outputs,))
+        if not whole.any():
+            return None
+        if not linear.bias and isinstance(matrix, PlainMatrix):
+            raise self._left_over(name)
+        return whole[fused.first_output :][: linear.outputs]
 
     def _matrix(self, source: str, inputs: int, fused: Fused) -> Matrix:
         if fused.expert is not None:
@@ -152,6 +159,12 @@ class Weights:
         may_be_head = table is self.spec.embedding and self.spec.tied_head and f"{head}.weight" in self.checkpoint
         return head if may_be_head and f"{own}.weight" not in self.checkpoint else own
 
+    def _left_over(self, name: str) -> LoadError:
+        folder = self.checkpoint.folder
+        return LoadError(
+            f"{folder} has the tensor {name}, for which the model that its config.json describes has no place"
+        )
+
     def _check_nothing_is_left_out(self) -> None:
         ours, unused = (
             tuple(map(self.checkpoint.stored_name, names)) for names in (_OF_THE_DECODER, self.spec.unused_tensors)
@@ -159,10 +172,7 @@ class Weights:
         read = {tensor.name for tensor in self.tensors(self.spec)}
         for name in sorted(self.checkpoint.keys() - read):
             if name.startswith(ours) and not name.startswith(unused) and not is_never_read(name):
-                raise LoadError(
-                    f"{self.checkpoint.folder} has the tensor {name}, "
-                    "for which the model that its config.json describes has no place"
-                )
+                raise self._left_over(name)
         places: set[str] = set()
         for linear in parts(self.spec, Linear):
             places.add(linear.name)

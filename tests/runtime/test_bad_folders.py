@@ -74,6 +74,13 @@ def test_a_missing_misshapen_or_damaged_tensor_is_named(copy_of, kind, name, cha
         Engine.load(edit_tensors(copy_of(kind), edit), progress=False)
 
 
+def test_a_plain_layers_bias_that_the_config_denies_is_refused_unless_it_is_zero(copy_of):
+    folder, name = copy_of("plain"), "model.layers.0.self_attn.o_proj.bias"
+    open_backend(edit_tensors(folder, lambda tensors: tensors.update({name: np.zeros(128, np.float16)})))
+    with pytest.raises(AntislopError, match=f"has the tensor {name}, for which"):
+        open_backend(edit_tensors(folder, lambda tensors: tensors.update({name: np.ones(128, np.float16)})))
+
+
 def test_a_key_that_outgrows_float16_later_fails_that_pass_alone(copy_of):
     def spoil(tensors):
         tensors["model.embed_tokens.weight"][TEXT[9]] = np.inf

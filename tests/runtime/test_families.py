@@ -1,13 +1,18 @@
 """Each family on the native backend, against its twin under stock transformers."""
 
+import copy
 import json
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import safetensors.torch
 import torch
+import transformers
 
+from exl_antislop.errors import LoadError
+from exl_antislop.runtime import families
 from exl_antislop.runtime.cpu.processors import usable_processors
 from tests.backends.emulation import card_or_emulation, needs_exllamav2
 from tests.backends.reference import error, feed, stock_logits
@@ -29,6 +34,12 @@ VARIANTS = {
     ),
     "short-longrope": ("phi3", PHI_4 | {"original_max_position_embeddings": 512}),
     "heads-of-80-with-biases": ("llama", {"head_dim": 80, "attention_bias": True, "mlp_bias": True}),
+    "seed_oss-output-bias-only": ("seed_oss", {"attention_bias": False, "attention_out_bias": True}),
+    "exaone4-no-window": ("exaone4", {"sliding_window": None, "layer_types": ["full_attention"] * 2}),
+    "exaone4-text-pattern": (
+        "exaone4",
+        {"sliding_window_pattern": "LG", "layer_types": ["sliding_attention", "full_attention"]},
+    ),
     "one-kv-head-odd-mlp": ("llama", {"num_key_value_heads": 1, "intermediate_size": 203}),
     "dense-layers-among-experts": ("qwen3_moe", {"norm_topk_prob": False, "mlp_only_layers": [0], "num_experts": 40}),
 }
@@ -78,6 +89,7 @@ OLDER_CONFIGS = {
     "gemma4_moe": {"global_head_dim": 64, "num_global_key_value_heads": 1},
     "qwen3_5_moe": {"full_attention_interval": 2, "rope_theta": 500.0},
     "smollm3": {"no_rope_layer_interval": 2},
+    "exaone4": {},
     "gemma2": {},
 }
 
@@ -89,6 +101,22 @@ def test_keys_that_are_left_out_mean_what_they_do_in_transformers(tmp_path, fami
     part = "text_config" if family == "gemma3" else None
     folder = edit_config(make_family(tmp_path, family), left_out, part, **OLDER_CONFIGS[family], use_cache=True)
     check_against_twin(open_backend(folder), folder, rounds_to_bytes=False)
+
+
+@pytest.mark.parametrize("model_type", families.FAMILIES)
+def test_a_key_that_is_left_out_is_asked_for_or_has_transformers_default(model_type):
+    small = {"num_hidden_layers": 6, "num_experts": 8, "num_experts_per_tok": 2}
+    config = transformers.AutoConfig.for_model(model_type, **small)
+    whole, wrong = json.loads(config.to_json_string(use_diff=False)), []
+    for key in whole.keys() - {"model_type"}:
+        rest = {name: value for name, value in whole.items() if name != key}
+        with suppress(LoadError):
+            found = families.read_spec(rest)
+            if found != families.read_spec(
+                json.loads(type(config)(**copy.deepcopy(rest)).to_json_string(use_diff=False))
+            ):
+                wrong.append(key)
+    assert families.read_spec(whole) and not wrong
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
