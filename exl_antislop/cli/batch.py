@@ -12,6 +12,8 @@ from ..batch.run_settings import run_settings
 from ..batch.workers import local_workers
 from ..errors import InvalidRequest
 from ..fields import Keywords
+from ..files import check_writable
+from ..slop.ftpo import export_preferences
 from . import flags
 
 logger = logging.getLogger("exl_antislop")
@@ -29,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='on each line, {"prompt": ...} or {"messages": ...}, and any settings',
     )
     add("-o", "--output", type=Path, required=True, metavar="OUT.jsonl")
+    add("--ftpo", type=Path, metavar="FILE", help="also write each rewind as an example for auto-antislop's trainer")
     add("--mix-settings", action="store_true", help="resume although the settings or the model have changed")
     add("--ray", metavar="ADDRESS", help='run on this Ray cluster, such as "auto" or HOST:6379')
     add("--workers", type=flags.bounded(int, 1), metavar="N", help="engines on Ray (default: one a GPU, or one a node)")
@@ -46,6 +49,11 @@ def run(args: argparse.Namespace) -> None:
     load_options = flags.model_arguments(args)
     if "logprobs" in defaults or "prompt_logprobs" in defaults:
         raise InvalidRequest("batch output has no place for logprobs")
+    if args.ftpo:
+        if args.ftpo.resolve() == args.output.resolve():
+            raise InvalidRequest("--ftpo and --output must be two files")
+        check_writable(args.ftpo, [args.input, args.output])
+        defaults["record_rewinds"] = True
     seed = defaults.pop("seed", 0)
     load_options |= _absolute_paths(load_options)
     settings = run_settings({**defaults, "seed": seed, "chat": args.chat}, load_options)
@@ -64,6 +72,8 @@ def run(args: argparse.Namespace) -> None:
         mix_settings=args.mix_settings,
     )
     logger.info("%s has %d rows, of which %d are errors", args.output, len(journal.done), journal.failed)
+    if args.ftpo:
+        logger.info("%s has %d examples", args.ftpo, export_preferences(args.output, args.ftpo))
 
 
 def _absolute_paths(options: Keywords) -> Keywords:

@@ -8,7 +8,19 @@ from typing import Any
 
 from .. import limits
 from ..errors import AntislopError, InvalidRequest, shown
-from ..generation.events import Done, Event, Held, Logprob, Reasoning, Released, Rewound, ToolCall, ToolCallDelta, Usage
+from ..generation.events import (
+    Done,
+    Event,
+    Held,
+    Logprob,
+    Preference,
+    Reasoning,
+    Released,
+    Rewound,
+    ToolCall,
+    ToolCallDelta,
+    Usage,
+)
 from ..ocr.pages import Region, Translation, translation_from
 
 Frame = dict[str, Any]  # parsed JSON
@@ -20,6 +32,8 @@ def encode_request(action: str, request_id: str, values: Mapping[str, object]) -
     given = {name: value for name, value in values.items() if value is not None}
     if with_notes := getattr(given.get("glossary"), "with_notes", None):
         given["glossary"] = with_notes()  # as a mapping, what `load_glossary` read would lose its notes
+    if (match := getattr(given.get("slop_phrases"), "match", "word")) != "word":
+        given.setdefault("match", match)  # as a mapping, a list would lose its own way of matching
     request = {"action": action, "request_id": request_id, **given}
     text = json.dumps(request, default=_as_json, ensure_ascii=False, separators=(",", ":"))
     data = text.encode(errors="backslashreplace")  # half of a surrogate pair becomes its JSON escape
@@ -98,6 +112,10 @@ def done_in(frame: Frame) -> Done:
         prompt_logprobs=_logprobs(frame.get("prompt_logprobs", ())),
         reasoning=frame.get("reasoning", ""),
         tool_calls=tuple(map(_tool_call, frame.get("tool_calls", ()))),
+        preferences=tuple(
+            Preference(one["context"], one["rejected"], tuple(one["accepted"]), one["match"])
+            for one in frame.get("preferences", ())
+        ),
         stop=frame.get("stop"),
         warnings=tuple(frame.get("warnings", ())),
     )

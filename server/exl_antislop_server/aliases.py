@@ -232,6 +232,8 @@ def resolve_aliases(request: Mapping[str, object]) -> ResolvedFields:
     _resolve_dynamic_temperature(unread, resolved)
     if request.get("sampler_order") not in (None, *_KOBOLD_ORDERS):
         resolved.warnings.append("sampler_order only decides whether the temperature comes last; the rest is ignored")
+    if resolved.settings.pop("record_rewinds", None):
+        resolved.warnings.append("record_rewinds is ignored, since these replies have no place for it")
     _move_banned_strings(resolved.settings)
     _clamp_logit_bias(resolved)
     for name, value in unread.items():

@@ -41,6 +41,15 @@ def test_a_rows_hard_bans_add_to_the_flags(command):
     assert set(rows_of("out.jsonl")[0]["text"]) == {"c", " "}
 
 
+def test_a_runs_rewinds_are_also_written_as_training_examples(command):
+    Path("in.jsonl").write_text('"a"')
+    batch = (*BATCH, "--ban", "delve", "--temperature", "0", "--ftpo")
+    assert [command(*batch, name, policy=POLICY).code for name in ("out.jsonl", "in.jsonl")] == [1, 1]
+    command(*batch, "ftpo.jsonl", policy=Wants("We· delve", "We· dig", gap=1.0))
+    rewinds = rows_of("out.jsonl")[0]["usage"]["rewinds"]
+    assert len(rows_of("ftpo.jsonl")) == rewinds == 1 and "delve" in Path("ftpo.jsonl").read_text()
+
+
 def test_a_row_keeps_its_thought(command):
     Path("in.jsonl").write_text('{"prompt": "a", "split_reasoning": true}')
     command("batch", "in.jsonl", "-o", "out.jsonl", policy=Wants("<think>·Hm.·</think>·Four."))

@@ -6,7 +6,7 @@ import math
 import pytest
 from websockets.sync.client import connect
 
-from exl_antislop import AntislopError, Done
+from exl_antislop import AntislopError, Done, load_slop_list
 from exl_antislop.client import AsyncClient, Client
 from tests.scripted import Answers, Babbles, Run, Wants, wait_until
 from tests.server.harness import exchange, receive
@@ -212,3 +212,12 @@ def test_read_ocr(serve):
     with serve(STORY).connect() as socket:
         (done,) = exchange(socket, {"action": "read_ocr", "request_id": 1, "data": data})
     assert done["pages"] == [{"regions": [{"text": "猫", "polygon": BOX, "block": None}], "image": None}]
+
+
+def test_a_lists_own_way_of_matching_and_the_recorded_rewinds_cross_the_wire(serve):
+    server = serve(Wants("We· delved", "We· dug", gap=1.0))
+    request = {"slop_phrases": load_slop_list("builtin"), "record_rewinds": True, "temperature": 0}
+    with Client(server.ws) as client:
+        done = client.generate("> ", **request)
+    assert (done.text, done.preferences[0].rejected) == ("We dug", " delved")
+    assert done.preferences == server.engine.generate("> ", **request).preferences

@@ -66,5 +66,6 @@ def _compiled_bans(args: argparse.Namespace) -> Keywords:
     """Compiled now, so that no request waits for it."""
     settings = flags.ban_settings(args)
     if "slop_phrases" in settings:
-        phrase_list(settings["slop_phrases"]).matchers(settings.get("match", "word"))
+        phrases = phrase_list(settings["slop_phrases"])
+        phrases.matchers(settings.get("match", phrases.match))
     return settings
