@@ -34,6 +34,13 @@ def are_parted(grey: np.ndarray, first: Box, second: Box) -> bool:
     return _are_out_of_line(first, second) or _are_parted_across(grey, first, second)
 
 
+def goes_on_in(grey: np.ndarray, line: Box, other: Box) -> bool:
+    """Whether a line that could not be read is of the same speech: as thick, right beside it, and on the same paper."""
+    thickness, its_thickness = min(line.width, line.height), min(other.width, other.height)
+    is_beside = -thickness / 2 < max(_gaps(line, other)) < thickness / 2
+    return is_beside and 0.7 * thickness < its_thickness < 2 * thickness and not are_parted(grey, line, other)
+
+
 def _gaps(first: Box, second: Box) -> tuple[float, float]:
     """Below zero, they overlap."""
     gap_x = max(first.left, second.left) - min(first.right, second.right)

@@ -97,12 +97,13 @@ class Recogniser:
 
     def _blocks(self, image: Image.Image) -> list[_Block]:
         # OpenCV comes with the extra.
-        from .artwork import are_parted, is_artwork
+        from .artwork import are_parted, goes_on_in, is_artwork
         from .missed_lines import with_missed_lines
         from .panels import order_by_panels
 
         lines = with_missed_lines(image, self._reader.read(image, self._reader.find(image)), self._reader)
         by_box = {line.box: line for line in lines if self._is_text(line)}
+        illegible = [line.box for line in lines if line.confidence < _SURE_ENOUGH and line.box not in by_box]
         grey, pixels = np.asarray(image.convert("L")), np.atleast_3d(np.asarray(image))
         groups = group_into_blocks([Region(*line[:2]) for line in by_box.values()], partial(are_parted, grey))
         blocks = []
@@ -115,7 +116,8 @@ class Recogniser:
             others = [line for line in by_box.values() if line not in read]
             is_art = is_artwork(pixels, read, others, self._reader.letters)
             if not is_art or len(self._reader.letters.findall(text)) > 1:  # else a page number, or a misread drawing
-                blocks.append(_Block(regions, min(confidences) < _SURE_ENOUGH, is_art))
+                is_partly_read = any(goes_on_in(grey, line.box, box) for line in read for box in illegible)
+                blocks.append(_Block(regions, is_partly_read or min(confidences) < _SURE_ENOUGH, is_art))
         speech = [block.regions for block in blocks if not block.is_artwork]
         leftward = self._direction == "rtl" if self._direction else has_columns(speech)
         return [blocks[index] for index in order_by_panels(grey, [block.box for block in blocks], leftward)]

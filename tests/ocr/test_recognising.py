@@ -176,3 +176,13 @@ def test_a_bubble_that_is_cut_between_two_slices_is_read_whole_and_once():
         assert [texts_of(group_into_blocks(reader.read(picture).regions)) for picture in pictures[:2]] == [[text], []]
         with pytest.raises(AntislopError, match="not a PNG"):
             reader.read(pictures[2])
+
+
+def test_a_bubble_with_an_illegible_line_is_unclear(recogniser, monkeypatch):
+    read = LineReader.read
+
+    def with_a_smudge(*given):
+        return [line if "猫" in line.text else line._replace(text="", confidence=0) for line in read(*given)]
+
+    monkeypatch.setattr(LineReader, "read", with_a_smudge)
+    assert recogniser.read(speech_bubble()[1]).unclear == {0}

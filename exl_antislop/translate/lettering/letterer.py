@@ -104,7 +104,8 @@ class Letterer:
             try:
                 _check_on_page(region, image)
                 bubble = Bubble(pixels, region.outlines, others)
-                remark = _check_may_erase(region, bubble)
+                is_doubted = region.status == Status.UNCLEAR if self._clean else region.flagged
+                remark = _check_may_erase(region, bubble, is_doubted)
                 if not self._clean:
                     remark = self._set(result, index, region, bubble) or remark
             except (InvalidRequest, _LeftAlone) as error:
@@ -186,7 +187,7 @@ class Letterer:
         raise _LeftAlone("it is too long for its bubble; shorten it")
 
 
-def _check_may_erase(region: Translation, bubble: Bubble) -> str | None:
+def _check_may_erase(region: Translation, bubble: Bubble, is_doubted: bool) -> str | None:
     """Art is left alone unless the text is sure, or a person has decided. The result is a remark."""
     if region.status == Status.EDITED or region.style:
         bubble.text |= bubble.unread
@@ -194,7 +195,7 @@ def _check_may_erase(region: Translation, bubble: Bubble) -> str | None:
         return None
     if region.status == Status.ARTWORK or is_sound_effect(region.source, region.outlines, bubble):
         raise _LeftAlone(f"it seems to be part of the artwork, such as a sound effect; {_OVERRIDE}")
-    if region.flagged and region.status != Status.WAITING and not bubble.is_on_paper:  # cleaning needs no answer
+    if is_doubted and not bubble.is_on_paper:
         raise _LeftAlone(f"it is flagged, and lies on artwork; {_OVERRIDE}")
     if hides_a_drawing(bubble):
         raise _LeftAlone(f"erasing it would damage the drawing behind it; {_OVERRIDE}")
