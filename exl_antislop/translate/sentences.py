@@ -10,9 +10,9 @@ from .validation.measures import letters
 _MOST_PARTS = 3
 _MOST_LETTERS = 200
 _SHORT_WORD = 3
-# A particle that leaves its clause without a verb. から and けど often end a speech, and do not count.
+# A particle that leaves its clause without a verb. Others, such as を, に and から, often end a speech too.
 _JAPANESE_GOES_ON = regex.compile(
-    r"[\p{Han}\p{Katakana}ー][はがをにへも]、?$|(?:には|では|のは|のが|のを|ほど|より)、?$|[^\W\d]、$"
+    r"(?:[\p{Han}\p{Katakana}ー][はが]|(?<=...)(?:には|のは|のが)|(?<!なる|先|さき)ほど|[^\W\d]、)、?$"
 )
 _LOWER_CASE_START = regex.compile(r"(?:\.\.\.|…)?\p{Ll}")
 _OPEN_END = regex.compile(r"(?:[\p{L}\d,]|\.\.\.|…)$")
@@ -31,7 +31,7 @@ def sentence_length(lines: Sequence[str]) -> int:
 
 def _goes_on(line: str, following: str) -> bool:
     if _JAPANESE_GOES_ON.search(line):
-        return following[0].isalnum()
+        return regex.match(r"\w{3}", following) is not None  # and not a gasp
     # A capital at the start tells that the text has them at all.
     has_case = regex.search(r"\p{Lu}", line + following) is not None
     return has_case and bool(_OPEN_END.search(line) and _LOWER_CASE_START.match(following))

@@ -95,3 +95,15 @@ def test_saved_work_is_known_however_it_was_edited(serve):
     assert [line["translation"] for line in page["lines"]] == ["A cat"]
     (failure,) = events(post(server, "open", LANGUAGES, [("new.json", text.replace("1,", "2,").encode())]))
     assert failure["error"]["message"].startswith("new.json: it has format version 2")
+
+
+def test_a_dropped_font_letters_the_page(serve):
+    font = pytest.importorskip("pymupdf_fonts").myfont("spacemo")
+    server = serve(Wants("ok"))
+    (item,) = events(post(server, "open", LANGUAGES, [("mine.ttf", font)]))
+    line = {"polygon": [[20, 20], [180, 80]], "source": "猫", "translation": "Cat", "status": "ok"}
+    fields = LANGUAGES | {"lines": [line | {"style": {"font": item["family"]}}]}
+    page = ("a.png", blank_png(200, 100))
+    assert "drop its file here" in post(server, "letter", fields, [page]).json()["problems"][0]["message"]
+    lettered = post(server, "letter", fields, [page, ("mine.ttf", font)]).json()
+    assert not lettered["problems"] and 0 < lettered["boxes"]["0"][0] < 100 < lettered["boxes"]["0"][2]

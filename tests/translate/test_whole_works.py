@@ -17,7 +17,8 @@ from tests.translate.test_translator import Translates, translate
     ("lines", "count"),
     [
         (["風船で", "飛ぶ"], 1),
-        (["私の夢は", "宇宙に", "行くことだ", "そうか"], 3),
+        (["私の夢は", "あの翼が", "開くことだ", "そうか"], 3),
+        (["なるほど", "そういうことか"], 1),
         (["こんにちは", "元気だ"], 1),
         (["私は", "……"], 1),
         (["Je voulais te dire", "que je pars."], 2),
@@ -45,7 +46,7 @@ def test_a_sentence_over_two_bubbles_is_asked_for_once_unless_one_is_kept_or_it_
 
     assert translations() == ["My dream", "is to fly in the sky"] and len(policy.prompts) == 1
     assert translations(keep=[None, "Mine"]) == ["My dream", "Mine"]
-    lines[1] = "犬だ"  # one word cannot be divided
+    lines[1] = "犬だよ"  # one word cannot be divided
     assert translations() == ["My dream", "Fine."]
 
 

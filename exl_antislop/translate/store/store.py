@@ -126,7 +126,8 @@ def write_file(file: SavedFile) -> None:
     if record is None:
         write_atomically(path, content)
     elif data == content_of(path) and path.exists():
-        write_atomically(record_of(path), record)
+        if record.encode() != content_of(record_of(path)):
+            write_atomically(record_of(path), record)
     else:
         write_atomically(_next_of(path.resolve()), content)
         write_atomically(_next_of(record_of(path)), record)

@@ -80,7 +80,7 @@ def is_already_translated(text: str, source_language: Language, target: Language
     if not _letters_of(target.script).search(text):
         return False
     if not _letters_of(source_language.script).search(text):
-        return True
+        return not _ANY_LETTERS.search(_letters_of(target.script).sub("", text))
     if source_language.script == "Jpan" and target.script in ("Hans", "Hant"):
         return _is_chinese(text) and not _has_the_wrong_han(text, target.script)
     return source_language.script in ("Hans", "Hant") and target.script == "Jpan" and _kana_share(text) > 0.2

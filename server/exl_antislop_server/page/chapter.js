@@ -47,7 +47,7 @@ export const flaggedPlaces = () =>
     linesOf(page).flatMap((line, index) => (needsChecking(line) || letteringProblem(page, index) ? [[number, index]] : [])),
   );
 
-export const letterings = new WeakMap(); // by page: { contents, problems }, from when it was last lettered
+export const letterings = new WeakMap(); // by page: { contents, problems, boxes }, from when it was last lettered
 
 export const contentOf = (line) => JSON.stringify(asReviewed(line));
 

@@ -130,7 +130,7 @@ export async function letter(page, signal = undefined) {
   const [lines, contents] = [asReviewed, contentOf].map((view) => linesOf(page).map(view));
   const files = await Promise.all([page.picture, ...(state.chapter.fonts ?? [])].map(fileOf));
   const reply = await (await upload("letter", { ...languages(), lines }, files, signal)).json();
-  letterings.set(page, { contents, problems: reply.problems });
+  letterings.set(page, { contents, problems: reply.problems, boxes: reply.boxes });
   return { image: imageOf(reply, reply.name), problems: reply.problems, contents };
 }
 

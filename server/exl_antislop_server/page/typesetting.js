@@ -1,6 +1,6 @@
 // The chosen line's lettering, and the page's boxes: drawing, moving, splitting, merging and reordering them.
 
-import { asYours, currentPage, isWaiting, linesOf, ownLinesOf } from "./chapter.js";
+import { asYours, contentOf, currentPage, isWaiting, letterings, linesOf, ownLinesOf } from "./chapter.js";
 import { command } from "./controls.js";
 import { $, drawList, element, put } from "./dom.js";
 import { Step } from "./history.js";
@@ -12,7 +12,13 @@ const LEAST_DRAG = 6; // pixels on the screen; less is a tap
 const chosen = () => linesOf(currentPage())[state.line];
 const rectangle = ([left, top, right, bottom]) => [[left, top], [right, top], [right, bottom], [left, bottom]];
 const outlinesOf = (line) => (line.polygons?.length ? line.polygons : [line.polygon]);
-const boxOf = (line) => line.style?.box ?? boundsOf([line.polygon]);
+
+/** Where the chosen line's lettering is. Its source's own box is often a narrow column. */
+function boxOf(line) {
+  const { contents, boxes } = (state.form.view === "lettered" && letterings.get(currentPage())) || {};
+  const lettered = contents?.[state.line] === contentOf(line) ? boxes[state.line] : undefined;
+  return line.style?.box ?? lettered ?? boundsOf([line.polygon]);
+}
 
 function boundsOf(polygons) {
   const [xs, ys] = [0, 1].map((axis) => polygons.flat().map((point) => point[axis]));
@@ -170,8 +176,8 @@ function drawTypesetting() {
   put($("type-vertical"), "textContent", style.vertical === false ? "Across" : "Columns");
   const families = new Set(["", ...(state.chapter.fonts ?? []).map(({ family }) => family), style.font ?? ""]);
   drawList($("type-font"), [...families], () => element("option"), (option, family) => {
-    put(option, "value", family);
     put(option, "textContent", family || "Default font");
+    put(option, "value", family);
   });
   put($("type-font"), "value", style.font ?? "");
 }

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from exl_antislop import limits
 from exl_antislop.errors import InvalidRequest
 from exl_antislop.ocr.archives import write_archive
-from exl_antislop.ocr.pages import translation_from
+from exl_antislop.ocr.pages import Box, translation_from
 from exl_antislop.ocr.pictures import SUFFIXES_OF_FORMAT, decode_image, encode_like
 from exl_antislop.ocr.recognising import Recogniser
 
@@ -19,6 +19,7 @@ from .opening import waiting_lines
 from .sent_files import SentFile, on_disk
 
 _MOST_FONTS = 32
+_MARGIN = 4  # pixels
 
 _recogniser_for = lru_cache(maxsize=1)(Recogniser)
 
@@ -55,7 +56,13 @@ def letter(files: Sequence[SentFile], lines: Sequence[JsonObject], language_code
         "type": f"image/{image_format}",
         "data": base64.b64encode(data).decode(),
         "problems": problems,
+        "boxes": {index: _with_margin(layout.box) for index, layout in lettered.layouts.items() if layout.lines},
     }
+
+
+def _with_margin(box: Box) -> list[int]:
+    """Room enough for the same lettering, if a person moves it."""
+    return [round(side + _MARGIN * direction) for side, direction in zip(box, (-1, -1, 1, 1), strict=True)]
 
 
 def pack(files: Sequence[SentFile], page_count: int, archive: BinaryIO) -> None:

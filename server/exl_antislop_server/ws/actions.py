@@ -74,6 +74,7 @@ async def _attempt(exchange: Exchange, ticket: Ticket, attempt: Attempt) -> None
                     continue
                 if isinstance(event, Released):
                     text += event.text
+                    attempt.released(event)
                 tail = text + event.text if isinstance(event, Held) else text
                 await exchange.reply({"event": "held", "index": attempt.index, "text": tail.lstrip()})
     except AntislopError as error:
