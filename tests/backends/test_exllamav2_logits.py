@@ -1,5 +1,6 @@
 """Real kinds of model through the real exllamav2 package, against transformers. With a card, these run on it."""
 
+import re
 import shutil
 
 import numpy as np
@@ -93,6 +94,64 @@ def test_gptq_matches_its_twin(tmp_path, family, act_order, v2):
 def test_other_architectures_that_exllamav2_knows(tmp_path, architecture, changes):
     folder = make_small_model(tmp_path, architecture, **(SIZES | changes))
     assert worst_error(load(folder), folder) < TOLERANCE
+
+
+def renamed(tensors, **names):
+    for key in list(tensors):
+        tensors[re.sub("|".join(names), lambda match: names[match[0]], key)] = tensors.pop(key)
+
+
+def as_yi(tensors):
+    renamed(tensors, input_layernorm="ln1", post_attention_layernorm="ln2")
+
+
+def as_internlm2(tensors):
+    """Its wqkv has each KV head's queries, then its key, then its value."""
+    for layer in range(2):
+        parts = [tensors.pop(f"model.layers.{layer}.self_attn.{name}_proj.weight") for name in "qkv"]
+        fused = np.hstack([part.reshape(2, -1, 128) for part in parts])
+        tensors[f"model.layers.{layer}.self_attn.wqkv.weight"] = fused.reshape(-1, 128)
+    renamed(tensors, embed_tokens="tok_embeddings", lm_head="output", self_attn="attention", o_proj="wo")
+    renamed(tensors, mlp="feed_forward", gate_proj="w1", up_proj="w3", down_proj="w2")
+    renamed(tensors, input_layernorm="attention_norm", post_attention_layernorm="ffn_norm")
+
+
+def as_index(tensors):
+    """It normalises each row of its head as it runs."""
+    tensors["lm_head.weight"] *= np.linspace(0.5, 3, 1000, dtype=np.float16)[:, None]
+
+
+MULTIPLIERS = {"embedding_multiplier": 3.0, "residual_multiplier": 0.5, "logits_scaling": 4.0}
+LAYER_NORM = {"partial_rotary_factor": 1.0, "layer_norm_eps": 1e-3}
+# Families that came with code of their own: a model of transformers that computes the same, and how they differ.
+OWN_CODE = {
+    "Yi": ("llama", {}, {}, as_yi),
+    "InternLM2": ("llama", {}, {"bias": False}, as_internlm2),
+    "Index": ("llama", {}, {"norm_head": 1}, as_index),
+    "Orion": ("stablelm", LAYER_NORM, {"rms_norm_eps": 1e-3}, id),
+    "MiniCPM": (
+        "granite",
+        MULTIPLIERS | {"attention_multiplier": 32**-0.5},
+        {"scale_emb": 3, "scale_depth": 0.5 * 2**0.5, "dim_model_base": 32},
+        id,
+    ),
+}
+
+
+@pytest.mark.parametrize("family", OWN_CODE)
+def test_families_with_code_of_their_own(tmp_path, family):
+    architecture, changes, settings, convert = OWN_CODE[family]
+    twin = make_family(tmp_path / "twin", "llama", architecture=architecture, tie_word_embeddings=False, **changes)
+    if family == "Index":
+        edit_tensors(
+            twin,
+            lambda tensors: np.divide(
+                head := tensors["lm_head.weight"], np.linalg.norm(head, axis=1, keepdims=True), out=head
+            ),
+        )
+    folder = edit_tensors(shutil.copytree(twin, tmp_path / family), convert)
+    edit_config(folder, [*changes], architectures=[f"{family}ForCausalLM"], model_type=family.lower(), **settings)
+    assert worst_error(load(folder), twin) < TOLERANCE
 
 
 def test_large_query_and_key_biases_do_not_overflow(tmp_path):
@@ -227,6 +286,9 @@ REFUSALS = {
     "does not know the architecture SmolLM3ForCausalLM": smollm3,
     "global layers have none": cohere2,
     "no RoPE of the type 'proportional'": configured(rope_parameters={"rope_type": "proportional", "rope_theta": 9.0}),
+    "as clip_qkv asks": configured(architectures=["DbrxForCausalLM"], model_type="dbrx"),
+    "is experimental": configured(architectures=["GemmoeForCausalLM"], model_type="gemmoe"),
+    "leaves out InternLM2's biases": configured(architectures=["InternLM2ForCausalLM"], bias=True),
     "this model has relu": configured(hidden_act="relu"),
     "stored as 128 by 256, and config.json makes it 128 by 512": configured(intermediate_size=512),
     "not their biases": lambda tmp_path: exl2(tmp_path, mlp_bias=True),
@@ -253,9 +315,9 @@ REFUSALS = {
 def test_a_model_that_it_would_misread_is_refused(tmp_path, cause):
     folder = REFUSALS[cause](tmp_path)
     with pytest.raises(AntislopError, match=cause):
-        load_backend(folder, None, LoadOptions(cache_mode="q8"))
+        load_backend(folder, None, LoadOptions(cache_mode="q4"))
 
 
-def test_a_refused_model_goes_to_transformers_and_the_reason_is_given(tmp_path):
+def test_a_refused_model_goes_to_another_backend_and_the_reason_is_given(tmp_path):
     choice = choose_backend(find_model(smollm3(tmp_path), LoadOptions()), None, LoadOptions())
-    assert choice.entry.name == "transformers" and "does not know the architecture" in choice.reason
+    assert choice.entry.name == "native" and "does not know the architecture" in choice.reason

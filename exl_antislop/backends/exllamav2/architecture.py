@@ -5,7 +5,8 @@ from typing import Any
 
 from ...errors import LoadError
 from ...models.inspection import ModelInfo
-from .rope import Rope, read_ropes
+from ...runtime.rope import Rope
+from .rope import read_ropes, stretched_context
 
 # ExLlamaV2 runs any architecture that it does not know as Llama. These it knows, and transformers defines.
 _DEFINED_BY_TRANSFORMERS = {
@@ -32,13 +33,16 @@ _DEFINED_BY_TRANSFORMERS = {
 }
 # These it knows too, but they came with code of their own, so config.json is all that there is to go by.
 _DEFINED_BY_OWN_CODE = {
-    "DbrxForCausalLM",
-    "GemmoeForCausalLM",
     "IndexForCausalLM",
     "InternLM2ForCausalLM",
     "MiniCPMForCausalLM",
     "OrionForCausalLM",
     "YiForCausalLM",
+}
+_RUN_WRONGLY = {
+    "Cohere2ForCausalLM": "it applies RoPE in every layer of Cohere2ForCausalLM, whose global layers have none",
+    "DbrxForCausalLM": "it does not clip the queries, keys and values of DbrxForCausalLM, as clip_qkv asks",
+    "GemmoeForCausalLM": "its GemmoeForCausalLM is experimental, and there is no reference to check it against",
 }
 # Model types in which `sliding_window` holds for every layer. Others that have windows list their `layer_types`.
 _ALL_LAYERS_SLIDE = {"mistral", "mixtral", "phi3", "qwen3_moe", "starcoder2"}
@@ -75,9 +79,11 @@ def read_architecture(model: ModelInfo) -> Architecture:
         settings = written | _text_config_with_defaults(model)
     if name == "Qwen3MoeForCausalLM" and not settings.get("norm_topk_prob"):
         raise LoadError("it always normalises the experts' weights, and this model has norm_topk_prob off")
+    if name == "InternLM2ForCausalLM" and settings.get("bias", True):
+        raise LoadError("it leaves out InternLM2's biases, and this model does not have bias off")
     ropes = read_ropes(settings)
     limits = [written[key] for key in _CONTEXT_KEYS if key in written]
-    context = ropes[0].stretch(max(limits)) if limits else _UNLIMITED
+    context = stretched_context(ropes[0], max(limits)) if limits else _UNLIMITED
     return Architecture(name, settings, ropes, context)
 
 
@@ -90,9 +96,7 @@ def _known_name(model: ModelInfo) -> str:
     is_pixtral = (model.config.get("vision_config") or {}).get("model_type") == "pixtral"
     if name == "LlavaForConditionalGeneration" and is_pixtral:
         return name
-    if name == "Cohere2ForCausalLM":
-        raise LoadError("it applies RoPE in every layer of Cohere2ForCausalLM, whose global layers have none")
-    raise LoadError(f"it does not know the architecture {name}, and would run it as Llama")
+    raise LoadError(_RUN_WRONGLY.get(str(name), f"it does not know the architecture {name}, and would run it as Llama"))
 
 
 def _text_config_with_defaults(model: ModelInfo) -> dict[str, Any]:

@@ -4,12 +4,13 @@ from pathlib import Path
 
 from ...errors import LoadError
 from ...models.inspection import inspect_model
+from ...runtime.rope import Rope
 from ...tokenizers.base import Tokenizer
 from ..base import CacheShape
 from . import upstream
 from .architecture import read_architecture
 from .mending import is_mended, mend_layers
-from .rope import Rope, fill_rope_tables
+from .rope import fill_rope_tables
 from .streaming import StreamingBackend
 from .tensors import check_packing
 
@@ -51,5 +52,5 @@ def _mend(generator: upstream.StreamingGenerator) -> None:
 
 def _caller_scaled_positions(config: upstream.Config, rope: Rope) -> bool:
     """Whether the caller stretched the context with ExLlamaV2's own settings. Their tables are then left alone."""
-    from_the_folder = (1, rope.scaling.get("factor"))
+    from_the_folder = (1, rope.parameters.factor)
     return config.scale_alpha_value != 1 or config.scale_pos_emb not in from_the_folder

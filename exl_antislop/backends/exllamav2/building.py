@@ -59,8 +59,8 @@ def _read_config(exllamav2: ModuleType, folder: Path, architecture: Architecture
         "architectures": ["Gemma3ForConditionalGeneration" if is_text_only_gemma3 else architecture.name],
         "text_config": None,
         "rope_scaling": None,  # the tables are filled after loading
-        "rope_theta": architecture.ropes[0].theta,
-        "partial_rotary_factor": architecture.ropes[0].fraction,
+        "rope_theta": architecture.ropes[0].parameters.rope_theta,
+        "partial_rotary_factor": architecture.ropes[0].parameters.partial_rotary_factor,
     }
     if "norm_epsilon" in settings:  # StarCoder2's name for it
         settings["layer_norm_epsilon"] = settings["norm_epsilon"]

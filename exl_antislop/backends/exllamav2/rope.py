@@ -1,60 +1,20 @@
-"""Rotary position embeddings (RoPE).
+"""Fills the RoPE tables that ExLlamaV2's kernels read with the runtime's values.
 
 ExLlamaV2 ignores the `rope_parameters` that transformers 5 writes, and its YaRN and LongRoPE change with the size of
-the cache. So the tables that its kernels read are filled with transformers' values.
+the cache.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from ...errors import LoadError
-from ...runtime.rope import RopeScaling
+from ...runtime.rope import Rope, RopeScaling, read_rope
 from . import upstream
 
-_SCALED_KINDS = ("linear", "llama3", "yarn", "longrope")
-_SAME_AS = {
-    "su": "longrope",
-    "dynamic": "default",  # it scales only beyond the trained context
-    "mrope": "default",  # it differs only for images
-}
-_NOT_SCALING = ("type", "rope_type", "rope_theta", "partial_rotary_factor")
 _ROTATES_NEIGHBOURS, _ROTATES_HALVES = 1, 2  # ExLlamaV2's RopeStyle
-
-
-@dataclass(frozen=True)
-class Rope:
-    """`fraction` is how much of each head is rotated. `scaling` holds the parameters of a scaled `kind`."""
-
-    kind: str
-    theta: float
-    fraction: float
-    max_positions: int
-    scaling: dict[str, Any]
-
-    def stretch(self, context: int) -> int:
-        """The context that scaling reaches. Some folders state the one before scaling, and some the one after."""
-        factor = self.scaling.get("factor") or 1
-        if self.kind == "linear":
-            return int(context * factor)
-        if self.kind == "yarn":
-            return max(context, int(self.scaling.get("original_max_position_embeddings", context) * factor))
-        return context
-
-    def tables(self, length: int, width: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """The cosines and sines for `length` positions, each of shape (length, width)."""
-        from transformers import LlamaConfig
-        from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
-
-        arguments: dict[str, Any] = {"rope_theta": self.theta, "max_position_embeddings": self.max_positions}
-        if self.kind != "default":
-            arguments["rope_scaling"] = {"rope_type": self.kind, **self.scaling}
-        if self.kind == "longrope":  # transformers 4 looks for it here
-            arguments["original_max_position_embeddings"] = self.scaling["original_max_position_embeddings"]
-        config = LlamaConfig(hidden_size=width, head_dim=width, num_attention_heads=1, **arguments)
-        cos, sin = LlamaRotaryEmbedding(config)(torch.empty(0, dtype=torch.float32), torch.arange(length)[None])
-        return cos[0], sin[0]
 
 
 def read_ropes(settings: dict[str, Any]) -> list[Rope]:
@@ -65,23 +25,37 @@ def read_ropes(settings: dict[str, Any]) -> list[Rope]:
     elif parameters:
         described = [parameters]
     else:
-        theta = (settings.get("attn_config") or settings).get("rope_theta", 10_000)  # DBRX nests it
-        described = [{"rope_theta": theta, **(settings.get("rope_scaling") or {})}]
+        described = [{"rope_theta": settings.get("rope_theta", 10_000), **(settings.get("rope_scaling") or {})}]
         if "rope_local_base_freq" in settings:
             described.append({"rope_theta": settings["rope_local_base_freq"]})
     return [_read_rope(parameters, settings) for parameters in described]
 
 
 def _read_rope(parameters: dict[str, Any], settings: dict[str, Any]) -> Rope:
-    kind = parameters.get("rope_type") or parameters.get("type") or "default"
-    kind = _SAME_AS.get(kind, kind)
-    if kind != "default" and kind not in _SCALED_KINDS:
-        raise LoadError(f"it has no RoPE of the type {kind!r}")
-    scaling = {key: value for key, value in parameters.items() if key not in _NOT_SCALING}
-    if kind == "longrope" and "original_max_position_embeddings" in settings:
-        scaling["original_max_position_embeddings"] = settings["original_max_position_embeddings"]
-    fraction = parameters.get("partial_rotary_factor") or settings.get("partial_rotary_factor") or 1.0
-    return Rope(kind, parameters["rope_theta"], fraction, settings.get("max_position_embeddings", 2048), scaling)
+    given = {"partial_rotary_factor": settings.get("partial_rotary_factor"), **parameters}
+    given["max_position_embeddings"] = settings.get("max_position_embeddings", 2048)
+    if original := settings.get("original_max_position_embeddings"):  # Phi-3 keeps it here
+        given["original_max_position_embeddings"] = original
+    width, heads = (
+        settings.get(key) or settings[of_gpt2]
+        for key, of_gpt2 in (("hidden_size", "n_embd"), ("num_attention_heads", "n_head"))
+    )
+    rope = read_rope(given, settings.get("head_dim") or width // heads)
+    if rope.kind == "proportional":
+        raise LoadError(f"it has no RoPE of the type {rope.kind!r}")
+    if rope.parameters.llama_4_scaling_beta:
+        raise LoadError("it does not scale queries by their position, as llama_4_scaling_beta asks")
+    return rope
+
+
+def stretched_context(rope: Rope, context: int) -> int:
+    """The context that scaling reaches. Some folders state the one before scaling, and some the one after."""
+    factor = rope.parameters.factor or 1
+    if rope.kind == "linear":
+        return int(context * factor)
+    if rope.kind == "yarn":
+        return max(context, int(rope.parameters.original_max_position_embeddings * factor))
+    return context
 
 
 def scale_ropes(ropes: list[Rope], scaling: RopeScaling, config: upstream.Config) -> list[Rope]:
@@ -89,8 +63,7 @@ def scale_ropes(ropes: list[Rope], scaling: RopeScaling, config: upstream.Config
     own, *of_sliding_layers = ropes
     rotates = config.arch.lm.rope_style in (_ROTATES_NEIGHBOURS, _ROTATES_HALVES)
     scaling.check_applies_to(own.kind if rotates else None)
-    theta = own.theta * scaling.theta_factor(int(config.head_dim * own.fraction))
-    return [replace(own, kind="linear", theta=theta, scaling={"factor": float(scaling.linear)}), *of_sliding_layers]
+    return [replace(own, scaling=scaling), *of_sliding_layers]
 
 
 @torch.inference_mode()
@@ -99,15 +72,15 @@ def fill_rope_tables(model: upstream.Model, ropes: list[Rope]) -> None:
     style = model.config.arch.lm.rope_style
     if style not in (_ROTATES_NEIGHBOURS, _ROTATES_HALVES):
         return
-    width = int(model.config.head_dim * ropes[0].fraction)
     for card in {layer.device_idx for layer in upstream.attention_layers(model)}:
         context = model.get_device_context(card, scratch=False)
         torch.cuda.synchronize(card)  # ExLlamaV2 works on streams of its own
         for rope, cos, sin in zip(ropes, context.cos, context.sin, strict=True):
-            if cos.shape[-1] != width:
-                raise LoadError(f"it must be loaded with config.partial_rotary_factor = {rope.fraction}")
-            for table, values in zip((cos, sin), rope.tables(cos.shape[-2], width), strict=True):
-                if style == _ROTATES_NEIGHBOURS:
-                    values = values[:, : width // 2].repeat_interleave(2, dim=-1)
-                table.copy_(values)
+            length, width = cos.shape[-2:]
+            if width != rope.width:
+                fraction = rope.parameters.partial_rotary_factor
+                raise LoadError(f"it must be loaded with config.partial_rotary_factor = {fraction}")
+            rotations = replace(rope, context=length).table(np.arange(length))[:, :width]
+            for table, pairs in zip((cos, sin), np.hsplit(rotations, 2), strict=True):
+                table.copy_(torch.from_numpy(pairs.repeat(2, 1) if style == _ROTATES_NEIGHBOURS else np.tile(pairs, 2)))
         torch.cuda.synchronize(card)
