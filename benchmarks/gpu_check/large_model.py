@@ -1,14 +1,16 @@
-"""A model of Mistral 7B's size with random weights, which needs no download."""
+"""A model of Mistral 7B's size with random packed weights, which needs no download and takes seconds to write."""
 
 import json
-import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import torch
-import transformers
-from safetensors.torch import save_file
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import save_file
 
-from exl_antislop.runtime.quantize.rounding import GROUP, round_to_exl2
+from exl_antislop.runtime.families import read_spec
+from exl_antislop.runtime.spec import Linear, Parameter, parts
 
 from ..models import make_small_model
 
@@ -21,52 +23,65 @@ SIZES = {
     "head_dim": 128,
     "vocab_size": 32000,
 }
-Tensors = dict[str, torch.Tensor]
+_GROUP = 32
+Tensors = dict[str, NDArray[Any]]
+Packer = Callable[[Linear, np.random.Generator], Tensors]
 
 
-def write_large_exl2(folder: Path, device: torch.device, sizes: dict[str, int] = SIZES) -> Path:
-    """An EXL2 Llama of about 4.3 bits a weight, rounded on `device`. Its layers are all alike, which saves minutes."""
+def write_large_model(folder: Path, pack: Packer, sizes: dict[str, int] = SIZES) -> Path:
+    """A Llama whose layers are all alike."""
     make_small_model(folder)
     (folder / "model.safetensors").unlink()
     config = json.loads((folder / "config.json").read_text()) | sizes | {"max_position_embeddings": 4096}
     (folder / "config.json").write_text(json.dumps(config))
-    with torch.device("meta"):
-        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.from_pretrained(folder))
+    spec, random = read_spec(config), np.random.default_rng(0)
 
-    torch.manual_seed(0)
-    layer = _random_weights(model.model.layers[0], device)
-    for number in range(sizes["num_hidden_layers"]):
-        named = {f"model.layers.{number}.{name}": tensor for name, tensor in layer.items()}
+    def tensors_of(part: object) -> Tensors:
+        norms: Tensors = {norm.name: np.ones(norm.shape, np.float16) for norm in parts(part, Parameter)}
+        return norms | {
+            f"{each.name}.{end}": array for each in parts(part, Linear) for end, array in pack(each, random).items()
+        }
+
+    layer = tensors_of(spec.layers[0])
+    for number in range(len(spec.layers)):
+        named = {name.replace(".0.", f".{number}."): tensor for name, tensor in layer.items()}
         save_file(named, folder / f"output-{number + 1:05}.safetensors")
-    with device:
-        head = round_to_exl2(_random_matrix(model.lm_head), 6)
-    rest = {f"lm_head.{part}": tensor for part, tensor in head.items()}
-    rest["model.embed_tokens.weight"] = torch.randn(model.model.embed_tokens.weight.shape).half()
-    rest["model.norm.weight"] = torch.ones(sizes["hidden_size"]).half()
+    table = random.standard_normal((spec.embedding.tokens, spec.embedding.width), np.float32).astype(np.float16)
+    rest = tensors_of((spec.final_norm, spec.head)) | {f"{spec.embedding.name}.weight": table}
     save_file(rest, folder / "output-00000.safetensors")
     return folder
 
 
-def _random_weights(layer: torch.nn.Module, device: torch.device) -> Tensors:
-    tensors: Tensors = {}
-    for name, module in layer.named_modules():
-        if isinstance(module, torch.nn.Linear):
-            with device:
-                packed = _round_to_5_and_4_bits(_random_matrix(module))
-            tensors |= {f"{name}.{part}": tensor.cpu() for part, tensor in packed.items()}
-        elif name.endswith("norm"):
-            tensors[f"{name}.weight"] = torch.ones(module.get_parameter("weight").shape).half()
-    return tensors
+def as_exl2(linear: Linear, random: np.random.Generator) -> Tensors:
+    """About 4.3 bits: an eighth of the inputs get 5, much as ExLlamaV2's converter mixes widths. The head has 6."""
+    groups = linear.inputs // _GROUP
+    bits = np.full(groups, 6) if linear.name == "lm_head" else 4 + (np.arange(groups) < groups // 8)
+    # Random levels lean below their midpoint. Weights this small keep that from swamping the hidden state.
+    largest_scale = _size(linear) / 2.0 ** (bits - 2)
+    return {
+        "q_weight": _words(random, bits.sum(), linear.outputs),
+        "q_scale": _words(random, groups, linear.outputs // 8),
+        "q_scale_max": largest_scale.astype(np.float16),
+        "q_groups": np.stack([bits, np.cumsum(bits) - bits], 1).ravel().astype(np.int16),
+        "q_invperm": random.permutation(linear.inputs).astype(np.int32),
+    }
 
 
-def _random_matrix(linear: torch.nn.Linear) -> torch.Tensor:
-    return torch.randn(linear.weight.shape) * 0.5 / math.sqrt(linear.in_features)
+def as_exl3(linear: Linear, random: np.random.Generator) -> Tensors:
+    """4 bits of the newest codebook. The head has 6."""
+    bits = 6 if linear.name == "lm_head" else 4
+    return {
+        "trellis": _words(random, linear.inputs // 16, linear.outputs // 16, 8 * bits).view(np.int16),
+        "suh": (random.choice([-1, 1], linear.inputs) * _size(linear)).astype(np.float16),
+        "svh": random.choice([-1, 1], linear.outputs).astype(np.float16),
+        "mul1": np.zeros((), np.int32),
+    }
 
 
-def _round_to_5_and_4_bits(weights: torch.Tensor) -> Tensors:
-    """An eighth of the inputs get the extra bit, much as ExLlamaV2's converter mixes widths."""
-    cut = weights.shape[1] // 8 // GROUP * GROUP
-    wide, narrow = round_to_exl2(weights[:, :cut], 5), round_to_exl2(weights[:, cut:], 4)
-    narrow["q_groups"][1::2] += len(wide["q_weight"])
-    narrow["q_invperm"] += cut
-    return {part: torch.cat((wide[part], narrow[part])) for part in wide}
+def _size(linear: Linear) -> float:
+    """The head's weights are larger, so that sampling has few candidates, as with a real model."""
+    return float((4 if linear.name == "lm_head" else 0.3) * linear.inputs**-0.5)
+
+
+def _words(random: np.random.Generator, *shape: int) -> NDArray[np.int32]:
+    return random.integers(-(2**31), 2**31, shape, np.int32)

@@ -1,122 +1,184 @@
-"""How fast each way of running a 7B model is on this card, and whether the quantised ones agree."""
+"""How fast each way of running a 7B model is on this GPU. Rates are in tokens a second.
+
+Each measurement is a generator of named results, so that one that is cut short keeps what it has found.
+"""
 
 import statistics
-from collections.abc import Callable
-from functools import partial
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 import torch
 import transformers
 
-from exl_antislop import AntislopError
+from exl_antislop import Engine
 from exl_antislop.backends.base import Backend, CacheShape, Feed, Slot
-from exl_antislop.backends.logits import Values
+from exl_antislop.backends.exllamav2.cuda import import_exllamav2
+from exl_antislop.backends.exllamav2.streaming import StreamingBackend
+from exl_antislop.backends.native.loading import make_plan
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.backends.transformers.cached import CachedBackend
-from exl_antislop.backends.transformers.needs import describe_size, measure_needs
+from exl_antislop.models.inspection import inspect_model
 from exl_antislop.models.options import LoadOptions
+from exl_antislop.runtime.loader import Weights
+from exl_antislop.runtime.memory_estimate import MIB, measure
 from exl_antislop.tokenizers.folder import load_tokenizer
 
-from ..common import timed
-from .large_model import SIZES, write_large_exl2
+from ..common import PROMPTS, SAMPLING, Lists, timed
+from .large_model import as_exl3, write_large_model
 
-CONTEXT, SLOTS, CHUNK = 1280, 4, 512
-PROMPT = [2 + number * 7 % 998 for number in range(1024)]
-_STEPS = 30
-_OPTIONS = LoadOptions(max_seq_len=CONTEXT, slots=SLOTS, chunk_size=CHUNK, progress=False)
-_CARD = torch.device("cuda", 0)
-_LAYERS = SIZES["num_hidden_layers"]
-_TOLERANCE = 0.03  # the CPU kernel's rounding of activations is the largest part
+Results = Iterator[tuple[str, float | bool | str]]
+
+SLOTS, CHUNK, PROMPT_TOKENS, STEPS, STORIES = 4, 512, 1024, 30, 3
+_TOLERANCE = 0.03
+_BANDWIDTH_BYTES = 512 * MIB
 
 
-class Speed(NamedTuple):
-    """Rates are in tokens a second."""
-
-    one_slot: float
-    all_slots: float
-    prompt: float
-    peak_bytes: int
-    logits: Values  # after the prompt and a few single tokens
-
-
-def compare_speeds(scratch: Path) -> bool:
-    """Print a table. Return whether the EXL2 runs gave the same logits, and ours kept within its estimate of memory."""
-    folder = write_large_exl2(scratch / "large", _CARD)
-    ours = measure(partial(exl2_backend, folder, "transformers", _LAYERS))
-    estimate = measure_needs(folder, _OPTIONS).on_a_card(range(_LAYERS))
-    print(f"Tokens a second on {torch.cuda.get_device_name(_CARD)}, after {len(PROMPT)} tokens of context")
-    print(f"| | One slot | {SLOTS} slots | Prompt | Peak VRAM | Logits differ by |")
-    _print_row("Our layers", ours, f"(the estimate of VRAM is {describe_size(estimate)})")
-    passed = ours.peak_bytes <= estimate
-
-    others = {
-        "ExLlamaV2": partial(exl2_backend, folder, "exllamav2"),
-        "Ours, 4 layers on the CPU": partial(exl2_backend, folder, "transformers", _LAYERS - 4),
-    }
-    for name, load in others.items():
-        try:
-            speed = measure(load)
-        except AntislopError as error:
-            print(f"| {name} | not run: {error} |")
-            continue
-        difference = float(np.linalg.norm(speed.logits - ours.logits) / np.linalg.norm(ours.logits))
-        _print_row(name, speed, f"{difference:.4f}")
-        passed = passed and difference < _TOLERANCE
-    try:
-        _print_row("float16 under transformers", measure(partial(float16_backend, folder, _CARD)), "")
-    except torch.OutOfMemoryError:
-        print("| float16 under transformers | not run: it does not fit |")
-    return passed
+def machine(folder: Path) -> Results:
+    """The bandwidths are in GB/s. VRAM's is the most that one slot could get, divided by the weights' bytes."""
+    yield "GPU", f"{torch.cuda.get_device_name(0)}, torch {torch.__version__}"
+    on_gpu, in_ram = (
+        torch.ones(_BANDWIDTH_BYTES // 4, device="cuda:0"),
+        torch.ones(_BANDWIDTH_BYTES // 4, pin_memory=True),
+    )
+    reading = min(timed(lambda: [on_gpu.sum() for _ in range(10)][-1].item())[0] for _ in range(5)) / 10
+    yield "VRAM bandwidth", _BANDWIDTH_BYTES / reading / 1e9
+    yield "bus bandwidth", _BANDWIDTH_BYTES / min(timed(lambda: on_gpu.copy_(in_ram))[0] for _ in range(3)) / 1e9
+    yield (
+        "one slot at that bandwidth",
+        _BANDWIDTH_BYTES / reading / sum(each.stat().st_size for each in folder.glob("*.safetensors")),
+    )
 
 
-def _print_row(name: str, speed: Speed, last: str) -> None:
-    rates = f"{speed.one_slot:.0f} | {speed.all_slots:.0f} | {speed.prompt:,.0f}"
-    print(f"| {name} | {rates} | {describe_size(speed.peak_bytes)} | {last} |", flush=True)
+def native(folder: Path) -> Results:
+    """Loading includes the check against the CPU and, the first time, compiling and tuning."""
+    seconds, backend = timed(lambda: _load(folder, "native", gpu_layers=-1))
+    yield "seconds to load", seconds
+    yield "runs on the GPU", torch.cuda.memory_allocated() > 0
+    yield from _rates(backend)
+    weights = Weights.open(folder, inspect_model(folder, folder.name).config)
+    plan = make_plan(measure(weights, "fp16"), weights.spec.trained_context, _options(gpu_layers=-1), {0: 2**50})
+    yield "MiB of VRAM", torch.cuda.max_memory_reserved() / MIB
+    yield "keeps within its estimate", torch.cuda.max_memory_reserved() <= plan.placement.vram(0)
+    logits = _logits(backend, last_apart=True)
+    np.save(_logits_file(folder), logits)
+    yield "a step has the logits of a prompt", np.array_equal(logits, _logits(backend, last_apart=False))
+    yield from _stories(backend)
 
 
-def exl2_backend(folder: Path, backend: str, gpu_layers: int | None = None) -> Backend:
-    """The folder through ExLlamaV2, or through our own layers."""
-    return load_backend(folder, backend, _OPTIONS.model_copy(update={"gpu_layers": gpu_layers}))
+def exllamav2(folder: Path) -> Results:
+    """This project's backend for it. Its slots share passes only with flash-attn."""
+    backend = _load(folder, "exllamav2")
+    yield from _rates(backend)
+    yield from _agreement(backend, folder)
+    yield from _stories(backend)
 
 
-def float16_backend(folder: Path, device: torch.device) -> Backend:
-    """A plain model of the same sizes under transformers. It is made on the card, which spares a file of 14 GB."""
+def exllamav2_generator(folder: Path) -> Results:
+    """ExLlamaV2's own streaming generator and `banned_strings`. The folder needs a tokenizer.json."""
+    package, backend = import_exllamav2(), cast(StreamingBackend, _load(folder, "exllamav2", slots=1))
+    classes, tokenizer = sys.modules["exllamav2.generator"], package.ExLlamaV2Tokenizer(backend.model.config)
+    generator = classes.ExLlamaV2StreamingGenerator(backend.model, backend.cache, tokenizer)
+    generator.set_stop_conditions([])
+    settings = classes.ExLlamaV2Sampler.Settings(
+        temperature=1.0, top_k=0, top_p=0, min_p=0.1, token_repetition_penalty=1.0
+    )
+    settings.disallow_tokens(tokenizer, sorted(backend.tokenizer.eos_ids))
+
+    def write(number: int, banned: list[str]) -> None:
+        prompt, generator.sequence_ids = tokenizer.encode(PROMPTS[number]), None
+        generator.begin_stream_ex(prompt, settings, banned_strings=banned)
+        while generator.sequence_ids.shape[1] < prompt.shape[1] + SAMPLING["max_tokens"]:
+            generator.stream_ex()
+
+    yield from _story_rates(write)
+
+
+def float16(folder: Path) -> Results:
+    """A plain model of the same sizes under transformers. It is made on the GPU, which spares a file of 14 GB."""
     config = transformers.AutoConfig.from_pretrained(folder, initializer_range=0.01)
-    with device:
+    with torch.device("cuda:0"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).eval()
-    return CachedBackend(model, "float16", load_tokenizer(folder, config.vocab_size), CacheShape(CONTEXT, CHUNK, SLOTS))
+    shape = CacheShape(PROMPT_TOKENS + CHUNK, CHUNK, SLOTS)
+    yield from _rates(CachedBackend(model, "float16", load_tokenizer(folder, config.vocab_size), shape))
 
 
-def measure(load: Callable[[], Backend], steps: int = _STEPS) -> Speed:
-    """Read the prompt, and then time single tokens after it. Each pass is waited for, as a sampler waits for it."""
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
-    backend = load()
+def native_offloaded(folder: Path) -> Results:
+    """With an eighth of the layers on the CPU."""
+    layers = len(Weights.open(folder, inspect_model(folder, folder.name).config).spec.layers)
+    backend = _load(folder, "native", gpu_layers=layers * 7 // 8)
+    yield from _rates(backend)
+    yield from _agreement(backend, folder)
+
+
+def native_exl3(folder: Path) -> Results:
+    """The same sizes at 4 bits."""
+    yield from _rates(_load(write_large_model(folder.with_name("exl3"), as_exl3), "native", gpu_layers=-1))
+
+
+def _options(**changes: int) -> LoadOptions:
+    options = LoadOptions(max_seq_len=PROMPT_TOKENS + CHUNK, slots=SLOTS, chunk_size=CHUNK, progress=False)
+    return options.model_copy(update=changes)
+
+
+def _load(folder: Path, backend: str, **changes: int) -> Backend:
+    return load_backend(folder, backend, _options(**changes))
+
+
+def _rates(backend: Backend) -> Results:
+    """Single tokens follow the prompt. Each pass is waited for, as a sampler waits for it."""
     first, *others = backend.slots[:SLOTS]
-    prompt_times = [timed(lambda: _read_prompt(backend, first))[0] for _ in range(2)]
-    for _ in range(3):
-        [[row]] = backend.forward([Feed(first, [5], 1)])
-    logits = row.take(np.arange(1000))
-    for slot in others:
-        backend.copy(first, slot, len(PROMPT))
-    one, every = (_time_steps(backend, slots, steps) for slots in ([first], [first, *others]))
-    speed = Speed(1 / one, SLOTS / every, len(PROMPT) / min(prompt_times), torch.cuda.max_memory_reserved(), logits)
-    backend.unload()
-    return speed
 
-
-def _read_prompt(backend: Backend, slot: Slot) -> None:
-    backend.rewind(slot, 0)
-    for start in range(0, len(PROMPT), CHUNK):
-        [[row]] = backend.forward([Feed(slot, PROMPT[start : start + CHUNK], 1)])
-        row.best()
-
-
-def _time_steps(backend: Backend, slots: list[Slot], steps: int) -> float:
-    def step() -> None:
+    def step(slots: list[Slot]) -> None:
         for [row] in backend.forward([Feed(slot, [5], 1) for slot in slots]):
             row.best()
 
-    return statistics.median(timed(step)[0] for _ in range(steps))
+    yield "prompt", PROMPT_TOKENS / min(timed(lambda: _read_prompt(backend, PROMPT_TOKENS))[0] for _ in range(3))
+    yield "one slot", 1 / statistics.median(timed(lambda: step([first]))[0] for _ in range(STEPS))
+    for slot in others:
+        backend.copy(first, slot, PROMPT_TOKENS)
+    yield f"{SLOTS} slots", SLOTS / statistics.median(timed(lambda: step([first, *others]))[0] for _ in range(STEPS))
+
+
+def _read_prompt(backend: Backend, end: int, start: int = 0) -> np.ndarray:
+    backend.rewind(backend.slots[0], start)
+    for first in range(start, end, CHUNK):
+        tokens = [2 + number * 7 % 250 for number in range(first, min(first + CHUNK, end))]
+        [[row]] = backend.forward([Feed(backend.slots[0], tokens, 1)])
+    return row.take(np.arange(250))
+
+
+def _logits(backend: Backend, last_apart: bool) -> np.ndarray:
+    whole = _read_prompt(backend, PROMPT_TOKENS)
+    return _read_prompt(backend, PROMPT_TOKENS, PROMPT_TOKENS - 1) if last_apart else whole
+
+
+def _logits_file(folder: Path) -> Path:
+    return folder.with_name("native-logits.npy")
+
+
+def _agreement(backend: Backend, folder: Path) -> Results:
+    if _logits_file(folder).exists():
+        expected = np.load(_logits_file(folder))
+        difference = float(np.linalg.norm(_logits(backend, last_apart=True) - expected) / np.linalg.norm(expected))
+        yield "logits differ from native's by", difference
+        yield "agrees with native", difference < _TOLERANCE
+
+
+def _stories(backend: Backend) -> Results:
+    for slot in backend.slots:
+        backend.rewind(slot, 0)
+    with Engine(lambda: backend) as engine:
+        yield from _story_rates(
+            lambda number, banned: engine.generate(PROMPTS[number], seed=number, banned_strings=banned, **SAMPLING)
+        )
+
+
+def _story_rates(write: Callable[[int, list[str]], object]) -> Results:
+    """Whole requests, sampling included."""
+    phrases = list(Lists(None).standard)
+    for name, banned in (("stories", []), (f"stories with {len(phrases)} banned strings", phrases)):
+        seconds = [timed(lambda: write(number, banned))[0] for number in range(STORIES)]  # noqa: B023
+        yield name, SAMPLING["max_tokens"] / statistics.median(seconds)

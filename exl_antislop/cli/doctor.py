@@ -20,7 +20,18 @@ _FLASH_ATTENTION = (
     "optional, for speed and batching: pip install --force-reinstall --no-deps --no-build-isolation flash-attn"
 )
 _GIB = 2**30
-_SIZE_OPTIONS = ("revision", "max_seq_len", "slots", "chunk_size", "prefix_cache", "device", "rope_scale", "rope_alpha")
+_SIZE_OPTIONS = (
+    "revision",
+    "max_seq_len",
+    "slots",
+    "chunk_size",
+    "prefix_cache",
+    "cache_mode",
+    "device",
+    "gpu_layers",
+    "rope_scale",
+    "rope_alpha",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +71,7 @@ def findings() -> Iterator[Finding]:
         yield _no_card(gpu_build)
     yield _cpu_kernels()
     if cards:
-        yield _package("triton", "triton", "for EXL2 and GPTQ weights on a card without ExLlamaV2: pip install triton")
+        yield _package("triton", "triton", "to use a GPU without ExLlamaV2: pip install triton, or triton-windows")
     yield _exllamav2(has_card=cards > 0)
     yield _flash_attention(has_card=cards > 0)
     yield _package("transformers", "transformers", "pip install --force-reinstall transformers")
@@ -94,7 +105,7 @@ def _card_beyond_torch(subject: str, state: str, generation: int) -> Finding:
 
 def _no_card(gpu_build: str | None) -> Finding:
     if not shutil.which("nvidia-smi"):
-        return Finding("CUDA", "no card or driver found. EXL2, 4-bit GPTQ, GGUF and plain models run on the CPU")
+        return Finding("CUDA", "no card or driver found. EXL2, EXL3, 4-bit GPTQ, GGUF and plain models run on the CPU")
     step = _CUDA_TORCH
     if gpu_build:
         step = f"update the NVIDIA driver to one for CUDA {gpu_build}, or run: {_CUDA_TORCH}"
@@ -109,7 +120,7 @@ def _cpu_kernels() -> Finding:
         return Finding("CPU kernels", f"they need llvmlite, and {problem}", "pip install --force-reinstall llvmlite")
     from ..runtime.cpu.processors import usable_processors
 
-    return Finding("CPU kernels", f"{usable_processors()[0].name}, for EXL2 and 4-bit GPTQ weights")
+    return Finding("CPU kernels", usable_processors()[0].name)
 
 
 def _exllamav2(has_card: bool) -> Finding:

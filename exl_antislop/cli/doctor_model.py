@@ -1,23 +1,32 @@
-"""What `doctor MODEL` adds: the memory that a model needs, and the flags that make it fit this machine."""
+"""What `doctor MODEL` adds: how a model would be loaded, the memory that it needs, and the flags that make it fit."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import psutil
 
+from ..backends import native
+from ..backends.native.loading import cache_mode, make_plan
 from ..backends.transformers import stays_packed
-from ..backends.transformers.needs import CHUNK_ON_A_CARD, Needs, describe_size, measure_needs
-from ..backends.transformers.placement import free_memory, place
 from ..errors import LoadError, first_line
 from ..models.inspection import ModelInfo
 from ..models.options import LoadOptions
+from ..runtime.gpus import free_vram
+from ..runtime.loader import Weights
+from ..runtime.memory_estimate import describe_size, measure
+from ..runtime.placement import Placement, place
 from .findings import Finding
 from .load_options import dashed
 
 _SMALL_CHUNK = 128
 _SHORTEST_CONTEXT = 1024
-_Q4_CACHE = 4.5 / 16  # bits a value with its scales, against float16's
-Changes = dict[str, int]
+Changes = dict[str, int | str]
+
+
+class _Choice(NamedTuple):
+    placement: Placement
+    slots: int
 
 
 def model_findings(model: ModelInfo, options: LoadOptions) -> Iterator[Finding]:
@@ -29,85 +38,105 @@ def model_findings(model: ModelInfo, options: LoadOptions) -> Iterator[Finding]:
         yield Finding("KV cache", "it is estimated only for a folder of .safetensors files")
         return
     fit = _Fit(model, options)
-    needs = fit.needs({})
-    yield Finding("weights", describe_size(needs.weights) + (", as float32" if fit.is_widened else ""))
-    sizes = f"--max-seq-len {needs.context} and {needs.slots} {'slot' if needs.slots == 1 else 'slots'}"
-    yield Finding("KV cache", f"{describe_size(needs.cache)} for {sizes}")
-    yield Finding("fit", fit.describe(needs), "" if fit.fits(needs) else "; or ".join(fit.remedies(needs)))
+    placement, slots = fit.choice({})
+    needs = placement.needs
+    yield Finding("backend", "native" if fit.is_native else "transformers")
+    yield Finding("weights", describe_size(needs.size.weights) + (", as float32" if fit.is_widened else ""))
+    sizes = f"--max-seq-len {needs.context} and {slots} {'slot' if slots == 1 else 'slots'}"
+    idle = ", with the prefix cache" if needs.sequences > slots else ""
+    yield Finding("KV cache", f"{describe_size(needs.cache())} for {sizes}{idle}")
+    if placement.gpus and fit.can_be_split:
+        yield Finding("placement", placement.describe())
+    yield Finding("fit", fit.describe(placement), "" if fit.fits(placement) else "; or ".join(fit.remedies()))
 
 
 class _Fit:
-    """A model against the free VRAM, or against the free RAM where no card would be used."""
+    """A model against the free VRAM, or against the free RAM where no GPU would be used."""
 
     def __init__(self, model: ModelInfo, options: LoadOptions) -> None:
-        self._model, self._options = model, options
-        self._cards = free_memory(options)
+        self._model, self._options, entry = model, options, native.Entry()
+        self._free = free_vram(options.device, options.gpu_layers)
         self._ram = psutil.virtual_memory().available
-        self._is_packed = stays_packed(model, options)
-        self.is_widened = not self._cards and not model.quantisation
+        self.is_native = entry.reads(model) and not (entry.reason_to_pass(model) or entry.problem(model, options))
+        self.can_be_split = self.is_native or stays_packed(model, options)
+        self.is_widened = not (self.is_native or self._free or model.quantisation)
+        self._measure = cache(lambda mode: measure(self._weights, mode))
+        if options.cache_mode and not self.is_native:
+            raise LoadError(f"the size of a {options.cache_mode} cache is not estimated for {model.name}")
 
-    def needs(self, changes: Changes) -> Needs:
+    def choice(self, changes: Changes) -> _Choice:
+        """What the backend would choose, with these options changed."""
+        options = self._options.model_copy(update=changes)
+        if self.is_native:
+            plan = make_plan(
+                self._measure(cache_mode(options)), self._weights.spec.trained_context, options, self._free
+            )
+            return _Choice(plan.placement, plan.shape.active_slots)
+        from ..backends.transformers.needs import measure_needs
+
         try:
-            needs = measure_needs(self._model.path, self._options.model_copy(update=changes), self.is_widened)
+            needs = measure_needs(self._model.path, options, self.can_be_split, not self.is_widened)
         except (ValueError, AttributeError, OSError) as error:
             raise LoadError(f"the config.json of {self._model.name} is not understood: {first_line(error)}") from None
-        if self._is_packed or needs.is_tied:
-            return needs
-        return replace(needs, head=needs.head + needs.embedding, embedding=0)  # transformers moves that to a card too
+        return _Choice(place(needs, self._free, options.gpu_layers), options.active_slots)
 
-    def fits(self, needs: Needs) -> bool:
-        if not self._cards:
-            return _in_ram(needs) <= self._ram
-        return place(needs, self._cards, None).layers_on_cards == len(needs.layers)
+    def fits(self, placement: Placement) -> bool:
+        if not self._free:
+            return placement.needs.in_ram() <= self._ram
+        is_whole = not placement.on_cpu and not placement.experts_in_ram
+        return is_whole and all(placement.vram(index) <= self._free[index] for index in placement.gpus)
 
-    def describe(self, needs: Needs) -> str:
-        wanted, free, memory = _in_ram(needs), self._ram, "RAM"
-        if self._cards:
-            wanted, free, memory = needs.on_a_card(range(len(needs.layers))), sum(self._cards.values()), "VRAM"
-        verdict = "it fits" if self.fits(needs) else "it does not fit"
+    def describe(self, placement: Placement) -> str:
+        needs = placement.needs
+        wanted, free, memory = needs.in_ram(), self._ram, "RAM"
+        if self._free:
+            wanted, free, memory = needs.on_gpu(range(len(needs.size.layers))), sum(self._free.values()), "VRAM"
+        verdict = "it fits" if self.fits(placement) else "it does not all fit" if self._free else "it does not fit"
         return f"{verdict}: it needs about {describe_size(wanted)} of {memory}, and {describe_size(free)} is free"
 
-    def remedies(self, needs: Needs) -> Iterator[str]:
+    def remedies(self) -> Iterator[str]:
         """Each is enough by itself."""
-        changes = self._smaller_sizes(needs)
-        if changes:
+        if changes := self._smaller_sizes():
             yield " ".join(f"{dashed(name)} {value}" for name, value in changes.items())
-        if self._cards and self.fits(replace(needs, cache_of_layer=int(needs.cache_of_layer * _Q4_CACHE))):
-            yield "--cache-mode q4, with ExLlamaV2"
-        if self._cards and self._is_packed:
-            layers = place(needs, self._cards, None).layers_on_cards
-            yield f"--gpu-layers {layers}, which leaves {len(needs.layers) - layers} layers to the CPU"
-        elif not self._model.quantisation:
+        if not self._model.quantisation:
             yield "make a smaller copy with `exl-antislop quantize`"
         elif not changes:
             yield "take a smaller model, or one with fewer bits"
 
-    def _smaller_sizes(self, needs: Needs) -> Changes:
+    @cached_property
+    def _weights(self) -> Weights:
+        return Weights.open(self._model.path, self._model.config)
+
+    def _fits_with(self, changes: Changes) -> bool:
+        return self.fits(self.choice(changes).placement)
+
+    def _smaller_sizes(self) -> Changes:
         """Give up one thing after another until the model fits, and then take back what was not needed."""
         changes: Changes = {}
-        for name, value in self._sacrifices(needs):
+        for name, value in self._sacrifices():
             changes[name] = value
-            if self.fits(self.needs(changes)):
+            if self._fits_with(changes):
                 break
         else:
             return {}
         for name in list(changes):
             others = {other: value for other, value in changes.items() if other != name}
-            if self.fits(self.needs(others)):
+            if self._fits_with(others):
                 changes = others
         return changes
 
-    def _sacrifices(self, needs: Needs) -> Iterator[tuple[str, int]]:
+    def _sacrifices(self) -> Iterator[tuple[str, int | str]]:
         """Smaller sizes, those that are least missed first."""
-        yield "chunk_size", min(_SMALL_CHUNK, self._options.chunk_size or CHUNK_ON_A_CARD)
+        placement, slots = self.choice({})
+        if self._options.gpu_layers and self._free:
+            yield "gpu_layers", -1
+        yield "chunk_size", min(_SMALL_CHUNK, self._options.chunk_size or _SMALL_CHUNK)
         yield "prefix_cache", 0
-        for slots in range(self._options.active_slots - 1, 0, -1):
-            yield "slots", slots
-        context = needs.context
+        if self.is_native:
+            yield "cache_mode", "q8"
+        for fewer in range(slots - 1, 0, -1):
+            yield "slots", fewer
+        context = placement.needs.context
         while context > _SHORTEST_CONTEXT:
             context = max(context // 2, _SHORTEST_CONTEXT)
             yield "max_seq_len", context
-
-
-def _in_ram(needs: Needs) -> int:
-    return needs.weights + needs.cache + needs.working

@@ -11,8 +11,10 @@ from .cpu.memory import Machine
 from .embedding import Embeddings
 from .errors import OutOfRange
 from .executor import Arrays, Batch, CacheLayout, Executor, Span
+from .gpus import as_unusable
 from .kv_cache import pages_for
 from .loader import Weights
+from .placement import Placement
 
 State = tuple[Floats, ...]  # each executor's part of a recurrent state
 
@@ -29,11 +31,18 @@ class Tokens(NamedTuple):
 class Decoder:
     """Use it from one thread at a time."""
 
-    def __init__(self, weights: Weights, layout: CacheLayout, machine: Machine) -> None:
+    def __init__(
+        self, weights: Weights, layout: CacheLayout, machine: Machine, placement: Placement | None = None
+    ) -> None:
+        """With no placement it runs on the CPU. Raises GpuUnusable if a GPU cannot be trusted with its layers."""
         self.spec, self.pool, self._most_rows = weights.spec, layout.pool, layout.most_rows
-        executor = CpuExecutor(weights, range(len(self.spec.layers)), layout, machine)
-        self._executors: list[Executor] = [executor]
-        self._embeddings = Embeddings(weights, tied=executor.embedding)
+        self._executors: list[Executor]
+        if placement and placement.gpus:
+            self._executors, tied = _start_with_gpus(weights, layout, machine, placement), None
+        else:
+            executor = CpuExecutor(weights, range(len(self.spec.layers)), layout, machine)
+            self._executors, tied = [executor], executor.embedding
+        self._embeddings = Embeddings(weights, tied=tied)
 
     def forward(self, feeds: Sequence[Tokens], wants_logits: bool = True) -> list[Floats]:
         """The logits, or the final hidden states, of each scored token. More rows than a pass takes make several."""
@@ -96,3 +105,18 @@ class Decoder:
         if not np.isfinite(row).all():
             raise OutOfRange(float(row[~np.isfinite(row)][0]))
         return self.spec.capped(row.copy()) if are_logits else row.copy()
+
+
+def _start_with_gpus(weights: Weights, layout: CacheLayout, machine: Machine, placement: Placement) -> list[Executor]:
+    on_gpus = []
+    for index, layers in placement.gpus.items():
+        with as_unusable(index):
+            from .gpu import starting
+
+            on_gpus.append(starting.start_executor(index, weights, layers, placement.experts_in_ram, layout, machine))
+    if not placement.on_cpu:
+        return [*on_gpus]
+    on_cpu: Executor = CpuExecutor(weights, placement.on_cpu, layout, machine)
+    if placement.lends_gpu:
+        on_cpu = starting.lend_for_prompts(on_gpus[0].gpu, on_cpu, weights, placement.on_cpu, layout)
+    return [on_cpu, *on_gpus]

@@ -75,7 +75,7 @@ def choose(folder, **given):
         ("8-bit gptq", {}, "transformers", "8-bit GPTQ weights"),
         ("exl2", {"device": "cpu"}, "native", "--device does not apply"),
         ("exl2", {"backend": "transformers"}, "transformers", "it was asked for"),
-        ("plain gemma", {}, "transformers", "only when asked"),
+        ("plain gemma", {}, "native", "only when asked"),
         ("plain gemma", {"cache_mode": "q4"}, "exllamav2", "plain weights"),
     ],
 )

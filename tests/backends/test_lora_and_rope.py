@@ -36,8 +36,7 @@ WAYS = [
     "plain-transformers",
     "exl2-transformers",
     pytest.param("plain-card", marks=pytest.mark.skipif(not HAS_CARD, reason="this needs a real card")),
-    "exl2-card",
-    "gptq-card",
+    pytest.param("exl3-card", marks=cards.needs_triton),
     *(pytest.param(way, marks=EXLLAMAV2) for way in ("plain-streaming", "exl2-streaming", "exl2-paged", "gptq-paged")),
     pytest.param("gguf-llama_cpp", marks=needs_llama_cpp),
 ]
@@ -64,7 +63,7 @@ def loaded(folder, where="cpu", **options):
         options["device"] = "cpu"
         backend = None if where == "cpu" else where
     elif where == "card":
-        backend, machine = "transformers", cards.card_or_emulation()
+        backend, machine = "native", cards.card_or_emulation()
     elif where == "llama_cpp":
         backend = where
     else:
@@ -87,7 +86,7 @@ def assert_runs_as(reference, not_as, folder, way="plain-cpu", **options):
     expected = stock_logits(reference)(TOKENS)
     with loaded(folder, way.split("-")[1], **options) as backend:
         slot = backend.slots[0]
-        for end in (50, 51, 52, 53, 48, 60):
+        for end in (50, 60) if way == "exl3-card" else (50, 51, 52, 53, 48, 60):
             backend.rewind(slot, end - 1)
             [row] = feed(backend, slot, TOKENS[:end])
             assert error(row, expected[end - 1]) < tolerance
@@ -267,7 +266,7 @@ def scaled_by_config(folder, target, rope, width=32):
     return edit_config(shutil.copytree(folder, target), rope_parameters=config)
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if "gptq" not in str(way)])
+@pytest.mark.parametrize("way", [way for way in WAYS if "gptq" not in str(way) and "exl3-card" not in str(way)])
 def test_scaled_rope_matches_transformers(models, tmp_path, way):
     model = models[way.split("-")[0]]
     scaled = scaled_by_config(model.twin, tmp_path / "scaled", rope=None)

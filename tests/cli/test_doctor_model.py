@@ -15,11 +15,22 @@ from tests.runtime.cards import GIB, emulated_cards
 pytestmark = pytest.mark.skipif(HAS_CARD, reason="there is a real card")
 
 SIZES = {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 8192}
-LAYER, TABLE = 218_103_808, 128_256 * 4096  # weights
+ATTENTION = {"q_proj": (4096, 4096), "k_proj": (1024, 4096), "v_proj": (1024, 4096), "o_proj": (4096, 4096)}
+MLP = {"gate_proj": (14336, 4096), "up_proj": (14336, 4096), "down_proj": (4096, 14336)}
+TABLE = (128_256, 4096)
 
 
-def write_folder(folder, tensors):
-    transformers.LlamaConfig(**SIZES).save_pretrained(folder)
+def write_folder(folder, pack, config=transformers.LlamaConfig):
+    """`pack` gives a projection's one large tensor."""
+    config(**SIZES, vocab_size=TABLE[0], num_hidden_layers=32, num_attention_heads=32).save_pretrained(folder)
+    tensors = {"model.embed_tokens.weight": ("F16", *TABLE), "model.norm.weight": ("F16", 4096)} | pack(
+        "lm_head", *TABLE, 6
+    )
+    for layer in (f"model.layers.{number}" for number in range(32)):
+        tensors |= {f"{layer}.{name}_layernorm.weight": ("F16", 4096) for name in ("input", "post_attention")}
+        for block, shapes in (("self_attn", ATTENTION), ("mlp", MLP)):
+            for name, shape in shapes.items():
+                tensors |= pack(f"{layer}.{block}.{name}", *shape, 4)
     header, end = {}, 0
     for name, (dtype, *shape) in tensors.items():
         start, end = end, end + math.prod(shape) * int(dtype[1:]) // 8
@@ -31,20 +42,22 @@ def write_folder(folder, tensors):
     return folder
 
 
+def as_exl2(name, outputs, inputs, bits):
+    return {f"{name}.q_weight": ("I32", inputs * bits // 32, outputs)}
+
+
+def as_exl3(name, outputs, inputs, bits):
+    return {f"{name}.trellis": ("I16", inputs // 16, outputs // 16, 16 * bits)}
+
+
+def as_plain(name, outputs, inputs, _):
+    return {f"{name}.weight": ("F16", outputs, inputs)}
+
+
 @pytest.fixture
 def exl2(tmp_path):
     """104 MiB a layer, 376 for the head, and 1,002 for the embedding. A token's cache takes 128 KiB."""
-    tensors = {f"model.layers.{number}.mlp.q_weight": ("I32", LAYER // 8) for number in range(32)}
-    tensors |= {"lm_head.q_weight": ("I32", TABLE * 6 // 32), "model.embed_tokens.weight": ("F16", TABLE)}
-    return write_folder(tmp_path, tensors)
-
-
-@pytest.fixture
-def plain(tmp_path):
-    tensors = {f"model.layers.{number}.mlp.weight": ("F16", LAYER) for number in range(32)}
-    return write_folder(
-        tmp_path, tensors | dict.fromkeys(("lm_head.weight", "model.embed_tokens.weight"), ("F16", TABLE))
-    )
+    return write_folder(tmp_path, as_exl2)
 
 
 @pytest.fixture
@@ -60,41 +73,45 @@ def doctor(command, monkeypatch):
     return run
 
 
-def test_the_sizes_of_weights_and_cache(doctor, exl2):
-    report = doctor(exl2, cards=[8])
-    assert "weights 4.6 GiB KV cache 512 MiB for --max-seq-len 4096 and 1 slot fit it fits" in report
-    assert "->" not in report
-    assert "KV cache 3.0 GiB" in doctor(exl2, "--max-seq-len", 8192, "--slots", 3)
+@pytest.mark.parametrize("pack", [as_exl2, as_exl3])
+def test_it_reports_the_sizes_that_native_chooses(doctor, tmp_path, pack):
+    """A full cache may take half of what the weights leave: 5.7 GiB of RAM here, and 1.7 GiB of VRAM."""
+    folder = write_folder(tmp_path, pack)
+    on_cpu, on_gpu = doctor(folder), doctor(folder, cards=[8])
+    assert (
+        "backend native weights 4.6 GiB KV cache 5.0 GiB for --max-seq-len 8192 and 4 slots, with the prefix" in on_cpu
+    )
+    assert "KV cache 1.0 GiB for --max-seq-len 8192 and 1 slot placement 0 layers on the CPU, 32 on cuda:0" in on_gpu
+    assert all("fit it fits" in report and "->" not in report for report in (on_cpu, on_gpu))
 
 
 @pytest.mark.parametrize(
     ("cards", "flags", "advice"),
     [
         ([4.9], [], "--chunk-size 128"),
-        ([4.55], [], "--chunk-size 128 --max-seq-len 2048"),
-        ([6.2], ["--slots", 4, "--chunk-size", 64], "--slots 3"),
-        ([2.9, 2.7], [], "--chunk-size 128"),
+        ([4.65], [], "--chunk-size 128 --cache-mode q8"),
+        ([4.5], [], "--chunk-size 128 --cache-mode q8 --max-seq-len 2048"),
+        ([6], ["--slots", 4, "--chunk-size", 64], "--cache-mode q8"),
+        ([2.8, 2.6], [], "--chunk-size 128"),
     ],
 )
 def test_the_flags_that_it_names_make_the_model_fit(doctor, exl2, cards, flags, advice):
-    assert f"is free -> {advice}; or " in doctor(exl2, *flags, cards=cards)
+    assert doctor(exl2, *flags, cards=cards).endswith(f"is free -> {advice}")
     assert "it fits" in doctor(exl2, *flags, *advice.split(), cards=cards)
 
 
-def test_a_card_too_small_for_the_weights_gets_some_layers(doctor, exl2):
-    # Of 3,072 MiB, a pass takes 704 and the head 391. A layer and its cache take 125.
-    assert doctor(exl2, cards=[3]).endswith("is free -> --gpu-layers 15, which leaves 17 layers to the CPU")
+def test_a_gpu_too_small_for_the_weights_gets_some_layers(doctor, exl2):
+    # Of 3,072 MiB, a pass takes 660, the head 398, and a layer of the CPU's 120. A layer and its cache take 127.
+    assert "placement 18 layers on the CPU, whose prompts the GPU reads, 14 on cuda:0" in doctor(exl2, cards=[3])
 
 
-def test_a_quantised_cache_is_named_where_it_is_enough(doctor, exl2):
-    assert "or --cache-mode q4, with ExLlamaV2" in doctor(exl2, "--max-seq-len", 8192, cards=[5.2])
-
-
-def test_plain_weights_are_widened_on_a_cpu_and_not_on_a_card(doctor, plain):
-    on_cpu, on_card = doctor(plain), doctor(plain, cards=[15])
-    assert "weights 29.9 GiB, as float32" in on_cpu and "of RAM, and 16.0 GiB is free" in on_cpu
-    assert "weights 15.0 GiB KV" in on_card and "of VRAM" in on_card
-    assert all(report.endswith("-> make a smaller copy with `exl-antislop quantize`") for report in (on_cpu, on_card))
+def test_plain_weights_are_widened_only_by_transformers_on_a_cpu(doctor, tmp_path):
+    assert "backend native weights 15.0 GiB KV" in doctor(write_folder(tmp_path / "llama", as_plain))
+    other = write_folder(tmp_path / "granite", as_plain, transformers.GraniteConfig)
+    on_cpu, on_gpu = doctor(other), doctor(other, cards=[15])
+    assert "backend transformers weights 29.9 GiB, as float32" in on_cpu and "of RAM, and 16.0 GiB is free" in on_cpu
+    assert "weights 15.0 GiB KV" in on_gpu and "of VRAM" in on_gpu
+    assert all(report.endswith("-> make a smaller copy with `exl-antislop quantize`") for report in (on_cpu, on_gpu))
 
 
 def test_a_gguf_file_has_only_its_size_told(doctor, tmp_path):
@@ -105,6 +122,8 @@ def test_a_gguf_file_has_only_its_size_told(doctor, tmp_path):
 def test_bad_input_is_named(doctor, exl2):
     assert "--slots needs a MODEL" in doctor("--slots", 2)
     assert "holds at most 8192 tokens" in doctor(exl2, "--max-seq-len", 9000)
-    assert "KV cache 2.0 GiB" in doctor(exl2, "--max-seq-len", 16384, "--rope-scale", 2)
+    assert "KV cache 2.0 GiB" in doctor(
+        exl2, "--max-seq-len", 16384, "--rope-scale", 2, "--slots", 1, "--prefix-cache", 0
+    )
     (exl2 / "config.json").write_text("{}")
     assert "config.json of" in doctor(exl2) and "is not understood" in doctor(exl2)

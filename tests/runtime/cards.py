@@ -1,22 +1,31 @@
-"""Emulated cards for our own layers. Their tensors are in main memory, but say that they are on "cuda:N".
+"""Emulated GPUs. Their tensors are in main memory, but say that they are on "cuda:N", and Triton's interpreter runs
+the kernels.
 
-As on real cards, tensors of different devices do not mix, memory runs out, and a graph replays its calls on the tensors
-that it recorded. The products are plain torch's, since Triton's interpreter takes a second for each.
+As on real ones, tensors of different devices do not mix, memory runs out, and a graph replays its calls on the tensors
+that it recorded. Beyond that, new tensors hold garbage, and a kernel may touch only the tensors that it was given.
 """
 
+import dataclasses
+import importlib.util
 import threading
 import weakref
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
+import pytest
 import torch
 import torch._dynamo  # it indexes torch.cuda's functions on import, so it must see the real ones
 from torch.overrides import TorchFunctionMode
 
-from exl_antislop.runtime.gpu.plain import PlainProducts
 from tests.backends.reference import HAS_CARD
 
+needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="triton is not installed")
+needs_no_card = pytest.mark.skipif(HAS_CARD, reason="there is a real card")
 GIB = 2**30
+CHECKS = ("format", "layers", "graphs", "offloaded")
 CPU = torch.device("cpu")
 _MAY_MIX = ("copy_", "__set__", "_has_compatible_shallow_copy_type")
 
@@ -37,7 +46,8 @@ class Cards(TorchFunctionMode):
     def __init__(self, sizes):
         super().__init__()
         self.sizes, self.used, self.peak = sizes, [0] * len(sizes), [0] * len(sizes)
-        self.recording, self.replays = None, 0
+        self.recording, self.replays, self.launches, self.current = None, 0, [], None
+        self.pinned = set()  # addresses
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
@@ -47,6 +57,12 @@ class Cards(TorchFunctionMode):
             return _device_of(args[0]).type == "cuda"
         if function is torch.Tensor.numpy:
             assert _device_of(args[0]) == CPU, "a tensor on a card has no numpy view"
+        if self.recording is not None:
+            assert function not in (torch.Tensor.cpu, torch.Tensor.item), "a graph cannot wait for the GPU"
+        if kwargs.get("pin_memory"):
+            tensor = function(*args, **kwargs | {"pin_memory": False})
+            self.pinned.add(tensor.data_ptr())
+            return tensor
         if function is torch.Tensor.cpu:
             function, args = torch.Tensor.to, (args[0], CPU)
 
@@ -61,12 +77,35 @@ class Cards(TorchFunctionMode):
             device = self._common_device(function, _tensors_in([*args, *kwargs.values()]))
 
         result = function(*args, **kwargs)
+        if function is torch.empty and device.type == "cuda":
+            result.view(-1).view(torch.uint8).fill_(0x7F if result.dtype == torch.int32 else 0xFF)
         if device.type == "cuda":
             for tensor in _tensors_in(result):
                 self._claim(device, tensor.untyped_storage())
         if self.recording is not None:
             self.recording.append((function, args, kwargs, result))
         return result
+
+    def launch(self, kernel, grid, *arguments, **named):
+        with torch._C.DisableTorchFunction():
+            tensors = _tensors_in(arguments)
+            for tensor in tensors:
+                is_here = _device_of(tensor) == torch.device("cuda", self.current)
+                assert is_here or tensor.untyped_storage().data_ptr() in self.pinned, "the GPU cannot reach a tensor"
+            run = partial(_interpret, kernel, grid, arguments, named)
+            if self.recording is None:
+                self.launches.append(kernel.__name__.lstrip("_"))
+                run()
+            else:
+                self.recording.append((run, (), {}, None))
+
+    @contextmanager
+    def make_current(self, device):
+        before, self.current = self.current, device if isinstance(device, int) else device.index
+        try:
+            yield
+        finally:
+            self.current = before
 
     def _common_device(self, function, tensors):
         if function.__name__ in _MAY_MIX:
@@ -92,6 +131,52 @@ class Cards(TorchFunctionMode):
         self.peak[card] = max(self.peak[card], self.used[card])
 
 
+def _interpret(kernel, grid, arguments, named):
+    from triton.runtime import interpreter
+
+    storages = [tensor.untyped_storage() for tensor in _tensors_in(arguments)]
+    bounds = np.array(
+        sorted(end for start, size in {(s.data_ptr(), s.nbytes()) for s in storages} for end in (start, start + size)),
+        np.uint64,
+    )
+    builder, patch_language = interpreter.interpreter_builder, interpreter._patch_lang
+
+    def checked(access, mask_at):
+        def run(pointers, *rest, **more):
+            used = pointers.data[np.broadcast_to(rest[mask_at].data, pointers.data.shape)]
+            assert (bounds.searchsorted(used, "right") & 1).all(), f"{kernel.__name__} goes outside its tensors"
+            return access(pointers, *rest, **more)
+
+        return run
+
+    def dot(a, b, sums, *_):
+        """As on matrix units, a row's result does not depend on the tile's size. With BLAS in float32, it would."""
+        return interpreter.TensorHandle(
+            (a.data.astype("f8") @ b.data.astype("f8") + sums.data).astype("f4"), sums.dtype
+        )
+
+    def patch_once(function):
+        """The interpreter would do it again at each call within a kernel, which takes most of its time."""
+        interpreter._patch_lang = lambda _: None
+        scope = patch_language(function)
+        interpreter._patch_lang_core(interpreter.tl.core, scope)
+        interpreter._patch_builtin(interpreter.tl.core, builder, scope)
+        return scope
+
+    with (
+        mock.patch.object(interpreter, "_patch_lang", patch_once),
+        mock.patch.multiple(
+            builder,
+            options=dataclasses.replace(builder.options, sanitize_overflow=False),
+            create_dot=dot,
+            create_masked_load=checked(builder.create_masked_load, 0),
+            create_masked_store=checked(builder.create_masked_store, 1),
+        ),
+        np.errstate(all="ignore"),
+    ):
+        kernel[grid](*arguments, **named)
+
+
 class _Graph:
     def __init__(self, cards):
         self._cards, self._calls = cards, []
@@ -112,8 +197,8 @@ class _Graph:
 
 
 @contextmanager
-def emulated_cards(*sizes):
-    """Cards of these sizes in bytes."""
+def emulated_cards(*sizes, checks=(), tuning=False):
+    """GPUs of these sizes in bytes. A load skips its checks and its tuning unless they are asked for: both are slow."""
     cards, run = Cards(sizes), threading.Thread.run
 
     def run_with_cards(thread):
@@ -123,18 +208,28 @@ def emulated_cards(*sizes):
     stand_ins = {
         "device_count": lambda: len(sizes),
         "mem_get_info": lambda index: (sizes[index] - cards.used[index], sizes[index]),
+        "get_device_properties": lambda _: SimpleNamespace(name="Emulated", major=8, multi_processor_count=4),
+        "device": cards.make_current,
+        "cudart": lambda: SimpleNamespace(
+            cudaHostRegister=lambda address, *_: cards.pinned.add(address), cudaHostUnregister=cards.pinned.discard
+        ),
+        "check_error": lambda _: None,
         "Stream": type("Stream", (), {"__init__": lambda *_: None}),
         "stream": lambda _: nullcontext(),
         "graph_pool_handle": lambda: (0, 0),
         "CUDAGraph": lambda: _Graph(cards),
     }
-    with (
-        mock.patch.multiple(torch.cuda, **stand_ins),
-        mock.patch.object(threading.Thread, "run", run_with_cards),
-        mock.patch("exl_antislop.runtime.gpu.layers.products_for", lambda *_: PlainProducts()),
-        cards,
-    ):
-        yield cards
+    with ExitStack() as stack:
+        if importlib.util.find_spec("triton"):
+            skipped = ["linear.check_format"] * (not checks) + [
+                f"checks.check_{name}" for name in CHECKS if name not in checks
+            ]
+            for name in skipped + ["starting.tune"] * (not tuning):
+                stack.enter_context(mock.patch(f"exl_antislop.runtime.gpu.{name}", lambda *_: None))
+            stack.enter_context(mock.patch("exl_antislop.runtime.gpu.device.Gpu._launch", cards.launch))
+        stack.enter_context(mock.patch.multiple(torch.cuda, **stand_ins))
+        stack.enter_context(mock.patch.object(threading.Thread, "run", run_with_cards))
+        yield stack.enter_context(cards)
 
 
 def card_or_emulation():

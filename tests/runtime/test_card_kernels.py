@@ -1,11 +1,10 @@
-"""The Triton kernels and their plain torch twin. With no card, the kernels run in Triton's interpreter."""
+"""The GPU's products and attention, against plain references. With no GPU, they run in Triton's interpreter."""
 
-import importlib.util
-import logging
 import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,103 +13,130 @@ from safetensors.numpy import save_file
 
 from exl_antislop.runtime.checkpoint import Checkpoint
 from exl_antislop.runtime.formats import read_matrix
-from exl_antislop.runtime.gpu.blocks import send_matrix
-from exl_antislop.runtime.gpu.choosing import products_for
-from exl_antislop.runtime.gpu.plain import PlainProducts
-from tests.backends.reference import HAS_CARD
-from tests.exl2_folders import GOLDEN, Group, decode_exl2, decode_gptq, encode_exl2, encode_gptq, golden_layers
+from exl_antislop.runtime.spec import Attention, Linear
+from tests.exl2_folders import (
+    GOLDEN,
+    Group,
+    decode_exl2,
+    decode_exl3,
+    decode_gptq,
+    encode_exl2,
+    encode_gptq,
+    golden_layers,
+    random_exl3,
+)
+from tests.runtime.cards import card_or_emulation
 
-DEVICE = torch.device("cuda:0" if HAS_CARD else "cpu")
-needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="triton is not installed")
+pytest.importorskip("triton")
 
-
-@pytest.fixture(params=["plain", pytest.param("triton", marks=needs_triton)])
-def products(request):
-    if request.param == "plain":
-        return PlainProducts()
-    from exl_antislop.runtime.gpu.compiled import TritonProducts
-
-    return TritonProducts()
-
-
-def sent(layer, folder, gptq_format="gptq"):
-    save_file({f"layer.{part}": np.ascontiguousarray(t) for part, t in layer.items()}, folder / "one.safetensors")
-    return send_matrix(read_matrix(Checkpoint(folder), "layer", {"format": gptq_format}), DEVICE)
-
-
-def check(products, matrix, expected, row_counts=(1,)):
-    outputs = expected.shape[1]
-    assert np.array_equal(products.decode(matrix, range(matrix.outputs)).cpu().numpy()[:, :outputs], expected)
-    for rows in row_counts:
-        inputs = np.random.default_rng(rows).standard_normal((rows, len(expected)), np.float32)
-        wanted = inputs @ expected.astype(np.float64)
-        found = products.multiply(matrix, torch.tensor(inputs, device=DEVICE)).cpu().numpy()[:, :outputs]
-        assert (np.linalg.norm(found - wanted, axis=1) < 1e-3 * np.linalg.norm(wanted, axis=1)).all()
-
-
-@pytest.mark.parametrize("name", golden_layers())
-def test_the_known_answers(products, name):
-    check(
-        products, send_matrix(read_matrix(Checkpoint(GOLDEN.parent), name), DEVICE), golden_layers()[name]["expected"]
-    )
-
-
-def test_every_width_in_a_matrix_of_several_tiles(products, tmp_path, monkeypatch):
-    random = np.random.default_rng(0)
-    groups = [Group(bits, rows) for bits in (8, 6, 5, 4, 3) for rows in (32, 160)] + [Group(2, 16)] * 3
-    layer = encode_exl2(random.normal(0, 0.1, (sum(group.rows for group in groups), 64)), groups, random)
-    monkeypatch.setattr(type(products), "_DECODED_AT_ONCE", 1)  # so that many rows are multiplied in two parts
-    check(products, sent(layer, tmp_path), decode_exl2(layer), (5, 17))
-
-
-def test_gptq_with_groups_and_outputs_of_odd_sizes(products, tmp_path):
-    random = np.random.default_rng(0)
-    layer = encode_gptq(random.normal(0, 0.1, (488, 24)), 45, random, act_order=True, v2=True)
-    check(products, sent(layer, tmp_path, "gptq_v2"), decode_gptq(layer, v2=True), (2, 17))
+from exl_antislop.runtime.gpu.attention import AttentionLayer, PassInputs
+from exl_antislop.runtime.gpu.cache import KvCache
+from exl_antislop.runtime.gpu.device import Gpu
+from exl_antislop.runtime.gpu.formats import lay_out
+from exl_antislop.runtime.gpu.matmul import Part, Product
 
 
 @pytest.fixture
-def choose(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("exl_antislop"), "propagate", True)
-    return lambda format="exl2": products_for.__wrapped__(DEVICE, format == "exl2")
+def gpu():
+    with card_or_emulation(), torch.cuda.device(0):
+        yield Gpu(torch.device("cuda", 0))
 
 
-@needs_triton
-@pytest.mark.parametrize("format", ["exl2", "gptq"])
-def test_right_kernels_pass_their_check(choose, caplog, format):
-    assert choose(format).name == "Triton" and not caplog.text
+def stored(layer, folder, gptq_format="gptq"):
+    save_file({f"layer.{part}": np.ascontiguousarray(t) for part, t in layer.items()}, folder / "one.safetensors")
+    return read_matrix(Checkpoint(folder), "layer", {"format": gptq_format})
 
 
-@needs_triton
+def multiply(gpu, matrix, outputs, inputs, is_step):
+    product = Product(gpu, [[Part(lay_out(matrix, gpu), matrix.inputs, outputs)]])
+    return product(gpu.send(inputs), is_step)[0].cpu().numpy()
+
+
+def check(gpu, matrix, expected, rows=3, size=1):
+    inputs = size * np.random.default_rng(rows).standard_normal((rows, len(expected)), np.float32)
+    wanted = inputs @ expected.astype(np.float64)
+    step, prompt = (multiply(gpu, matrix, expected.shape[1], inputs, is_step) for is_step in (True, False))
+    assert (np.linalg.norm(step - wanted, axis=1) < 1e-3 * np.linalg.norm(wanted, axis=1)).all()
+    assert np.array_equal(step, prompt)
+
+
+@pytest.mark.parametrize("name", golden_layers())
+def test_weights_have_the_bits_that_exllamav2_gives_them(gpu, name):
+    matrix, expected = read_matrix(Checkpoint(GOLDEN.parent), name), golden_layers()[name]["expected"]
+    gpu.tiles[False] = gpu.candidates[False][1]
+    assert np.array_equal(multiply(gpu, matrix, expected.shape[1], np.eye(len(expected), dtype="f4"), False), expected)
+
+
+def test_every_width_in_a_matrix_of_several_tiles(gpu, tmp_path):
+    random = np.random.default_rng(0)
+    groups = [Group(bits, rows) for bits in (8, 6, 5, 4, 3) for rows in (32, 160)] + [Group(2, 16)] * 3
+    layer = encode_exl2(random.normal(0, 0.1, (sum(group.rows for group in groups), 96)), groups, random)
+    check(gpu, stored(layer, tmp_path), decode_exl2(layer), rows=17)
+
+
+@pytest.mark.parametrize(("inputs", "group"), [(488, 45), (512, 128)])
+def test_gptq_in_activation_order_with_inputs_beyond_float16(gpu, tmp_path, inputs, group):
+    random = np.random.default_rng(0)
+    layer = encode_gptq(random.normal(0, 0.1, (inputs, 24)), group, random, act_order=True, v2=True)
+    if group == 128:
+        gpu = Gpu(gpu.device, SimpleNamespace(major=7, multi_processor_count=4))  # it has no matrix units
+    check(gpu, stored(layer, tmp_path, "gptq_v2"), decode_gptq(layer, v2=True), size=100_000)
+
+
 @pytest.mark.parametrize(
-    ("method", "spoil", "cause"),
+    ("codebook", "bits"),
     [
-        ("decode", lambda weights: weights.roll(1, 0), "decode a trial matrix wrongly"),
-        ("multiply", lambda results: results * 1.01, "product of 1 rows and a trial matrix is wrong"),
-        ("multiply", lambda results: results * torch.nan, "is wrong"),
+        *(("mul1", bits) for bits in (1, 1.5, 2.5, 3.5, 4, 7)),
+        ("mcg", 3),
+        ("mcg", 6),
+        ("3inst", 2),
+        ("3inst", 5),
+        ("3inst", 8),
     ],
 )
-def test_wrong_kernels_give_way_to_plain_torch(choose, caplog, monkeypatch, method, spoil, cause):
-    from exl_antislop.runtime.gpu.compiled import TritonProducts
-
-    right = getattr(PlainProducts(), method)
-    monkeypatch.setattr(TritonProducts, method, lambda self, *arguments: spoil(right(*arguments)))
-    assert choose().name == "plain torch" and cause in caplog.text and "--gpu-layers 0" in caplog.text
+def test_each_rate_and_codebook_of_exl3(gpu, tmp_path, codebook, bits):
+    layer = random_exl3(*((512, 256) if bits == 4 else (128, 128)), codebook, bits, np.random.default_rng(0), size=1e-3)
+    check(gpu, stored(layer, tmp_path), decode_exl3(layer), size=0.01)
 
 
-def test_without_triton_plain_torch_is_used(choose, caplog, monkeypatch):
-    monkeypatch.setitem(sys.modules, "exl_antislop.runtime.gpu.compiled", None)
-    assert choose().name == "plain torch" and "Triton's kernels cannot be used" in caplog.text
+@pytest.mark.parametrize(("mode", "window", "length", "tolerance"), [("fp16", None, 550, 2e-3), ("q8", 40, 100, 0.03)])
+def test_attention_over_scattered_pages(gpu, mode, window, length, tolerance):
+    """A KV head of 80 numbers, for three queries. The longer context has more pages than there are lanes."""
+    gpu.has_mma &= mode == "fp16"  # without them, keys are taken a part at a time
+    asked, random, any_linear = 5, np.random.default_rng(0), Linear("", 0, 0)
+    spec = Attention(*[any_linear] * 4, 3, 1, 80, 0.1, 0, None, window)
+    q, k, v = (random.standard_normal((length, heads * 80), np.float32) for heads in (3, 1, 1))
+    table, cache = random.permutation(19).astype(np.int32), KvCache([spec], 19, mode, gpu.device)
+
+    def layer_for(start):
+        positions = np.arange(start, length, dtype=np.int32)
+        spans, pages = np.array([[0, 0, len(positions)]], np.int32), gpu.send(table[positions // 32])
+        inputs = PassInputs(
+            gpu.send(spans), len(positions), gpu.send(table[None]), gpu.send(positions), pages, pages, {}
+        )
+        with cache.open(spec) as pages:
+            return AttentionLayer(gpu, spec, pages, mode == "q8", inputs, gpu.empty(1))
+
+    queries = layer_for(0).rotate_and_store(*map(gpu.send, (q, k, v)), gpu.empty(3, 80))[-asked:]
+    step, prompt = (
+        layer_for(length - asked).attend(queries, gpu.empty(1, 1), is_step, None).cpu() for is_step in (True, False)
+    )
+    q, k, v = (torch.tensor(each).view(length, -1, 80).transpose(0, 1) for each in (q, k, v))
+    distance = torch.arange(length - asked, length)[:, None] - torch.arange(length)
+    seen = (distance >= 0) & (distance < (window or length))
+    expected = torch.nn.functional.scaled_dot_product_attention(q[:, -asked:], k, v, seen, scale=0.1, enable_gqa=True)
+    expected = expected.transpose(0, 1).flatten(1)
+    assert (step - expected).norm() < tolerance * expected.norm() and torch.equal(step, prompt)
 
 
-@needs_triton
-def test_the_kernels_compile_for_nvidia_and_amd_cards(tmp_path):
+def test_a_product_compiles_for_nvidia_and_amd_with_no_spills():
+    """`make gpu-check PART=compile` does this for every kernel and target."""
+    command = "-m benchmarks.gpu_check.compiling --targets sm_86 gfx1100 --cases gptq --passes step"
     result = subprocess.run(
-        [sys.executable, "-m", "tests.runtime.compile_kernels"],
+        [sys.executable, *command.split()],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)},
+        env=os.environ | {"TRITON_INTERPRET": "0"},
         capture_output=True,
         text=True,
     )
-    assert result.returncode == 0, result.stderr
-    assert len(result.stdout.splitlines()) == 8 and set(result.stdout.split()[1::2]) == {"ELF"}
+    assert result.returncode == 0 and result.stdout.count(" 0 bytes spilled") == 4, result.stdout + result.stderr

@@ -1,5 +1,7 @@
 """This project's own runtime: EXL2, EXL3, 4-bit GPTQ and plain weights, of the families that it knows."""
 
+import importlib.util
+
 from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
 from ...runtime.checkpoint import Checkpoint
@@ -21,17 +23,18 @@ class Entry(BackendEntry):
             return False
         return model.method in (None, "exl2", "exl3") or model.quantisation == Quantisation("gptq", 4)
 
+    def reason_to_pass(self, model: ModelInfo) -> str | None:
+        if model.method is None and gpu_count() and not importlib.util.find_spec("triton"):
+            return "it needs Triton to use a GPU"
+        return None
+
     def problem(self, model: ModelInfo, options: LoadOptions) -> str | None:
         from ...runtime.families import read_spec
 
         if options.cache_mode not in (None, "fp16", "q8"):
             return f"its cache is fp16 or q8, and not {options.cache_mode}"
-        if (
-            options.device != "cpu"
-            and options.gpu_layers != 0
-            and (options.device or options.gpu_layers or gpu_count())
-        ):
-            return "it runs only on a CPU"
+        if flag := options.flag_for_plain_weights():
+            return f"{flag} does not apply to it"
         if model.method is None and any(tensor.dtype == "F64" for tensor in Checkpoint(model.path).values()):
             return "it does not read float64 weights"
         try:

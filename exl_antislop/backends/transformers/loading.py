@@ -9,17 +9,20 @@ from transformers import PreTrainedModel
 
 from ...errors import LoadError, first_line, import_extra
 from ...models.options import LoadOptions
+from ...runtime.gpus import GpuUnusable, free_vram, release_vram
 from ...runtime.lora import read_adapter
+from ...runtime.memory_estimate import CHUNK_ON_A_GPU
+from ...runtime.placement import place
 from ...tokenizers.folder import load_tokenizer
 from ..base import Backend, CacheShape
 from .limits import trained_context
 from .lora import apply_adapter
-from .needs import CHUNK_ON_A_CARD
+from .needs import measure_needs
 from .own_cache import own_cache_backend
 from .packed import load_packed
-from .placement import choose_placement
 from .pretrained import read_pretrained
 from .rope import scale_rope
+from .splitting import CPU
 
 logger = logging.getLogger("exl_antislop")
 
@@ -33,21 +36,39 @@ def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend
     if not options.progress:
         transformers.logging.disable_progress_bar()
     adapter = read_adapter(Path(options.lora), options.lora_scale) if options.lora else {}
-    placement = choose_placement(folder, options) if packed else None
-    if placement:
-        logger.info("Its weights stay packed: %s", placement.describe())
-        model = load_packed(folder, options.progress, placement.devices())
-        placement.reserve()
-    elif packed:
-        model = load_packed(folder, options.progress)
-    else:
-        model = _load_with_transformers(folder, options)
+    on_gpus = _load_packed_on_gpus(folder, options) if packed else None
+    model = on_gpus or (load_packed(folder, options.progress) if packed else _load_with_transformers(folder, options))
     apply_adapter(model, adapter)
     if options.rope_scaling:
         scale_rope(model, options.rope_scaling)
-    backend = _backend_for(model, folder, name, options, on_gpu=placement is not None or model.device.type != "cpu")
+    backend = _backend_for(model, folder, name, options, on_gpu=on_gpus is not None or model.device.type != "cpu")
     backend.reset()  # a trial pass, so that a model that cannot run is refused now
     return backend
+
+
+def _load_packed_on_gpus(folder: Path, options: LoadOptions) -> PreTrainedModel | None:
+    """None if all its layers must stay on the CPU."""
+    free = free_vram(options.device, options.gpu_layers)
+    if not free:
+        return None
+    placement = place(measure_needs(folder, options), free, options.gpu_layers)
+    if options.gpu_layers is None:
+        placement.warn_if_partial()
+    if not placement.gpus:
+        return None
+    logger.info("Its weights stay packed: %s", placement.describe())
+    devices = [torch.device("cuda", index) for index, layers in placement.gpus.items() for _ in layers]
+    try:
+        model = load_packed(folder, options.progress, [CPU] * len(placement.on_cpu) + devices)
+    except GpuUnusable as error:
+        error.warn()
+    else:
+        # Torch takes now what the cache will grow into, so that whatever is loaded next cannot count on it.
+        for index, layers in placement.gpus.items():
+            torch.empty(placement.needs.cache(layers), dtype=torch.uint8, device=torch.device("cuda", index))
+        return model
+    release_vram()
+    return None
 
 
 def _backend_for(model: PreTrainedModel, folder: Path, name: str, options: LoadOptions, on_gpu: bool) -> Backend:
@@ -61,7 +82,7 @@ def _backend_for(model: PreTrainedModel, folder: Path, name: str, options: LoadO
     trial = own_cache_backend(model, name, tokenizer, CacheShape(context, chunk_size=1))
     spare_slots = options.spare_slots(trial.slot_bytes(), on_gpu)
     trial.unload()
-    chunk_size = options.chunk_size or (CHUNK_ON_A_CARD if on_gpu else 256)
+    chunk_size = options.chunk_size or (CHUNK_ON_A_GPU if on_gpu else 256)
     return own_cache_backend(model, name, tokenizer, CacheShape(context, chunk_size, options.active_slots, spare_slots))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import accelerate
 import torch
@@ -15,11 +15,14 @@ from ...runtime.cpu.linear import CpuLinear
 from ...runtime.cpu.memory import Machine
 from ...runtime.cpu.processors import chosen_processor
 from ...runtime.formats import PLAIN, check_matrix_size, format_of, read_matrix
-from ...runtime.gpu.layers import card_linear
-from ...runtime.gpu.splitting import CPU, connect_parts, devices_of_parts
+from ...runtime.gpus import as_unusable
 from ...runtime.loader import Projection
 from .packed_layers import Expert, Experts, JoinedLinear, PackedLinear
 from .pretrained import read_transformers_config
+from .splitting import CPU, connect_parts, devices_of_parts
+
+if TYPE_CHECKING:
+    from ...runtime.gpu.linear import GpuLinear, GpuLinears
 
 # EXL2 stores these as the layers that they are made of, in this order.
 _FUSED_LAYERS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
@@ -37,7 +40,7 @@ def load_packed(
     """The folder's text model, whose linear layers stay packed.
 
     It computes in float32, on the CPU unless `layer_devices` gives each decoder layer's device. A tensor that is
-    missing, left over or of the wrong size is a LoadError.
+    missing, left over or of the wrong size is a LoadError, and a GPU that fails the check at load is GpuUnusable.
     """
     config = read_transformers_config(folder)
     with accelerate.init_empty_weights(include_buffers=False):
@@ -69,6 +72,7 @@ class _Loader:
     def __init__(self, checkpoint: Checkpoint, settings: Mapping[str, object]) -> None:
         self._checkpoint, self._settings = checkpoint, settings
         self._machine = Machine(chosen_processor(), torch.get_num_threads())
+        self._gpus: dict[int, GpuLinears] = {}
         self._is_mixtral = any(".block_sparse_moe.experts." in name for name in checkpoint)
         ours = checkpoint.stored_name("model."), checkpoint.stored_name("lm_head.")
         self._unread = {name for name in checkpoint if name.startswith(ours) and not is_never_read(name)}
@@ -141,8 +145,16 @@ class _Loader:
             bias = self._floats(f"{stored}.bias", (outputs,)).numpy()
         projection = Projection(matrix, bias)
         if device != CPU:
-            return card_linear(projection, outputs, device)
+            return PackedLinear(self._on_gpu(projection, shape.inputs, outputs, device.index))
         return PackedLinear(CpuLinear(projection, shape.inputs, outputs, self._machine))
+
+    def _on_gpu(self, projection: Projection, inputs: int, outputs: int, index: int) -> "GpuLinear":
+        with as_unusable(index):
+            from ...runtime.gpu.linear import GpuLinears
+
+            if index not in self._gpus:
+                self._gpus[index] = GpuLinears(index)
+            return self._gpus[index].make(projection, inputs, outputs)
 
     def _floats(self, name: str, shape: tuple[int, ...]) -> torch.Tensor:
         self._unread.discard(name)

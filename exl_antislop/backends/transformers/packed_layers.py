@@ -1,24 +1,30 @@
 """Drop-in layers for a torch model, whose weights stay as small as they are in the file."""
 
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import torch
 
 from ...runtime.cpu.linear import CpuLinear
 
+if TYPE_CHECKING:
+    from ...runtime.gpu.linear import GpuLinear
+
 
 class PackedLinear(torch.nn.Module):
-    """A linear layer on the runtime's CPU kernels. It takes and gives float32."""
+    """A linear layer on the runtime's kernels. It takes and gives float32."""
 
-    def __init__(self, linear: CpuLinear) -> None:
+    def __init__(self, linear: "CpuLinear | GpuLinear") -> None:
         super().__init__()
         self._linear = linear
         self.in_features, self.out_features = linear.inputs, linear.outputs
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        outputs = self._linear(inputs.detach().float().numpy().reshape(-1, inputs.shape[-1]))
-        return torch.from_numpy(outputs).reshape(*inputs.shape[:-1], self.out_features)
+        rows = inputs.detach().float().reshape(-1, self.in_features)
+        outputs = (
+            torch.from_numpy(self._linear(rows.numpy())) if isinstance(self._linear, CpuLinear) else self._linear(rows)
+        )
+        return outputs.reshape(*inputs.shape[:-1], self.out_features)
 
 
 class JoinedLinear(torch.nn.Module):

@@ -1,5 +1,6 @@
-"""Packed layers on a card.
+"""The GPU executor, in Triton. Importing any of its modules imports torch and Triton.
 
-The weights keep the layout of their file (`blocks.py`). Triton compiles two kernels for the card (`kernels.py`), which
-are checked there before use (`choosing.py`). Where they cannot run, plain torch does the work (`plain.py`).
+A row's result does not depend on what else is in the pass. So steps and prompts use the same kernels, and each long sum
+is cut at fixed places and added up in a fixed order. A step gives each piece to a program of its own, since it has few
+rows to keep the GPU busy, and the last program to arrive adds them up. In a prompt, one program goes through them all.
 """
