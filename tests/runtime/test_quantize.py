@@ -59,7 +59,7 @@ def typical_error(folder, backend, plain):
 def test_each_family_is_written_so_that_exllamav2_gives_the_original(command, tmp_path, family):
     rope = {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 500.0}} if family == "llama" else {}
     plain = make_family(tmp_path / "plain", family, head_dim=64, **rope)
-    assert command("quantize", plain, "--bits", 8, "-o", "out").code == 0
+    assert command("quantize", plain, "--bits", 8, "--no-calibration", "-o", "out").code == 0
     if family != "gemma3_text":  # ExLlamaV2 knows Gemma 3 only with its vision tower
         with card_or_emulation():
             assert typical_error(tmp_path / "out", "exllamav2", plain) < 0.07
@@ -70,7 +70,7 @@ def test_each_family_is_written_so_that_exllamav2_gives_the_original(command, tm
 
 def test_the_report_gives_the_divergence_of_what_was_written(command, small_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(writing, "_SHARD_BYTES", 200_000)
-    result = command("quantize", small_folder, "-o", "deep/out")
+    result = command("quantize", small_folder, "--no-calibration", "-o", "deep/out")
     shards = list((tmp_path / "deep" / "out").glob("output*.safetensors"))
     stored = {name: tensor for shard in shards for name, tensor in load_file(shard).items()}
     twin, weights = shutil.copytree(small_folder, tmp_path / "twin"), load_file(small_folder / "model.safetensors")
@@ -119,16 +119,19 @@ def test_an_empty_output_folder_is_filled_in_place_with_files_that_others_can_re
     (tmp_path / "out" / "lost+found").mkdir(parents=True)
     (tmp_path / "usual").touch()
     before = (tmp_path / "out").stat().st_ino
-    assert command("quantize", small_folder, "-o", "out").code == 0 and (tmp_path / "out").stat().st_ino == before
+    assert command("quantize", small_folder, "--no-calibration", "-o", "out").code == 0
+    assert (tmp_path / "out").stat().st_ino == before
     assert {file.stat().st_mode for file in (tmp_path / "out").glob("*.*")} == {(tmp_path / "usual").stat().st_mode}
 
 
-def test_an_interrupted_run_leaves_nothing(command, small_folder, tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def interrupt(*_):
+    raise KeyboardInterrupt
 
+
+def test_interrupted_rounding_leaves_nothing(command, small_folder, tmp_path, monkeypatch):
     monkeypatch.setattr(writing.shutil, "copyfile", interrupt)
-    assert command("quantize", small_folder, "-o", "out").code == 130 and not list(tmp_path.iterdir())
+    assert command("quantize", small_folder, "--no-calibration", "-o", "out").code == 130
+    assert not list(tmp_path.iterdir())
 
 
 def test_what_cannot_be_quantised_is_refused_by_its_cause(command, small_folder, tmp_path):
