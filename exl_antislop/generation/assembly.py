@@ -11,6 +11,7 @@ from ..text.parts import Part, Place
 from ..text.schemas import enforceable
 from ..text.stops import StopMatcher
 from ..text.transcript import Transcript
+from ..tokenizers import chat
 from ..tokenizers.base import Tokenizer
 from .banned_characters import CharacterMask, character_mask
 from .banning import bans_for
@@ -95,6 +96,16 @@ def tokens_that_end_any_part(request: Request, tokenizer: Tokenizer) -> frozense
     settings = request.settings
     stops = [*settings.stop_tokens, *(tokenizer.control_tokens.get(stop) for stop in settings.stop_strings)]
     return tokenizer.eos_ids | (tokenizer.control_ids.intersection(stops) - inner_markup(request, tokenizer))
+
+
+def tokens_that_start_a_turn(request: Request, tokenizer: Tokenizer) -> frozenset[int]:
+    """Those that a chat's reply must not draw. They give no text, so the next turn would pass for the answer."""
+    settings = request.settings
+    if settings.messages is None or not settings.skip_special_tokens:
+        return frozenset()
+    names = chat.turn_starts(tokenizer.template_for(with_tools=request.reply.calling is not None))
+    starts = {tokenizer.control_tokens[name] for name in names if name in tokenizer.control_tokens}
+    return frozenset(starts) - tokens_that_end_any_part(request, tokenizer)
 
 
 def inner_markup(request: Request, tokenizer: Tokenizer) -> frozenset[int]:

@@ -18,6 +18,7 @@ from .assembly import (
     inner_markup,
     sampler_for,
     tokens_that_end_any_part,
+    tokens_that_start_a_turn,
     transcript_for,
 )
 from .budget import closing_tokens
@@ -57,6 +58,7 @@ class Generation:
         self._preferences = Preferences(tokenizer) if settings.record_rewinds else None
         self._end_any_part = tokens_that_end_any_part(request, tokenizer)
         self._end_the_answer = frozenset(settings.stop_tokens) - inner_markup(request, tokenizer)
+        self._start_a_turn = tokens_that_start_a_turn(request, tokenizer)
         self._ended_by_token = False
 
         self._held = HeldPositions(tokenizer.size, settings.logprobs)
@@ -183,6 +185,10 @@ class Generation:
             if self._search.is_exhausted:
                 self._give_up()
             token = self._sampler.draw(position, attempt=self.rewinds, without=without)
+            if token is not None and token in self._start_a_turn:  # too rare to be worth a mask at every position
+                position.token, without = token, None
+                self._sampler.rule_out(position, is_sure=True)
+                continue
             looks_hopeless = position.redraws >= limits.REDRAWS_AT_ONE_POSITION and len(self._held) > 0
             if token is not None and not looks_hopeless:
                 return _Draw(position, token)

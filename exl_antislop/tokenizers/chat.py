@@ -23,6 +23,7 @@ _TURN_ENDS = (
     *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<turn|>", "<|end|>", "<|end_of_text|>"),
     *("<|return|>", "<|call|>", "<|observation|>", "<|tool_response>"),
 )
+_TURN_STARTS = ("<|im_start|>", "<|start_header_id|>", "<start_of_turn>", "<|turn>", "<|start_of_role|>", "<|user|>")
 _QUESTION: Message = {"role": "user", "content": "THE_QUESTION"}
 
 
@@ -159,6 +160,11 @@ def _in_parts(message: Message) -> Message:
 def turn_ends(template: str | None) -> list[str]:
     """The names of the well-known control tokens with which `template` ends a turn."""
     return [name for name in _TURN_ENDS if template and name in template]
+
+
+def turn_starts(template: str) -> list[str]:
+    """The same for the tokens with which it starts a turn, before the speaker's role."""
+    return [name for name in _TURN_STARTS if name in template]
 
 
 def message_ends(template: str | None) -> list[str]:

@@ -64,6 +64,13 @@ def test_a_thought_may_be_closed_twice_or_followed_by_another():
     assert parts(chat(["<think>Hm.</think>Four."], OPENS_A_THOUGHT, reasoning_effort="none")) == ("Hm.", "Four.")
 
 
+def test_a_reply_never_starts_the_next_turn():
+    replies = ["<think>Hm.</think><|im_start|>user", "<think>Hm.</think>Four."]
+    model = (replies, "{{ messages }}<|im_start|>", ["<|im_start|>"])
+    assert parts(chat(*model)) == ("Hm.", "Four.")
+    assert chat(*model, stop="<|im_start|>").text == ""
+
+
 def test_a_template_may_open_the_thought():
     assert parts(chat(["Hm.</think>\n\nFour."], OPENS_A_THOUGHT)) == ("Hm.", "Four.")
 
