@@ -87,8 +87,8 @@ class OpenAIClient:
         settings = attempt.settings
         fields = {name: settings[name] for name in _OPTIONAL if settings.get(name) not in (None, [])}
         fields["max_tokens"] = settings["max_tokens"]
-        if "logprobs" in settings:
-            fields["logprobs"] = True if "messages" in settings else 1
+        if "logprobs" in settings:  # llama-cpp-python gives none without top_logprobs
+            fields |= {"logprobs": True, "top_logprobs": 1} if "messages" in settings else {"logprobs": 1}
         create: Callable[..., Any] = self._api.completions.create
         if "messages" in settings:
             fields["chat_template_kwargs"] = {"enable_thinking": think}
@@ -140,7 +140,7 @@ class OpenAIClient:
                     named.discard("max_tokens")
                 if not named or not named.isdisjoint(given) or _NO_ROOM.search(message):
                     raise
-                self._refused |= named
+                self._refused |= (named | {"top_logprobs"}) if "logprobs" in named else named
 
     @contextmanager
     def _errors(self) -> Iterator[None]:

@@ -1,15 +1,18 @@
 """The page's routes, as a client that is not the page may call them."""
 
+import base64
 import io
 import json
 import zipfile
 
 import httpx
 import pytest
+from PIL import Image, ImageDraw
 
 from exl_antislop.translate import Translation
 from exl_antislop.translate.segments import Segment
 from tests.browser import blank_png
+from tests.ocr.test_pictures import saved
 from tests.scripted import Wants
 
 LANGUAGES = {"source_language": "ja", "target_language": "en"}
@@ -107,3 +110,13 @@ def test_a_dropped_font_letters_the_page(serve):
     assert "drop its file here" in post(server, "letter", fields, [page]).json()["problems"][0]["message"]
     lettered = post(server, "letter", fields, [page, ("mine.ttf", font)]).json()
     assert not lettered["problems"] and 0 < lettered["boxes"]["0"][0] < 100 < lettered["boxes"]["0"][2]
+
+
+def test_a_bubble_that_a_webtoons_cut_runs_through_is_lettered_on_both_slices(serve):
+    strip = Image.new("L", (300, 400), 150)
+    ImageDraw.Draw(strip).ellipse((40, 120, 260, 280), "white", "black", 3)
+    slices = [(f"{top}.png", saved(strip.crop((0, top, 300, top + 200)))) for top in (0, 200)]
+    line = {"polygon": [[90, 160], [210, 236]], "source": "猫", "translation": "One\nTwo", "status": "ok"}
+    reply = post(serve(Wants("ok")), "letter", LANGUAGES | {"above": [line], "lines": []}, slices).json()
+    inside = Image.open(io.BytesIO(base64.b64decode(reply["data"]))).crop((100, 0, 200, 50))
+    assert reply["name"] == "200.png" and inside.getextrema() == (0, 255)

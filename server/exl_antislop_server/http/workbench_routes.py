@@ -43,7 +43,13 @@ class _BanFields(BaseModel):
 
 
 class _LetterFields(Languages):
+    above: list[JsonObject] | None = None
     lines: list[JsonObject]
+    below: list[JsonObject] | None = None
+
+
+class _RecogniseFields(Languages):
+    has_above: StrictBool = False
 
 
 class _PackFields(BaseModel):
@@ -122,8 +128,9 @@ async def _stream(request: Request, items: Iterator[JsonObject], stack: AsyncExi
 async def recognise(request: Request) -> Response:
     """The text on one image."""
     async with uploaded(request) as upload:
-        code = language(build(Languages, upload.fields).source_language).code
-        return _json(await _in_turn(request, partial(images.recognise, upload.only_file(), code)))
+        fields = build(_RecogniseFields, upload.fields)
+        code = language(fields.source_language).code
+        return _json(await _in_turn(request, partial(images.recognise, upload.files, fields.has_above, code)))
 
 
 @router.post("/letter")
@@ -132,7 +139,11 @@ async def letter(request: Request) -> Response:
     async with uploaded(request) as upload:
         fields = build(_LetterFields, upload.fields)
         code = language(fields.target_language).code
-        return _json(await _in_turn(request, partial(images.letter, upload.files, fields.lines, code)))
+        return _json(
+            await _in_turn(
+                request, partial(images.letter, upload.files, (fields.above, fields.lines, fields.below), code)
+            )
+        )
 
 
 @router.post("/pack")

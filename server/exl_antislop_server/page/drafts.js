@@ -24,7 +24,7 @@ export function startOf(draft, length) {
   return { ...blankDraft(), text: draft.text.slice(0, length), rewinds, thought: length ? draft.thought : "", setup: draft.setup };
 }
 
-const SETUP = ["prompt", "chat", "stops", "tokens", "temperature", "minP"];
+const SETUP = ["prompt", "chat", "forms", "stops", "tokens", "temperature", "minP"];
 
 export const currentSetup = () => ({ ...Object.fromEntries(SETUP.map((name) => [name, state.form[name]])), bans: state.bans.text });
 

@@ -117,9 +117,22 @@ function adoptLanguages(step) {
   step.change(state.chapter, { to: state.form.to });
 }
 
+/** The pages before and after, where they may be slices of the same strip. The server tells whether they are. */
+function neighboursOf(page) {
+  const number = pages().indexOf(page);
+  return [pages()[number - 1], pages()[number + 1]].map((other) => (other?.picture?.width === page.picture.width ? other : null));
+}
+
+const isCut = (page) => linesOf(page).some(({ polygon }) => polygon.some(([, y]) => y < 0 || y > page.picture.height));
+
+/** Those of its neighbours that may share a bubble with it. */
+export const joinedTo = (page) => neighboursOf(page).map((other) => (other && (isCut(page) || isCut(other)) ? other : null));
+
 async function recognise(page, signal) {
   state.run.activity = "Reading";
-  const { units } = await (await upload("recognise", languages(), [await fileOf(page.picture)], signal)).json();
+  const [above, below] = neighboursOf(page);
+  const files = await Promise.all([above, page, below].filter(Boolean).map(({ picture }) => fileOf(picture)));
+  const { units } = await (await upload("recognise", { ...languages(), has_above: Boolean(above) }, files, signal)).json();
   if (!hasText(page)) page.units = units; // its OCR file may have been dropped meanwhile
   state.run.activity = "Translating";
   changed("chapter");
@@ -128,8 +141,11 @@ async function recognise(page, signal) {
 /** A page with its translations drawn in, and the problems that the letterer met. */
 export async function letter(page, signal = undefined) {
   const [lines, contents] = [asReviewed, contentOf].map((view) => linesOf(page).map(view));
-  const files = await Promise.all([page.picture, ...(state.chapter.fonts ?? [])].map(fileOf));
-  const reply = await (await upload("letter", { ...languages(), lines }, files, signal)).json();
+  const neighbours = joinedTo(page);
+  const [above, below] = neighbours.map((other) => other && linesOf(other).map(asReviewed));
+  const pictures = [neighbours[0], page, neighbours[1]].filter(Boolean).map(({ picture }) => picture);
+  const files = await Promise.all([...pictures, ...(state.chapter.fonts ?? [])].map(fileOf));
+  const reply = await (await upload("letter", { ...languages(), above, lines, below }, files, signal)).json();
   letterings.set(page, { contents, problems: reply.problems, boxes: reply.boxes });
   return { image: imageOf(reply, reply.name), problems: reply.problems, contents };
 }

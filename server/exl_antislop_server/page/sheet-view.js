@@ -3,7 +3,7 @@
 import { asReviewed, contentOf, currentPage, isWaiting, linesOf } from "./chapter.js";
 import { $, element, put } from "./dom.js";
 import { fileOf } from "./pictures.js";
-import { letter } from "./running.js";
+import { joinedTo, letter } from "./running.js";
 import { changed, complain, onDraw, say, state } from "./state.js";
 
 const FITTING_MILLISECONDS = 12; // in one frame; the other boxes wait for the next
@@ -84,7 +84,8 @@ function drawBox(line, index) {
 /** Not while it is being translated, since lettering would slow the model down. */
 const isWorthLettering = (page) => page.picture && page !== state.run?.page && !linesOf(page).every(isWaiting);
 
-const previewKey = (page) => JSON.stringify([page.picture?.key, state.form.to, state.chapter.fonts, linesOf(page).map(contentOf)]);
+const previewKey = (page) =>
+  JSON.stringify([page.picture.key, state.form.to, state.chapter.fonts, [page, ...joinedTo(page)].flatMap(linesOf).map(contentOf)]);
 
 function askForPreview(page) {
   const key = previewKey(page);

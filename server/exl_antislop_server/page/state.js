@@ -14,6 +14,7 @@ const savedParts = () => ({
     temperature: "0.8",
     minP: "0.1",
     seed: "",
+    forms: true,
     compare: false,
     showsRewinds: true,
     from: "ja",

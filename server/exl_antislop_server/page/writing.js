@@ -53,12 +53,13 @@ function write(chooseDraft, seed) {
     const { phrases, regexes } = await currentBans();
     draft.text = draft.text.replace(/[ \t]+$/, ""); // a token brings its own space
     draft.rewinds.forEach((rewind) => (rewind.at = Math.min(rewind.at, draft.text.length)));
+    const match = state.form.forms ? "forms" : "word";
     const before = { from: draft.from, summary: draft.summary, tokens: draft.tokens };
     Object.assign(draft, { from: draft.text.length, setup: currentSetup() });
     // The text with no bans goes on from its own end, and stays as it is while nothing is compared.
     if (state.form.compare) draft.plain ??= { ...blankDraft(), text: draft.text };
     await Promise.all([
-      stream(draft, { ...requestFor(draft.text, seed), slop_phrases: Object.entries(phrases), regex_bans: regexes }, signal),
+      stream(draft, { ...requestFor(draft.text, seed), slop_phrases: Object.entries(phrases), regex_bans: regexes, match }, signal),
       state.form.compare && stream(draft.plain, { ...requestFor(draft.plain.text, seed), antislop_enabled: false }, signal),
     ]);
     if (draft.from && draft.text.length === draft.from && !draft.problem && !signal.aborted) {

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import PureWindowsPath
 from typing import BinaryIO
 
@@ -11,7 +11,7 @@ from exl_antislop import limits
 from exl_antislop.errors import InvalidRequest
 from exl_antislop.ocr.archives import write_archive
 from exl_antislop.ocr.pages import Box, translation_from
-from exl_antislop.ocr.pictures import SUFFIXES_OF_FORMAT, decode_image, encode_like
+from exl_antislop.ocr.pictures import SUFFIXES_OF_FORMAT, Picture, decode_image, encode_like
 from exl_antislop.ocr.recognising import Recogniser
 
 from ..json_messages import JsonObject
@@ -24,29 +24,42 @@ _MARGIN = 4  # pixels
 _recogniser_for = lru_cache(maxsize=1)(Recogniser)
 
 
-def recognise(image: SentFile, language_code: str | None) -> JsonObject:
-    """The lines and bubbles on a page."""
-    reading = _recogniser_for(language_code).read(decode_image(image.content.read()))
+def recognise(files: Sequence[SentFile], has_above: bool, language_code: str | None) -> JsonObject:
+    """The lines and bubbles on a page. The images before and after it, if sent, may be slices of its strip."""
+    if not 1 <= len(files) - has_above <= 2:
+        raise InvalidRequest(f"expected an image and its neighbours, got {len(files)} files")
+    images = [decode_image(file.content.read()) for file in files]
+    above = images.pop(0) if has_above else None
+    reading = _recogniser_for(language_code).read_slice(above, images[0], images[1] if len(images) > 1 else None)
     return {"units": waiting_lines(reading, language_code)}
 
 
-def letter(files: Sequence[SentFile], lines: Sequence[JsonObject], language_code: str | None) -> JsonObject:
-    """The first file lettered, with the others as its fonts, and what a person should look at, by the line's index."""
-    from exl_antislop.translate.lettering import Letterer  # this raises an error that names the extra
+def letter(
+    files: Sequence[SentFile], pages: Sequence[Sequence[JsonObject] | None], language_code: str | None
+) -> JsonObject:
+    """A page lettered, and what a person should look at, by the line's index.
 
-    if not files:
-        raise InvalidRequest("expected an image")
-    limits.check("fonts", len(files) - 1, _MOST_FONTS)
-    limits.check("regions", len(lines), limits.REGIONS)
-    regions = list(map(translation_from, lines))
-    longest = max((len(region.translation) for region in regions), default=0)
+    `pages` has the lines above, on and below it. The files are an image for each that is not None, and then fonts.
+    """
+    from exl_antislop.translate.lettering import ChapterLetterer, Letterer  # this raises an error that names the extra
+
+    image_count = sum(lines is not None for lines in pages)
+    if len(files) < image_count:
+        raise InvalidRequest(f"expected {image_count} images, got {len(files)}")
+    limits.check("fonts", len(files) - image_count, _MOST_FONTS)
+    limits.check("regions", sum(len(lines or ()) for lines in pages), limits.REGIONS)
+    regions = [list(map(translation_from, lines or ())) for lines in pages]
+    longest = max((len(region.translation) for page in regions for region in page), default=0)
     limits.check("characters in a region", longest, limits.REGION_LENGTH)
-    original = files[0].content.read()
+    sent = (Picture(file.name, cache(file.content.read)) for file in files)
+    pictures = [None if lines is None else next(sent) for lines in pages]
+    own = pictures[1]
+    assert own
     with ExitStack() as stack:
-        fonts = [stack.enter_context(on_disk(font)) for font in files[1:]]
-        lettered = Letterer(language_code, fonts).letter(decode_image(original), regions)
-        image_format, data = encode_like(lettered.image, original)
-    name = PureWindowsPath(files[0].name).stem + SUFFIXES_OF_FORMAT[image_format][0]
+        fonts = [stack.enter_context(on_disk(font)) for font in files[image_count:]]
+        lettered = ChapterLetterer(Letterer(language_code, fonts), pictures).letter(1, *regions)
+        image_format, data = encode_like(lettered.image, own.read())
+    name = PureWindowsPath(own.name).stem + SUFFIXES_OF_FORMAT[image_format][0]
     problems = [
         {"index": problem.region, "message": problem.message.replace("give its file with --font", "drop its file here")}
         for problem in lettered.problems

@@ -77,7 +77,9 @@ def test_the_prompt_the_bans_and_the_story_survive_a_reload(page, serve):
 
 def test_bans_are_read_as_a_list_file_is(page, serve):
     visit(page, serve(Wants(*DELVES)))
-    for number, bans in enumerate(['"delve"', "delve,0", r"/DELV\w+/i", "- Delve", "delve = 0", '["delve",]'], 1):
+    for number, bans in enumerate(
+        ['"delve"', "delve,0", r"/DELV\w+/i", "- Delve", "delve = 0", "delving", '["delve",]'], 1
+    ):
         write(page, bans)
         expect(page.locator("#draft-number")).to_have_text(f"Draft {number} of {number}")
         expect(story(page)).to_have_text("We dig deep")
