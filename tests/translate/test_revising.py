@@ -181,6 +181,18 @@ def test_pages_follow_their_input_when_one_is_inserted_replaced_or_removed(comma
     assert translations() == [["CAT", "CAT"], ["FISH"], ["Hound"]]
 
 
+def test_in_a_folder_a_changed_page_is_made_again_unless_it_has_edits(command):
+    for name in ("p1", "p2"):
+        volume("猫", name=f"book/{name}.json")
+    command("translate", "book", *JA_EN, policy=Translates(ENGLISH))
+    edit("Cat", "Mine", "book-en/p2.en.json")
+    for name in ("p1", "p2"):
+        volume("犬", name=f"book/{name}.json")
+    assert "p2.en.json is kept" in command("translate", "book", *JA_EN, policy=Translates(ENGLISH)).err
+    saved = ("p1.en.json", "p1.en.json.1.bak", "p2.en.json")
+    assert [translations(f"book-en/{name}") for name in saved] == [[["Dog"]], [["Cat"]], [["Mine"]]]
+
+
 def test_a_text_output_is_made_afresh_for_other_options_and_remembers_what_was_flagged(command):
     volume("猫", "犬")
     text = (*RUN, "--format", "text")

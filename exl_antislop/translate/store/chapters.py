@@ -42,9 +42,16 @@ class PageFile:
             with naming_the_file(path):
                 self.pages = [self._page_in(self.data)]
             if form.keeps_sources and not _was_made_from(self.pages[0], sheet):
-                logger.warning(
-                    "%s is kept, but %s now has other text. Delete it to translate again", path, sheet.source
-                )
+                self._make_way()
+
+    def _make_way(self) -> None:
+        """A page whose OCR result has changed is made again, unless a person may have worked on it."""
+        if _may_hold_edits(self.pages[0]):
+            advice = "Delete it to translate again"
+            logger.warning("%s is kept, but %s now has other text. %s", self.path, self._sheet.source, advice)
+        else:
+            back_up(self.path, "was made from other text. Its old content")
+            self.pages = [unread_page(self._sheet)]
 
     def reread(self, data: bytes) -> list[list[Segment]]:
         """Its one page's segments."""
@@ -220,10 +227,14 @@ def match_saved_pages(pages: _Pages, keys: Mapping[Sheet, object]) -> _Pages:
     sheets = {key: sheet for sheet, key in keys.items()}
     for key, page in loose.items():
         may_come_back = isinstance(key, str) and key not in checksums  # its image is only missing
-        if may_come_back or any(not segment.is_the_models or segment.holds_edits for segment in page.segments):
+        if may_come_back or _may_hold_edits(page):
             is_anothers = key in placed or (isinstance(key, int) and key in sheets and not _is_like(page, sheets[key]))
             placed[("displaced", key) if is_anothers else key] = page
     return placed
+
+
+def _may_hold_edits(page: TranslatedPage) -> bool:
+    return any(not segment.is_the_models or segment.holds_edits for segment in page.segments)
 
 
 def _is_like(page: TranslatedPage, sheet: Sheet) -> bool:
