@@ -56,6 +56,8 @@ def run(args: argparse.Namespace) -> None:
     check_writable(args.output / "list.json", [Path(args.slop or "")])
     human = [document for path in args.human or () for document in read_documents(path, encoding=args.encoding)]
     judge, public = load_slop_list(args.judge, encoding=args.encoding), args.public and PublicScore(args.public)
+    if not human:
+        logger.info("Without --human, plain story words such as 'smile' count as overused. A few novels fix that")
     test_prompts, prompts = _prompts(args)
     write = partial(_write, args.output, flags.model_arguments(args), settings)
 

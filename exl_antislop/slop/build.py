@@ -179,7 +179,8 @@ class _FormsCounter(_Counter):
 
     def spelling(self, key: Words) -> str:
         ((words, _),) = self._spellings[key].most_common(1)
-        return " ".join(self._names.get(word.removesuffix("'s"), word) for word in words)
+        spelled = " ".join(self._names.get(word.removesuffix("'s"), word) for word in words)
+        return spelled.removesuffix("'s")
 
     def _key(self, words: Words) -> Words:
         bare = (word.removesuffix("'s") for word in words)
