@@ -51,7 +51,7 @@ def random_pair(architecture: str) -> tuple[Path, Path]:
     def write(folder: Path) -> None:
         changes, gguf_architecture, settings = _MODELS[architecture]
         plain = make_small_model(folder / "plain", architecture, **_USUAL | changes)
-        main(["quantize", str(plain), "--bits", "4", "-o", str(folder / "exl2")])
+        main(["quantize", str(plain), "--no-calibration", "--bits", "4", "-o", str(folder / "exl2")])
         quantise_gguf(_write_gguf(plain, gguf_architecture, settings), folder / "Q4_0.gguf")
         shutil.rmtree(plain)
 

@@ -68,7 +68,7 @@ def run(lists: Lists) -> Iterator[Row]:
         detail = f"{summary(runs[name])}, against {_speed(plain):.1f} tokens/s"
         yield ratio_row(f"Tokens/s with {name} ÷ with no bans", _seconds(plain), _seconds(runs[name]), detail)
     detail = f"{summary(plain)}, against {TOKENS / statistics.median(runs['theirs']):.1f} tokens/s"
-    yield ratio_row("Tokens/s on prepacked layers ÷ transformers.generate", runs["theirs"], _seconds(plain), detail)
+    yield ratio_row("Tokens/s ÷ transformers.generate", runs["theirs"], _seconds(plain), detail)
     yield from _counts(runs["517 phrases"], plain, lists.standard)
 
 

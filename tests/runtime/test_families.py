@@ -61,7 +61,7 @@ def test_quantised_weights(plain, tmp_path, write):
 
 
 def test_a_quantised_copy_gives_the_original(plain, command, tmp_path):
-    assert command("quantize", plain, "--bits", 8, "-o", "out").code == 0
+    assert command("quantize", plain, "--no-calibration", "--bits", 8, "-o", "out").code == 0
     assert np.median(errors_against(open_backend(tmp_path / "out"), plain)) < 0.12
 
 
