@@ -19,7 +19,7 @@ _KANJI = regex.compile(r"\p{Han}")
 _BEFORE_HYPHEN = regex.compile(r"(?r)(\p{L}+)[-\u2010\u00ad]\Z")
 _LETTERS = regex.compile(r"\p{L}+")
 _SENTENCE_END = regex.compile(r"[.!?…。！？*]\W*\Z")
-_PAUSE = 0.25  # in line thicknesses, over the page's usual gap
+_PAUSE, _SIDESTEP = 1.22, 1.0  # times the page's usual step from row to row
 _LINE_GAP = 0.9  # in line thicknesses
 _INDENT = 1.6  # in line thicknesses
 _SIZE_RATIO = 2.0  # lines whose thicknesses differ by more are not one block
@@ -58,27 +58,29 @@ def group_into_blocks(regions: Sequence[Region], parted: Parted | None = None) -
 def split_by_speaker(blocks: Sequence[list[Region]]) -> list[list[Region]]:
     """Speech with no bubble is told apart by its spacing: after a sentence, a wider gap or a step sideways."""
     steps = [[_step(upper, lower) for upper, lower in itertools.pairwise(block)] for block in blocks]
-    gaps = [step[0] for block in steps for step in block if step]
-    usual = float(np.percentile(gaps, 40)) if gaps else 0
+    pitches = [step[0] for block in steps for step in block if step]
+    usual = float(np.percentile(pitches, 40)) if pitches else 0
     parts = []
     for block, its_steps in zip(blocks, steps, strict=True):
         parts.append(block[:1])
         for region, step in zip(block[1:], its_steps, strict=True):
-            if step and _SENTENCE_END.search(parts[-1][-1].text) and (step[0] > usual + _PAUSE or step[1] > _INDENT):
+            is_apart = step and (step[0] > _PAUSE * usual or step[1] > _SIDESTEP * usual)
+            if is_apart and _SENTENCE_END.search(parts[-1][-1].text):
                 parts.append([])
             parts[-1].append(region)
     return parts
 
 
 def _step(upper: Region, lower: Region) -> tuple[float, float] | None:
-    """The gap between two rows, and how far they are from being aligned, in thicknesses."""
+    """From one row's middle to the next one's, and how far they are from being aligned."""
     first, second = _line(upper), _line(lower)
     if first.vertical is not False or second.vertical is not False or not lower.text:
         return None
     one, other = first.box, second.box
-    thickness = max(min(one.height, other.height), 1)
     offset = min(abs(one.left - other.left), abs(one.centre[0] - other.centre[0]))
-    return None if _side_by_side(one, other) else ((other.top - one.bottom) / thickness, offset / thickness)
+    if _side_by_side(one, other) and other.left - one.right < one.height / 2:  # two pieces of one row
+        return None
+    return (other.centre[1] - one.centre[1], offset)
 
 
 def block_box(block: Sequence[Region]) -> Box:

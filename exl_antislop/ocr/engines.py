@@ -43,6 +43,7 @@ _LEAST_TILE = 1600
 _THINNEST = 16  # pixels; a narrower image holds no text
 _TESSERACT_HEIGHT = 56
 _TESSERACT_SECONDS = 120
+_UNKNOWN_WORD = 20  # per cent; Tesseract gives 0 to a name that it has read well
 
 
 class Line(NamedTuple):
@@ -199,7 +200,8 @@ class _Tesseract:
         confidences: defaultdict[int, list[float]] = defaultdict(list)
         for level, page, *_, confidence, word in (row for row in rows if len(row) == 12):
             if level == "5":
-                confidences[int(page) - 1] += [(max(float(confidence), 0) / 100) ** 0.5] * len(word)
+                least = _UNKNOWN_WORD if regex.search(r"\p{L}{4}", word) else 0
+                confidences[int(page) - 1] += [(max(float(confidence), least) / 100) ** 0.5] * len(word)
         return [(" ".join(texts[page].split()), np.mean(confidences[page] or 0).item()) for page in range(len(crops))]
 
     @staticmethod
