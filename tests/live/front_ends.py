@@ -178,16 +178,15 @@ def sillytavern_as_kobold(program, api, home, output):
     """One turn in each of its two Kobold modes: Text Completion's KoboldCpp, and KoboldAI Classic."""
     server = api.removesuffix("/v1")
     with sillytavern_page(program, free_port(), home, output) as page:
-        page.set_default_timeout(900_000)
-        expect.set_options(timeout=900_000)
+        page.set_default_timeout(300_000)
+        expect.set_options(timeout=300_000)
 
         def say(text, name):
             expect(page.locator("#send_but")).to_be_visible()
             page.locator("#API-status-top").click()
             page.locator("#send_textarea").fill(text)
-            count = page.locator("#chat .mes").count()
             page.locator("#send_but").click()
-            reply = page.locator("#chat .mes").nth(count + 1).locator(".mes_text")
+            reply = page.locator(f'#chat .mes[is_user="true"]:has-text("{text}") + .mes .mes_text')
             expect(reply).to_contain_text(re.compile(r"\w+ \w+ \w+"))
             expect(page.locator("#mes_stop")).to_be_hidden()
             page.screenshot(path=output / f"{name}.png")
@@ -203,7 +202,7 @@ def sillytavern_as_kobold(program, api, home, output):
         page.locator("#API-status-top").click()
         page.locator("#main_api").select_option("kobold")
         page.locator("#api_url_text").fill(f"{server}/api")
-        page.locator("#api_button").click()
+        page.locator("#api_button").dispatch_event("click")  # the list of earlier addresses covers it
         say("And the next one?", "classic")
 
 

@@ -4,7 +4,9 @@ import httpx
 import pytest
 
 from exl_antislop.client import Client
-from tests.scripted import Wants
+from exl_antislop.engine.prefix_cache import PrefixCache
+from tests.scripted import ScriptedBackend, Wants, engine_on
+from tests.server.harness import Server
 from tests.server.test_operation import opens
 
 SECRET = "The door's code is 4711. " * 3
@@ -33,6 +35,21 @@ def test_a_cached_prompt_serves_only_the_same_key_address_and_user(serve, header
     uncached = evaluated(server, ALICE)
     assert uncached[0] == 0 and evaluated(server, headers, **fields) == uncached
     assert evaluated(server, ALICE)[0] == evaluated(server, headers, **fields)[0] == len(SECRET)
+
+
+def test_a_draft_model_keeps_its_cached_prompts_apart_too(monkeypatch):
+    owners, acquire = [], PrefixCache.acquire
+
+    def noting_the_owner(cache, prompt, reuse=True, owner=None):
+        owners.append(owner)
+        return acquire(cache, prompt, reuse, owner)
+
+    monkeypatch.setattr(PrefixCache, "acquire", noting_the_owner)
+    policy = Wants("ok")
+    with engine_on(ScriptedBackend(policy), 4, ScriptedBackend(policy)) as engine, Server(engine) as server:
+        for user in "ab":
+            evaluated(server, {}, user=user)
+    assert owners[0] == owners[1] != owners[2] == owners[3]
 
 
 def test_a_client_keeps_its_cached_prompt_across_connections_and_ports(serve):
