@@ -113,7 +113,8 @@ class Record:
         """All but the single tests that passed."""
         for (step, name), value in self.read().items():
             if value is not True or ("::" not in name and name != _DONE):
-                yield f"{step:<24}{name:<38}{f'{value:,.4g}' if isinstance(value, float) else value}"
+                shown = format(value, ",.0f" if value > 100 else ".3g") if isinstance(value, float) else value
+                yield f"{step:<24}{name:<38} {shown}"
 
 
 def run_step(name: str, step: Step, folder: Path, record: Record, seconds: float) -> None:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -110,12 +111,12 @@ def _multiply(format: str, gpu: Gpu, is_step: bool) -> None:
     _product(format, gpu)(Normed(gpu.empty(1, _WIDTH), gpu.empty(_WIDTH), 1e-6), is_step)
 
 
-def _attend(is_8_bit: bool, gpu: Gpu, is_step: bool) -> None:
-    spec = next(parts(read_spec(_CONFIG | {"model_type": "qwen3"}), Attention))
+def _attend(gpu: Gpu, is_step: bool, is_8_bit: bool = False, scatters: bool = True, **changes: Any) -> None:
+    spec = replace(next(parts(read_spec(_CONFIG | {"model_type": "qwen3"}), Attention)), **changes)
     numbers, x = torch.zeros((1, 16), dtype=torch.int32), gpu.empty(1, _WIDTH)
     inputs = PassInputs(numbers, 1, numbers, numbers, numbers, numbers, dict.fromkeys(parts(spec, Rope), x))
     layer = AttentionLayer(gpu, spec, numbers.short(), is_8_bit, inputs, x)
-    layer.attend(layer.rotate_and_store(x, x, x, x), x, is_step, _product("plain", gpu))
+    layer.attend(layer.rotate_and_store(x, x, x, x), x, is_step, _product("plain", gpu) if scatters else None)
 
 
 def _others(gpu: Gpu, is_step: bool) -> None:
@@ -125,13 +126,16 @@ def _others(gpu: Gpu, is_step: bool) -> None:
     gated_delta.convolve(gpu, spans, x, x, gpu.empty(4, _WIDTH))
     gated_delta.delta_rule(gpu, next(parts(spec, GatedDelta)), spans, x, x, x, x, x)
     rms_norm(gpu, x, x[0], 1e-6)
+    rms_norm(gpu, x, x[0, :128], 1e-6)
     _product("plain", gpu)(x, is_step)
 
 
 CASES: dict[str, Callable[[Gpu, bool], None]] = {
     **{format: partial(_multiply, format) for format in ("exl2", "gptq", "mul1", "mcg", "plain")},
-    "fp16-cache": partial(_attend, False),
-    "q8-cache": partial(_attend, True),
+    "fp16-cache": _attend,
+    "q8-cache": partial(_attend, is_8_bit=True),
+    "gated-256": partial(_attend, scatters=False, head_dim=256, output_gate=True, softcap=50.0, window=4096),
+    "no-rope-96": partial(_attend, head_dim=96, kv_heads=32, rope=None, q_norm=None, k_norm=None),
     "others": _others,
 }
 

@@ -34,10 +34,12 @@ def write_large_model(folder: Path, pack: Packer, sizes: dict[str, int] = SIZES)
     (folder / "model.safetensors").unlink()
     config = json.loads((folder / "config.json").read_text()) | sizes | {"max_position_embeddings": 4096}
     (folder / "config.json").write_text(json.dumps(config))
+    _fill_vocabulary(folder / "tokenizer.json", config["vocab_size"])
     spec, random = read_spec(config), np.random.default_rng(0)
 
     def tensors_of(part: object) -> Tensors:
-        norms: Tensors = {norm.name: np.ones(norm.shape, np.float16) for norm in parts(part, Parameter)}
+        # Random levels lean below their midpoint. The norms' signs keep that from adding up over the layers.
+        norms = {norm.name: random.choice([-1, 1], norm.shape).astype(np.float16) for norm in parts(part, Parameter)}
         return norms | {
             f"{each.name}.{end}": array for each in parts(part, Linear) for end, array in pack(each, random).items()
         }
@@ -52,11 +54,22 @@ def write_large_model(folder: Path, pack: Packer, sizes: dict[str, int] = SIZES)
     return folder
 
 
+def _fill_vocabulary(file: Path, size: int) -> None:
+    """With English words, so that sampling and bans have as much to do as with a real model."""
+    import wordfreq
+
+    tokenizer = json.loads(file.read_text("utf-8"))
+    vocabulary = tokenizer["model"]["vocab"]
+    for word in wordfreq.top_n_list("en", 2 * size):
+        if len(vocabulary) < size and word.isascii() and word.isalpha():
+            vocabulary.setdefault(f"Ġ{word}", len(vocabulary))
+    file.write_text(json.dumps(tokenizer), "utf-8")
+
+
 def as_exl2(linear: Linear, random: np.random.Generator) -> Tensors:
     """About 4.3 bits: an eighth of the inputs get 5, much as ExLlamaV2's converter mixes widths. The head has 6."""
     groups = linear.inputs // _GROUP
     bits = np.full(groups, 6) if linear.name == "lm_head" else 4 + (np.arange(groups) < groups // 8)
-    # Random levels lean below their midpoint. Weights this small keep that from swamping the hidden state.
     largest_scale = _size(linear) / 2.0 ** (bits - 2)
     return {
         "q_weight": _words(random, bits.sum(), linear.outputs),

@@ -118,13 +118,13 @@ def _check_errors(errors: Floats, spec: DecoderSpec, what: str) -> None:
 
 
 def _one_of_each_kind(spec: DecoderSpec, layers: range) -> list[range]:
-    """The last of the runs that differ only in their numbers."""
-    runs = [run for run in indivisible_runs(spec) if run.start in layers]
-    return [
-        *{
-            re.sub(r"layers\.\d+|cache_layer=\d+", "", repr(spec.layers[run.start : run.stop])): run for run in runs
-        }.values()
-    ]
+    """The first of the runs that differ only in their numbers. The one that has the head is a kind of its own."""
+    kinds: dict[tuple[str, bool], range] = {}
+    for run in indivisible_runs(spec):
+        if run.start in layers:
+            described = re.sub(r"layers\.\d+|cache_layer=\d+", "", repr(spec.layers[run.start : run.stop]))
+            kinds.setdefault((described, run.stop == len(spec.layers)), run)
+    return list(kinds.values())
 
 
 def _trial_matrices(like: Matrix, random: np.random.Generator) -> Iterator[Matrix]:

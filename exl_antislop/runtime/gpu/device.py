@@ -39,9 +39,8 @@ class Gpu:
 
     def __init__(self, device: torch.device, properties: Any = None) -> None:
         self.device, self.properties = device, properties or torch.cuda.get_device_properties(device)
-        self.has_mma = self.properties.major >= _AMPERE and not getattr(self.properties, "gcnArchName", "").startswith(
-            "gfx"
-        )
+        self.is_amd = getattr(self.properties, "gcnArchName", "").startswith("gfx")
+        self.has_mma = self.properties.major >= _AMPERE and not self.is_amd  # others need more registers for a dot
         self.candidates = _TILES if self.properties.major >= _AMPERE else _TILES_WITHOUT_MATRIX_UNITS
         self.tiles = {is_step: tiles[0] for is_step, tiles in self.candidates.items()}
         self._counts = torch.zeros(_KEPT_COUNTS, dtype=torch.int32, device=device)

@@ -294,14 +294,14 @@ def _trellis_loop(
     word, unused = last_bit // 32, (31 - last_bit % 32).to(tl.uint32)
     ring = (run // 4 * tiles + column // 16) * ring_words
     last, before = ring + word, ring + tl.where(word == 0, ring_words, word) - 1
-    # Only at 7 bits can a run reach into a third word. Its first bit is then all that is missing.
-    needs_third, third = 2 * unused.to(tl.int32) + 3 * half_bits > 96, ring + (word + ring_words - 2) % ring_words
     one_step, two_steps = ((half_bits + 1) // 2).to(tl.uint32), half_bits.to(tl.uint32)
     rings = array_of(data, entry + _WEIGHTS, tl.uint32)
     for chunk in tl.range(first, end, num_stages=1):  # loading ahead would keep each word in shared memory many times
         words = rings + chunk * (CHUNK // 16) * tiles * ring_words
         window = (tl.load(words + before).to(tl.uint64) << 32 | tl.load(words + last)) >> unused
-        window |= (tl.load(words + third, needs_third, 0) & 1).to(tl.uint64) << 36
+        if half_bits == 14:  # only at 7 bits can a run reach into a third word, and then by one bit
+            third = tl.load(words + (before + tl.where(word == 1, ring_words - 1, -1)), unused == 28, 0)
+            window |= (third & 1).to(tl.uint64) << 36
         pairs = tl.interleave((window >> two_steps).to(tl.uint32), window.to(tl.uint32))
         hashes = (tl.interleave(pairs >> one_step, pairs) & 0xFFFF) * multiplier + increment
         if SUMS_BYTES:

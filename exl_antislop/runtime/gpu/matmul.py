@@ -165,6 +165,7 @@ class Product:
             COLUMNS=tile.columns,
             num_warps=tile.warps,
             num_stages=tile.stages,
+            **({} if gpu.is_amd else {"maxnreg": 255}),  # left to itself, ptxas spills a few to stay at 128
         )
         return result
 

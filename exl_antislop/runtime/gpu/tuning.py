@@ -14,7 +14,7 @@ from pathlib import Path
 from time import perf_counter
 
 import triton
-from triton.runtime.errors import OutOfResources
+from triton.errors import TritonError
 
 from ..cpu.compiler import cache_folder
 from ..executor import CacheLayout
@@ -39,7 +39,7 @@ def tune(executor: GpuExecutor, weights: Weights, layout: CacheLayout) -> None:
             executor.forget_graphs()
             batch, inputs = trial.part(0, 1 if is_step else trial.length, scored=1)
             times = [math.inf]
-            with suppress(OutOfResources):
+            with suppress(TritonError, RuntimeError):  # it does not compile, or takes too much shared memory
                 for _ in range(_PASSES):
                     start = perf_counter()
                     executor.run(batch, inputs)
