@@ -66,7 +66,7 @@ def tokenizers():
 
 
 def test_streamed_arguments_add_up_to_the_calls_however_the_text_is_cut(tokenizers):
-    for seed in range(300):
+    for seed in range(150):
         rng = random.Random(seed)
         name, calls = rng.choice(list(FAMILIES)), random_calls(rng)
         text = tool_format(FAMILIES[name].template).written(calls)

@@ -27,7 +27,7 @@ from tests.scripted import Babbles, Run, Wants
         ({"temprature": 1}, "unknown field 'temprature'; did you mean 'temperature'?"),
         ({"stop": [None]}, "stop must hold strings or token ids, got None"),
         ({"stop": [9999]}, "stop holds token 9999, but this model's are 0 to 260"),
-        ({"match": "regex"}, "match must be 'word', 'prefix' or 'substring', got 'regex'"),
+        ({"match": "regex"}, "match must be 'word', 'forms', 'prefix' or 'substring', got 'regex'"),
         ({"slop_phrases": [["a", 1.5]]}, "slop_phrases: the weight of 'a' must be between 0 and 1, got 1.5"),
         ({"slop_phrases": [["a", "b"]]}, "slop_phrases: expected a phrase or a [phrase, weight] pair, got ['a', 'b']"),
         ({"slop_phrases": "builtin"}, "slop_phrases must hold the phrases, and 'builtin' looks like a list's name"),
