@@ -1,4 +1,4 @@
-"""Logits that stay on the card, so that only the candidates cross the bus."""
+"""Logits that stay on the GPU, so that only the candidates cross the bus."""
 
 import numpy as np
 import torch

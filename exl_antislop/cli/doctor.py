@@ -1,4 +1,4 @@
-"""Check torch, the cards and each backend, and say what to do about whatever is missing, or to make a model fit."""
+"""Check torch, the GPUs and each backend, and say what to do about whatever is missing, or to make a model fit."""
 
 import argparse
 import importlib.metadata
@@ -64,38 +64,38 @@ def findings() -> Iterator[Finding]:
     gpu_build = torch.version.cuda or torch.version.hip
     build = f"built for CUDA {gpu_build}" if gpu_build else "a CPU build"
     yield Finding("torch", f"{torch.__version__}, {build}")
-    cards = torch.cuda.device_count()
-    for index in range(cards):
-        yield _card(index)
-    if not cards:
-        yield _no_card(gpu_build)
+    gpus = torch.cuda.device_count()
+    for index in range(gpus):
+        yield _gpu(index)
+    if not gpus:
+        yield _no_gpu(gpu_build)
     yield _cpu_kernels()
-    if cards:
+    if gpus:
         yield _package("triton", "triton", "to use a GPU without ExLlamaV2: pip install triton, or triton-windows")
-    yield _exllamav2(has_card=cards > 0)
-    yield _flash_attention(has_card=cards > 0)
+    yield _exllamav2(has_gpu=gpus > 0)
+    yield _flash_attention(has_gpu=gpus > 0)
     yield _package("transformers", "transformers", "pip install --force-reinstall transformers")
     yield _package("llama_cpp", "llama-cpp-python", 'for GGUF files: pip install ".[llama-cpp]"')
 
 
-def _card(index: int) -> Finding:
+def _gpu(index: int) -> Finding:
     import torch
 
     from ..backends.exllamav2 import cuda
 
-    subject = f"card {index}"
+    subject = f"GPU {index}"
     try:
-        card = torch.cuda.get_device_properties(index)
-        state = f"{card.name}, compute {card.major}.{card.minor}"
+        gpu = torch.cuda.get_device_properties(index)
+        state = f"{gpu.name}, compute {gpu.major}.{gpu.minor}"
         if not cuda.torch_runs_on(index):
-            return _card_beyond_torch(subject, state, card.major)
+            return _gpu_beyond_torch(subject, state, gpu.major)
         free, total = torch.cuda.mem_get_info(index)
     except RuntimeError as error:
         return Finding(subject, f"it does not answer ({first_line(error)})", "check nvidia-smi and the driver")
     return Finding(subject, f"{state}, {free / _GIB:.1f} of {total / _GIB:.1f} GiB free")
 
 
-def _card_beyond_torch(subject: str, state: str, generation: int) -> Finding:
+def _gpu_beyond_torch(subject: str, state: str, generation: int) -> Finding:
     import torch
 
     targets = ", ".join(torch.cuda.get_arch_list())
@@ -103,13 +103,13 @@ def _card_beyond_torch(subject: str, state: str, generation: int) -> Finding:
     return Finding(subject, f"{state}; this torch has no code for it (only for {targets})", step)
 
 
-def _no_card(gpu_build: str | None) -> Finding:
+def _no_gpu(gpu_build: str | None) -> Finding:
     if not shutil.which("nvidia-smi"):
-        return Finding("CUDA", "no card or driver found. EXL2, EXL3, 4-bit GPTQ, GGUF and plain models run on the CPU")
+        return Finding("CUDA", "no GPU or driver found. EXL2, EXL3, 4-bit GPTQ, GGUF and plain models run on the CPU")
     step = _CUDA_TORCH
     if gpu_build:
         step = f"update the NVIDIA driver to one for CUDA {gpu_build}, or run: {_CUDA_TORCH}"
-    return Finding("CUDA", "there is a driver, but torch sees no card", step)
+    return Finding("CUDA", "there is a driver, but torch sees no GPU", step)
 
 
 def _cpu_kernels() -> Finding:
@@ -123,10 +123,10 @@ def _cpu_kernels() -> Finding:
     return Finding("CPU kernels", usable_processors()[0].name)
 
 
-def _exllamav2(has_card: bool) -> Finding:
+def _exllamav2(has_gpu: bool) -> Finding:
     from ..backends.exllamav2 import cuda
 
-    step = cuda.wheel_advice() if has_card else ""
+    step = cuda.wheel_advice() if has_gpu else ""
     if not importlib.util.find_spec("exllamav2"):
         return Finding("ExLlamaV2", "it is not installed", step)
     version = _version("exllamav2")
@@ -140,13 +140,13 @@ def _exllamav2(has_card: bool) -> Finding:
     return Finding("ExLlamaV2", f"{version}, without kernels, and there is no nvcc to compile them", step)
 
 
-def _flash_attention(has_card: bool) -> Finding:
+def _flash_attention(has_gpu: bool) -> Finding:
     from ..backends.exllamav2 import cuda
 
     problem = cuda.flash_attention_problem()
     if problem is None:
         return Finding("flash-attn", _version("flash-attn"))
-    would_run = has_card and cuda.card_too_old_for_flash_attention() is None
+    would_run = has_gpu and cuda.gpu_too_old_for_flash_attention() is None
     return Finding("flash-attn", f"not used: {problem}", _FLASH_ATTENTION if would_run else "")
 
 

@@ -89,8 +89,8 @@ def test_the_choice_with_a_card(folders, kind, options, backend, reason):
 @pytest.mark.parametrize("kind", ["plain", "exl2", "gptq"])
 def test_with_no_card_a_folder_goes_to_the_native_backend(folders, kind):
     choice = choose(folders[kind])
-    assert choice.entry.name == "native" and "needs a CUDA card" in choice.reason
-    with pytest.raises(AntislopError, match="needs a CUDA card"):
+    assert choice.entry.name == "native" and "needs a CUDA GPU" in choice.reason
+    with pytest.raises(AntislopError, match="needs a CUDA GPU"):
         choose(folders[kind], cache_mode="q4")
 
 

@@ -92,7 +92,7 @@ def test_a_manual_split_moves_the_layers(small_folder):
         for options, card in (({}, "cuda:0"), ({"gpu_split": [0, 1]}, "cuda:1")):
             with Engine.load(small_folder, **SMALL, **options) as engine:
                 assert set(layers_by_card(backend_of(engine))) == {card}
-        with pytest.raises(AntislopError, match="names 3 cards, but there are 2"):
+        with pytest.raises(AntislopError, match="names 3 GPUs, but there are 2"):
             Engine.load(small_folder, gpu_split="1,1,1", **SMALL)
 
 
@@ -105,7 +105,7 @@ def test_a_card_that_torch_was_not_built_for_is_named(small_folder, command, tar
     with emulated_exllamav2(), mock.patch("torch.cuda.get_arch_list", lambda: targets):  # the card is 7.0
         assert ("has no code for it" in command("doctor").out) != runs
         choice = choose_backend(find_model(small_folder, LoadOptions()), None, LoadOptions())
-    assert (choice.entry.name == "exllamav2") == runs and ("no code for card 0" in choice.reason) != runs
+    assert (choice.entry.name == "exllamav2") == runs and ("no code for GPU 0" in choice.reason) != runs
 
 
 @needs_emulation

@@ -1,4 +1,4 @@
-"""EXL2, 4-bit GPTQ and plain weights on a CUDA card, through ExLlamaV2 0.3.2."""
+"""EXL2, 4-bit GPTQ and plain weights on a CUDA GPU, through ExLlamaV2 0.3.2."""
 
 from ...errors import LoadError, first_line
 from ...models.inspection import ModelInfo, Quantisation
@@ -42,12 +42,12 @@ class Entry(BackendEntry):
     def problem(self, model: ModelInfo, options: LoadOptions) -> str | None:
         """Find out by doing all that comes before the weights are loaded."""
         if not gpu_count():
-            return "it needs a CUDA card, and torch sees none"
+            return "it needs a CUDA GPU, and torch sees none"
         from . import cuda
         from .building import build_model
 
         try:
-            cuda.check_cards(options.gpu_split)
+            cuda.check_gpus(options.gpu_split)
             build_model(model, options)
         except LoadError as error:
             return str(error)

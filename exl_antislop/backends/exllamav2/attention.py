@@ -16,7 +16,7 @@ _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacke
 _MASK_ALIGNMENT = 16  # torch copies a mask whose rows are not aligned, in every layer
 _MOST_SCORES = 2**23  # held at once by softcapped attention, so that it fits the memory that autosplit leaves free
 
-# The masks of the passes under way, by card and window. They go when a pass's `Params` do.
+# The masks of the passes under way, by GPU and window. They go when a pass's `Params` do.
 _masks: WeakKeyDictionary[upstream.Params, dict[tuple[torch.device, int], torch.Tensor]] = WeakKeyDictionary()
 
 

@@ -1,4 +1,4 @@
-"""What this machine's cards and CUDA packages can do. ExLlamaV2 is first imported through here."""
+"""What this machine's GPUs and CUDA packages can do. ExLlamaV2 is first imported through here."""
 
 import contextlib
 import importlib
@@ -22,37 +22,37 @@ _BUILD_TARGET = re.compile(r"(?P<kind>sm|compute)_(?P<major>\d+)(?P<minor>\d)[a-
 GpuSplit = tuple[float, ...] | None
 
 
-def card_count() -> int:
-    """How many cards torch sees."""
+def gpu_count() -> int:
+    """How many GPUs torch sees."""
     return torch.cuda.device_count()
 
 
 def free_bytes() -> int:
-    """The free memory of all the cards together."""
-    return sum(torch.cuda.mem_get_info(card)[0] for card in range(card_count()))
+    """The free memory of all the GPUs together."""
+    return sum(torch.cuda.mem_get_info(gpu)[0] for gpu in range(gpu_count()))
 
 
-def cards_in_use(gpu_split: GpuSplit = None) -> list[int]:
-    """The cards that a split gives weights to. Autosplit may use them all."""
+def gpus_in_use(gpu_split: GpuSplit = None) -> list[int]:
+    """The GPUs that a split gives weights to. Autosplit may use them all."""
     if gpu_split is None:
-        return list(range(card_count()))
-    return [card for card, size in enumerate(gpu_split[: card_count()]) if size]
+        return list(range(gpu_count()))
+    return [gpu for gpu, size in enumerate(gpu_split[: gpu_count()]) if size]
 
 
-def check_cards(gpu_split: GpuSplit = None) -> None:
-    """Raise a LoadError unless torch can run on each card in use."""
-    for card in cards_in_use(gpu_split):
-        if not torch_runs_on(card):
-            raise LoadError(f"this build of torch has no code for card {card}; `exl-antislop doctor` has the next step")
+def check_gpus(gpu_split: GpuSplit = None) -> None:
+    """Raise a LoadError unless torch can run on each GPU in use."""
+    for gpu in gpus_in_use(gpu_split):
+        if not torch_runs_on(gpu):
+            raise LoadError(f"this build of torch has no code for GPU {gpu}; `exl-antislop doctor` has the next step")
 
 
-def torch_runs_on(card: int) -> bool:
-    """Whether torch was built for a card. Its CUDA 12.8 builds leave out the GTX 10-series, for one."""
-    properties = torch.cuda.get_device_properties(card)
+def torch_runs_on(gpu: int) -> bool:
+    """Whether torch was built for a GPU. Its CUDA 12.8 builds leave out the GTX 10-series, for one."""
+    properties = torch.cuda.get_device_properties(gpu)
     targets = [match for match in map(_BUILD_TARGET.fullmatch, torch.cuda.get_arch_list()) if match]
     for target in targets:
         built_for = (int(target["major"]), int(target["minor"]))
-        # Machine code ("sm") runs within its own generation. PTX ("compute") is compiled for any later card.
+        # Machine code ("sm") runs within its own generation. PTX ("compute") is compiled for any later GPU.
         carries_over = target["kind"] == "compute" or built_for[0] == properties.major
         if carries_over and built_for <= (properties.major, properties.minor):
             return True
@@ -70,19 +70,19 @@ def import_problem(module: str) -> str | None:
     return None
 
 
-def card_too_old_for_flash_attention(gpu_split: GpuSplit = None) -> int | None:
-    """The first card in use that is older than Ampere, if any is."""
-    for card in cards_in_use(gpu_split):
-        if torch.cuda.get_device_properties(card).major < _AMPERE:
-            return card
+def gpu_too_old_for_flash_attention(gpu_split: GpuSplit = None) -> int | None:
+    """The first GPU in use that is older than Ampere, if any is."""
+    for gpu in gpus_in_use(gpu_split):
+        if torch.cuda.get_device_properties(gpu).major < _AMPERE:
+            return gpu
     return None
 
 
 def flash_attention_problem(gpu_split: GpuSplit = None) -> str | None:
-    """Why flash-attn cannot be used on the cards in use, or None if it can."""
-    old_card = card_too_old_for_flash_attention(gpu_split)
-    if old_card is not None:
-        return f"card {old_card} is older than Ampere"
+    """Why flash-attn cannot be used on the GPUs in use, or None if it can."""
+    old_gpu = gpu_too_old_for_flash_attention(gpu_split)
+    if old_gpu is not None:
+        return f"GPU {old_gpu} is older than Ampere"
     return import_problem("flash_attn")
 
 

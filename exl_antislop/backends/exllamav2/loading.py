@@ -1,4 +1,4 @@
-"""Loads a model's weights onto the cards, and claims all cache memory at once."""
+"""Loads a model's weights onto the GPUs, and claims all cache memory at once."""
 
 import gc
 import logging
@@ -30,7 +30,7 @@ logger = logging.getLogger("exl_antislop")
 
 _DEFAULT_CHUNK = 512
 _MIB = 2**20
-_DEFAULT_RESERVE = 192 * _MIB  # what ExLlamaV2 leaves on the first card
+_DEFAULT_RESERVE = 192 * _MIB  # what ExLlamaV2 leaves on the first GPU
 
 
 class _CacheKind(NamedTuple):
@@ -71,7 +71,7 @@ def load(folder: ModelInfo, options: LoadOptions) -> Backend:
 
     is_paged = options.active_slots > 1 and supports_paging(config)
     if options.active_slots > 1 and not is_paged:
-        logger.warning("The slots take turns: batching needs flash-attn 2.5.7 or later, on Ampere or newer cards")
+        logger.warning("The slots take turns: batching needs flash-attn 2.5.7 or later, on Ampere or newer GPUs")
     kind = PagedBackend if is_paged else StreamingBackend
     backend = kind(model, cache, folder.name, tokenizer, shape)
     if built.adapter:
@@ -84,8 +84,8 @@ def _check_split(options: LoadOptions) -> None:
         return
     if options.reserve_vram is not None:
         raise LoadError("--reserve-vram is for autosplit; with --gpu-split, leave the room in the split itself")
-    if len(options.gpu_split) > cuda.card_count():
-        raise LoadError(f"--gpu-split names {len(options.gpu_split)} cards, but there are {cuda.card_count()}")
+    if len(options.gpu_split) > cuda.gpu_count():
+        raise LoadError(f"--gpu-split names {len(options.gpu_split)} GPUs, but there are {cuda.gpu_count()}")
 
 
 def _cache_kind(options: LoadOptions) -> _CacheKind:
@@ -100,7 +100,7 @@ def _slot_bytes(config: upstream.Config, options: LoadOptions) -> float:
 def _load_weights(model: upstream.Model, cache_length: int, options: LoadOptions) -> upstream.Cache | None:
     """Load the model and return its cache, or None if they do not fit.
 
-    The error is dropped, since its traceback would keep the half-loaded tensors on the cards.
+    The error is dropped, since its traceback would keep the half-loaded tensors on the GPUs.
     """
     class_name = _cache_kind(options).class_name
     cache_class: Callable[..., upstream.Cache] = getattr(sys.modules["exllamav2"], class_name)
@@ -120,7 +120,7 @@ def _load_weights(model: upstream.Model, cache_length: int, options: LoadOptions
 
 
 def _reserve(options: LoadOptions) -> int | None:
-    """The bytes that autosplit leaves free on each card. It does not know of an adapter, which comes after."""
+    """The bytes that autosplit leaves free on each GPU. It does not know of an adapter, which comes after."""
     if options.reserve_vram is not None:
         return options.reserve_vram * _MIB
     if options.lora:

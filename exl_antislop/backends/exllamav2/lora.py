@@ -39,7 +39,7 @@ def check_adapter(changes: Mapping[str, LowRank], model: upstream.Model, archite
 
 @torch.inference_mode()
 def attach_adapter(changes: Mapping[str, LowRank], model: upstream.Model, checkpoint: Checkpoint) -> Lora:
-    """Put a checked adapter on the cards, beside the layers of a loaded model."""
+    """Put a checked adapter on the GPUs, beside the layers of a loaded model."""
     lora = Lora()
     for name, change in changes.items():
         layer = cast(upstream.Linear, model.modules_dict[name])

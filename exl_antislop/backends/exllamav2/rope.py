@@ -72,9 +72,9 @@ def fill_rope_tables(model: upstream.Model, ropes: list[Rope]) -> None:
     style = model.config.arch.lm.rope_style
     if style not in (_ROTATES_NEIGHBOURS, _ROTATES_HALVES):
         return
-    for card in {layer.device_idx for layer in upstream.attention_layers(model)}:
-        context = model.get_device_context(card, scratch=False)
-        torch.cuda.synchronize(card)  # ExLlamaV2 works on streams of its own
+    for gpu in {layer.device_idx for layer in upstream.attention_layers(model)}:
+        context = model.get_device_context(gpu, scratch=False)
+        torch.cuda.synchronize(gpu)  # ExLlamaV2 works on streams of its own
         for rope, cos, sin in zip(ropes, context.cos, context.sin, strict=True):
             length, width = cos.shape[-2:]
             if width != rope.width:
@@ -83,4 +83,4 @@ def fill_rope_tables(model: upstream.Model, ropes: list[Rope]) -> None:
             rotations = replace(rope, context=length).table(np.arange(length))[:, :width]
             for table, pairs in zip((cos, sin), np.hsplit(rotations, 2), strict=True):
                 table.copy_(torch.from_numpy(pairs.repeat(2, 1) if style == _ROTATES_NEIGHBOURS else np.tile(pairs, 2)))
-        torch.cuda.synchronize(card)
+        torch.cuda.synchronize(gpu)

@@ -44,8 +44,8 @@ class StreamingBackend(ExLlamaV2Backend):
             setattr(view, part, [self._stretch(tensor, slot) for tensor in getattr(self.cache, part)])
         if hasattr(view, "temp_tensors"):
             view.temp_tensors = {
-                card: tuple(self._stretch(tensor, slot) for tensor in tensors)
-                for card, tensors in self.cache.temp_tensors.items()
+                gpu: tuple(self._stretch(tensor, slot) for tensor in tensors)
+                for gpu, tensors in self.cache.temp_tensors.items()
             }
         return view
 

@@ -103,7 +103,7 @@ class MoEMLP(Module, Protocol):
 
 
 class DeviceContext(Protocol):
-    """What a model keeps on each card, such as a RoPE table for each `rope_index`."""
+    """What a model keeps on each GPU, such as a RoPE table for each `rope_index`."""
 
     sin: list[torch.Tensor]
     cos: list[torch.Tensor]
@@ -119,7 +119,7 @@ class Cache(Protocol):
     key_scales: list[torch.Tensor]
     value_scales: list[torch.Tensor]
     temp_tensors: dict[str, tuple[torch.Tensor, ...]]
-    """For each card, one layer's keys and values in FP16. Only quantised caches have it."""
+    """For each GPU, one layer's keys and values in FP16. Only quantised caches have it."""
 
 
 Progress = Callable[[int, int], None]
