@@ -15,6 +15,8 @@ from ..text.tools.readers import start_of_object
 Message = Mapping[str, Any]  # a string "role" and "content", and whatever else a template reads
 
 _THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")  # each template reads one of these
+# Without this, a model that was not trained on results repeats its call.
+_AFTER_A_RESULT = "Now answer in plain words, unless you need a different tool."
 
 
 def forms_for(template: str, messages: Sequence[Message]) -> Iterator[list[Message]]:
@@ -198,6 +200,6 @@ def _is_about_tools(message: Message) -> bool:
 def _as_plain_turn(message: Message) -> Message:
     """Only what every template takes. A tool's result is the user's to tell."""
     if message["role"] == "tool":
-        return {"role": "user", "content": f"<tool_response>\n{message['content']}\n</tool_response>"}
+        return {"role": "user", "content": f"The tool returned:\n{message['content']}\n\n{_AFTER_A_RESULT}"}
     no_thought = {"reasoning_content": ""} if message["role"] == "assistant" else {}  # some templates insist on one
     return {"role": message["role"], "content": message["content"], **no_thought}

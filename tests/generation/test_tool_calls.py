@@ -249,7 +249,7 @@ def test_a_template_without_tools_has_them_in_its_system_message_and_their_resul
     assert prompts[0].startswith("system: ") and "The weather in a city." in prompts[0]
     assert done.tool_calls == (ToolCall("get_weather", {"city": "Paris"}),) and "system message" in done.warnings[0]
     prompt, _ = prompt_of(TURNS, tools=TOOLS, messages=sent_back(done))
-    assert '{"city": "Paris"}' in prompt and "user: <tool_response>\nresult 0\n" in prompt
+    assert '{"city": "Paris"}' in prompt and "user: The tool returned:\nresult 0\n" in prompt
 
 
 def test_calls_that_end_an_open_thought_count_and_others_are_drafts():
