@@ -32,6 +32,7 @@ from .common import Lists
 
 BENCHMARKS = {
     "native": native.run,
+    "same-quality": native.same_quality,
     "kinds": native.kinds,
     "exl3": native.exl3,
     "start": native.start,

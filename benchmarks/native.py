@@ -30,6 +30,7 @@ from exl_antislop.tokenizers.folder import load_tokenizer
 
 from .common import Lists, Row, interleaved, ratio_row, story, timed
 from .models import cached_gguf, english_text
+from .quality import calibrated_copy
 from .random_models import random_pair, write_adapter_for, write_exl3_like
 
 SHORT, LONG = 256, 3072
@@ -83,19 +84,18 @@ def run(lists: Lists) -> Iterator[Row]:
             yield _four_rows(path.name, start(_Passes, folder))
 
 
+def same_quality(lists: Lists) -> Iterator[Row]:
+    """The calibrated 4.25 bits, which have less error than Q4_K_M, against that."""
+    for path in _paths():
+        folder, file = calibrated_copy(DEFAULT_MODEL, 4.25), cached_gguf(DEFAULT_MODEL, "Q4_K_M")
+        yield from _reply_and_prompt("4.25 bits", path, folder, file, lists, _ROUNDS)
+
+
 def kinds(lists: Lists) -> Iterator[Row]:
     """Experts, a hybrid, and an adapter."""
     for path in _paths():
         for words, architecture in (("A mixture of experts", "mixtral"), ("A hybrid", "qwen3_5_text")):
-            folder, file = random_pair(architecture)
-            with ExitStack() as stack:
-                start, prompt = partial(_Side.start, stack, path), _prompt(folder, SHORT)
-                sides = [start(_Ours, folder, lists.standard)]
-                sides += [start(_Theirs, file, flash_attn=flash) for flash in (False, True)]
-                label = f"{words}, reply tokens/s ÷ llama.cpp's ({path.name})"
-                yield _against_best(label, [side.timer("reply", prompt, _REPLY) for side in sides], rounds=5)
-                label = f"{words}, prompt speed ÷ llama.cpp's ({path.name})"
-                yield _against_best(label, [side.timer("read", prompt) for side in sides], tokens=SHORT)
+            yield from _reply_and_prompt(words, path, *random_pair(architecture), lists, rounds=5)
         folder = quantised_copy(DEFAULT_MODEL, 4, progress=False)
         with ExitStack() as stack:
             adapter = write_adapter_for(folder, Path(stack.enter_context(tempfile.TemporaryDirectory())), rank=16)
@@ -165,6 +165,17 @@ def _against_best(label: str, timers: Sequence[Timer], rounds: int = _ROUNDS, to
     best = min(others, key=statistics.median)
     detail = "{:,.1f} against {:,.1f} tokens/s".format(*(tokens / statistics.median(side) for side in (ours, best)))
     return ratio_row(label, best, ours, detail)
+
+
+def _reply_and_prompt(name: str, path: _Path, folder: Path, file: Path, lists: Lists, rounds: int) -> Iterator[Row]:
+    with ExitStack() as stack:
+        start, prompt = partial(_Side.start, stack, path), _prompt(folder, SHORT)
+        sides = [start(_Ours, folder, lists.standard)]
+        sides += [start(_Theirs, file, flash_attn=flash) for flash in (False, True)]
+        label = f"{name}, reply tokens/s ÷ llama.cpp's ({path.name})"
+        yield _against_best(label, [side.timer("reply", prompt, _REPLY) for side in sides], rounds)
+        label = f"{name}, prompt speed ÷ llama.cpp's ({path.name})"
+        yield _against_best(label, [side.timer("read", prompt) for side in sides], tokens=SHORT)
 
 
 def _four_rows(path: str, side: "_Side") -> Row:
