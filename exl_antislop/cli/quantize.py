@@ -47,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"how much text to calibrate on (default: {_TOKENS_FOR_WIDTH} × the model's hidden size)",
     )
     add("--device", help="cpu or cuda:N (default: the first GPU, if there is one)")
-    add("--no-calibration", action="store_true", help="only round, in seconds, to --bits 4 (default), 5, 6 or 8")
+    add("--no-calibration", action="store_true", help="only round, quickly, to --bits 4 (default), 5, 6 or 8")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -134,8 +134,9 @@ def _calibration_sequences(
 
     if text is not None:
         return passages_of(text, tokens, tokenizer)
-    saved, writer = notes / "tokens.json", notes / "writer"
+    saved, writer = notes / "tokens.json", notes / "rounded-copy"
     if not saved.exists():
+        logger.info("A rounded copy of the model is writing %s tokens to calibrate on.", f"{tokens:,}")
         shutil.rmtree(writer, ignore_errors=True)
         writer.mkdir()
         write_exl2(plain, writer, _WRITER_BITS, progress=True)
