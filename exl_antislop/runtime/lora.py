@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from pydantic import BaseModel
 
 from ..errors import LoadError, first_line
@@ -32,6 +33,15 @@ class LowRank(NamedTuple):
                 f"the adapter is for another model: its {name} is {len(self.up)} by {self.down.shape[1]}, "
                 f"and the model's is {outputs} by {inputs}"
             )
+
+
+def padded_halves(adapter: LowRank | None, rank: int, inputs: int, outputs: int) -> LowRank:
+    """An adapter's factors, padded with zeros, as 16-bit numbers. Each pair is balanced, to stay in their range."""
+    down, up = np.zeros((rank, inputs), np.float32), np.zeros((outputs, rank), np.float32)
+    if adapter and adapter.down.any() and adapter.up.any():
+        balance = np.sqrt(np.abs(adapter.up).max() / np.abs(adapter.down).max())
+        down[: len(adapter.down)], up[:, : len(adapter.down)] = adapter.down * balance, adapter.up / balance
+    return LowRank(down.astype(np.float16), up.astype(np.float16))
 
 
 class _Config(BaseModel):

@@ -10,7 +10,6 @@ import rapidocr
 from noto_cjk_sans_jp_regular import FONT_PATH
 from PIL import Image, ImageDraw, ImageFont
 
-from benchmarks.chapter_pages import draw_page
 from exl_antislop import AntislopError
 from exl_antislop.ocr.artwork import are_parted
 from exl_antislop.ocr.blocks import block_box, group_into_blocks
@@ -19,6 +18,7 @@ from exl_antislop.ocr.pages import Box, Translation
 from exl_antislop.ocr.panels import order_by_panels
 from exl_antislop.ocr.pictures import Picture
 from exl_antislop.ocr.recognising import ChapterReader, Recogniser
+from tests.ocr.drawn_pages import draw_page
 from tests.ocr.test_pictures import saved
 
 

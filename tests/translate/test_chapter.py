@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from benchmarks.chapter_pages import draw_page
 from exl_antislop.ocr.recognising import Recogniser
 from exl_antislop.translate import read_ocr
+from tests.ocr.drawn_pages import draw_page
 from tests.ocr.test_pictures import FORMS, saved, zipped
 from tests.translate.test_command import JA_EN, write
 from tests.translate.test_translator import Translates

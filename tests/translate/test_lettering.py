@@ -7,12 +7,12 @@ import pymupdf_fonts
 import pytest
 from PIL import Image, ImageChops, ImageDraw
 
-from benchmarks.chapter_pages import draw_page
 from exl_antislop import AntislopError
 from exl_antislop.ocr.pages import Style, Translation, bounds, rectangle, translation_fields, translation_from
 from exl_antislop.translate.lettering import Letterer
 from exl_antislop.translate.lettering.fonts import Fonts
 from exl_antislop.translate.lettering.wrapping import Paragraph
+from tests.ocr.drawn_pages import draw_page
 
 COLUMN = rectangle(185, 120, 215, 280)
 SOURCE = "口口口の口"

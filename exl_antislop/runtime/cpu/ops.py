@@ -15,7 +15,7 @@ from ..executor import CacheLayout, Integers
 from ..formats.plain import PlainMatrix
 from ..kv_cache import PAGE
 from ..loader import Projection, Weights
-from ..lora import LowRank
+from ..lora import padded_halves
 from ..rope import Rope
 from ..spec import Activation, Attention, GatedDelta, Linear, MoE, Norm, Parameter
 from . import attention, experts, gated_delta, pointwise
@@ -243,7 +243,7 @@ class CpuOps:
         if not any(adapters):
             return _Layer(self._product(bases), outputs)
         rank = max(len(adapter.down) for adapter in adapters if adapter)
-        pairs = [_with_rank(adapter, rank, inputs, outputs) for adapter in adapters]
+        pairs = [padded_halves(adapter, rank, inputs, outputs) for adapter in adapters]
         downs = [self._matrix(Projection(PlainMatrix(pair.down)), inputs, rank) for pair in pairs]
         ups = [self._matrix(Projection(PlainMatrix(pair.up)), rank, outputs) for pair in pairs]
         return _Layer(self._product(bases), outputs, self._product(downs), self._product(ups))
@@ -266,12 +266,3 @@ class CpuOps:
         memory, lease = free.pop() if free else aligned_zeros(size + Tensor.SLACK, np.float32), _Lease()
         weakref.finalize(lease, free.append, memory)
         return Tensor(memory, width, stride, rows, lease)
-
-
-def _with_rank(adapter: LowRank | None, rank: int, inputs: int, outputs: int) -> LowRank:
-    """An adapter's factors, padded with zeros, as 16-bit numbers. Each pair is balanced, to stay in their range."""
-    down, up = np.zeros((rank, inputs), np.float32), np.zeros((outputs, rank), np.float32)
-    if adapter and adapter.down.any() and adapter.up.any():
-        balance = np.sqrt(np.abs(adapter.up).max() / np.abs(adapter.down).max())
-        down[: len(adapter.down)], up[:, : len(adapter.down)] = adapter.down * balance, adapter.up / balance
-    return LowRank(down.astype(np.float16), up.astype(np.float16))

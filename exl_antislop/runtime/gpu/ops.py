@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from ..checkpoint import Floats
-from ..cpu.ops import _with_rank
 from ..formats.plain import PlainMatrix
 from ..loader import Weights
+from ..lora import padded_halves
 from ..spec import Activation, Attention, Dense, GatedDelta, LayerSpec, Linear, MoE, Norm, Parameter, parts
 from . import experts, gated_delta
 from .attention import AttentionLayer, PassInputs
@@ -56,7 +56,7 @@ class _Projections:
             laid_out = [Part(lay_out(each.matrix, gpu), inputs, outputs, each.bias) for each in found]
             by_loop[laid_out[0].packed.loop][number] = laid_out
             if rank := max(len(each.adapter.down) if each.adapter else 0 for each in found):
-                downs, ups = zip(*(_with_rank(each.adapter, rank, inputs, outputs) for each in found), strict=True)
+                downs, ups = zip(*(padded_halves(each.adapter, rank, inputs, outputs) for each in found), strict=True)
                 self._adapters[number] = product([*map(plain, downs)]), product([*map(plain, ups)])
         self._products = [(list(group), product([*zip(*group.values(), strict=True)])) for group in by_loop.values()]
         self.whole = self._products[0][1] if len(self._products) == 1 and not self._adapters else None
