@@ -3,6 +3,7 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from ..engine.engine import Engine
 from ..errors import InvalidFile
@@ -21,7 +22,13 @@ _SEEDS = Path(__file__).with_name("calibration_seeds.txt")
 def write_own_text(model: Path, tokens: int, device: str | None) -> list[list[int]]:
     """Sequences with about that many tokens, of chats and documents that the model in this folder writes."""
     seeds = _SEEDS.read_text("utf-8").splitlines()
-    options = {"slots": _SLOTS, "max_seq_len": 2 * SEQUENCE, "prefix_cache": 0, "device": device, "progress": False}
+    options: dict[str, Any] = {
+        "slots": _SLOTS,
+        "max_seq_len": 2 * SEQUENCE,
+        "prefix_cache": 0,
+        "device": device,
+        "progress": False,
+    }
     stream: list[int] = []
     with (
         ThreadPoolExecutor(_SLOTS) as pool,
