@@ -115,11 +115,18 @@ def test_a_config_that_makes_no_sense_is_refused(copy_of, backend, changes, mess
         Engine.load(edit_config(copy_of("exl2"), **changes), backend=backend, progress=False)
 
 
+def with_a_number_changed(rng, config):
+    if "text_config" in config:
+        return config | {"text_config": with_a_number_changed(rng, config["text_config"])}
+    key = rng.choice([key for key, value in config.items() if type(value) in (int, float)])
+    return config | {key: rng.choice([config[key] - 1, config[key] + 1, config[key] * 2, config[key] // 2])}
+
+
 @pytest.mark.parametrize("family", ["gemma3_text", "gemma4", "qwen3_5_moe", "ministral3"])
 def test_a_mutated_config_runs_or_is_refused(tmp_path, family):
     original, outcomes = json.loads((make_family(tmp_path, family) / "config.json").read_text()), Counter()
     for rng in rounds(300):
-        config = mutated_value(rng, original)
+        config = mutated_value(rng, original) if rng.random() < 0.7 else with_a_number_changed(rng, original)
         if not isinstance(config, dict):
             continue
         try:

@@ -97,7 +97,9 @@ def test_a_full_disk_gives_one_message_and_leaves_nothing(command, small_folder,
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert result.code == 1 and re.fullmatch(r"exl-antislop: .*out cannot be written: .*too large.*\n", result.err)
+    assert result.code == 1 and re.fullmatch(
+        r"A rounded copy .*\nexl-antislop: .*out cannot be written: .*too large.*\n", result.err
+    )
     assert not list(tmp_path.iterdir())
 
 

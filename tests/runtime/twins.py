@@ -37,13 +37,15 @@ def error_of_rounding(twin):
     def rounded(_module, inputs):
         blocks = inputs[0].unflatten(-1, (-1, 32))
         scales = blocks.abs().amax(-1, keepdim=True) / 127
-        return ((blocks / scales).round() * scales).flatten(-2)
+        return ((blocks / scales).round() * scales).flatten(-2), *inputs[1:]
 
     model = stock_model(twin)
     exact = model(torch.tensor([TEXT])).logits[0]
-    for module in model.modules():
-        if isinstance(module, torch.nn.Linear):
+    for name, module in model.named_modules():
+        if isinstance(module, torch.nn.Linear) or name.endswith(".experts"):
             module.register_forward_pre_hook(rounded)
+        elif name.endswith(".experts.act_fn"):  # stacked experts' down_proj is no module, so this stands for its input
+            module.register_forward_hook(lambda module, _, result: rounded(module, [result])[0])
     moved = model(torch.tensor([TEXT])).logits[0] - exact
     return (moved.norm(dim=1) / exact.norm(dim=1))[30:].median().item()
 
