@@ -17,7 +17,7 @@ from exl_antislop.ocr.blocks import block_box, group_into_blocks
 from exl_antislop.ocr.pages import Box, Region, Translation, rectangle
 from exl_antislop.ocr.pictures import decode_image, encode_like
 from exl_antislop.ocr.recognising import Recogniser
-from exl_antislop.translate.lettering import Letterer
+from exl_antislop.translate.comics.lettering import Letterer
 
 from .common import Lists, Row
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..translate.export import ComicOptions
+    from ..translate.comics.export import ComicOptions
 
 _FLAGS = ("direction", "ocr_model", "font", "capitals", "vertical", "image_format", "clean")
 
@@ -29,7 +29,7 @@ def given_flags(args: argparse.Namespace) -> list[str]:
 
 def comic_options(args: argparse.Namespace) -> "ComicOptions":
     """The flags as options."""
-    from ..translate.export import ComicOptions  # other commands should not wait for the image libraries
+    from ..translate.comics.export import ComicOptions  # other commands should not wait for the image libraries
 
     return ComicOptions(
         direction=args.direction,

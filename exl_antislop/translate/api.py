@@ -25,7 +25,7 @@ def translate_file(
     model: Engine | Model, path: PathLike, source_language: str, target_language: str, **options: Any
 ) -> Report:
     """Do what `exl-antislop translate` does, with its flags as keywords. docs/translate.md lists them."""
-    from .export import ComicOptions  # this imports the image libraries
+    from .comics.export import ComicOptions  # this imports the image libraries
 
     def take(kind: type) -> Keywords:
         hints = get_type_hints(kind, localns={"ComicOptions": ComicOptions})
@@ -63,6 +63,6 @@ def run(options: FileOptions) -> Report:
     if options.text or is_text(options.input, options.encoding):
         return translate_texts(options)
 
-    from .chapter import translate_pages  # text need not wait for the image libraries
+    from .comics.chapter import translate_pages  # text need not wait for the image libraries
 
     return translate_pages(options)

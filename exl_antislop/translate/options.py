@@ -15,7 +15,7 @@ from .models import Model
 from .segments import TranslatedPage
 
 if TYPE_CHECKING:
-    from .export import ComicOptions
+    from .comics.export import ComicOptions
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,7 @@ def test_the_overlay_shows_the_lettered_page(command, page):
 def test_without_the_extra_lettering_says_how_to_get_it_and_the_overlay_does_without(command, monkeypatch):
     mokuro_volume()
     monkeypatch.setitem(sys.modules, "cv2", None)
-    monkeypatch.delitem(sys.modules, "exl_antislop.translate.lettering", raising=False)
+    monkeypatch.delitem(sys.modules, "exl_antislop.translate.comics.lettering", raising=False)
     volume = ("translate", "manga/vol1.mokuro", *JA_EN, "--unit", "block")
     assert 'pip install ".[ocr]"' in command(*volume, "-o", "out.cbz", *NO_MODEL).err
     assert command(*volume, "--overlay", "look.html", policy=knows()).code == 0

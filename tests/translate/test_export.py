@@ -14,7 +14,7 @@ from psd_tools import PSDImage
 from exl_antislop import AntislopError
 from exl_antislop.ocr.pages import Translation, moved
 from exl_antislop.ocr.pictures import Picture
-from exl_antislop.translate.export import ChapterExport, ComicOptions
+from exl_antislop.translate.comics.export import ChapterExport, ComicOptions
 from tests.ocr.test_pictures import saved
 from tests.translate.test_lettering import COLUMN, SOURCE, changed, column_on
 

@@ -9,9 +9,9 @@ from PIL import Image, ImageChops, ImageDraw
 
 from exl_antislop import AntislopError
 from exl_antislop.ocr.pages import Style, Translation, bounds, rectangle, translation_fields, translation_from
-from exl_antislop.translate.lettering import Letterer
-from exl_antislop.translate.lettering.fonts import Fonts
-from exl_antislop.translate.lettering.wrapping import Paragraph
+from exl_antislop.translate.comics.lettering import Letterer
+from exl_antislop.translate.comics.lettering.fonts import Fonts
+from exl_antislop.translate.comics.lettering.wrapping import Paragraph
 from tests.ocr.drawn_pages import draw_page
 
 COLUMN = rectangle(185, 120, 215, 280)

@@ -12,7 +12,7 @@ _PAGE = Path(__file__).parents[1] / "page"
 _ENGINE = Path(exl_antislop.__file__).parent
 _PAGE_FILES = {
     path.name: path
-    for path in (*_PAGE.iterdir(), *_ENGINE.glob("translate/overlay.[jc]s*"), _ENGINE / "slop" / "builtin.txt")
+    for path in (*_PAGE.iterdir(), *_ENGINE.glob("translate/comics/overlay.[jc]s*"), _ENGINE / "slop" / "builtin.txt")
 }
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".txt": "text/plain"}
 _PAGE_HEADERS = {

@@ -41,7 +41,10 @@ def letter(
 
     `pages` has the lines above, on and below it. The files are an image for each that is not None, and then fonts.
     """
-    from exl_antislop.translate.lettering import ChapterLetterer, Letterer  # this raises an error that names the extra
+    from exl_antislop.translate.comics.lettering import (  # this raises an error that names the extra
+        ChapterLetterer,
+        Letterer,
+    )
 
     image_count = sum(lines is not None for lines in pages)
     if len(files) < image_count:

@@ -12,8 +12,8 @@ from exl_antislop.ocr.archives import CHAPTER_SUFFIXES
 from exl_antislop.ocr.pictures import IMAGE_SUFFIXES, Picture, decode_image, for_a_browser
 from exl_antislop.ocr.recognising import Reading
 from exl_antislop.translate import load_glossary
+from exl_antislop.translate.comics.source_pages import SourcePage, pages_of_file, waiting_segments
 from exl_antislop.translate.languages import language
-from exl_antislop.translate.sheets import Sheet, sheets_of_file, waiting_segments
 from exl_antislop.translate.store.formats import Document, from_json
 
 from ..json_messages import JsonObject
@@ -33,16 +33,16 @@ def contents_of(file: SentFile, languages: Languages) -> Generator[JsonObject, N
         if suffix_of(path) in FONT_SUFFIXES:
             yield _font(path, file.name)
             return
-        found = sheets_of_file(path, None)
-        for sheet in found.sheets:
-            is_the_file = sheet.title == path.name
-            yield _picture(sheet, file.name, None if is_the_file else sheet.page.image)
+        found = pages_of_file(path, None)
+        for source in found.sources:
+            is_the_file = source.title == path.name
+            yield _picture(source, file.name, None if is_the_file else source.page.image)
         for other in found.others:
             yield _other_file(other, file.name)
 
 
 def _font(path: Path, name: str) -> JsonObject:
-    from exl_antislop.translate.lettering.fonts import Font  # this raises an error that names the extra
+    from exl_antislop.translate.comics.lettering.fonts import Font  # this raises an error that names the extra
 
     with naming_the_file(path):
         font = Font(path)
@@ -59,17 +59,17 @@ def _other_file(file: Picture, archive_name: str) -> JsonObject:
     return {"kind": "other", "name": file.name, "type": "", "data": base64.b64encode(data).decode()}
 
 
-def _picture(sheet: Sheet, file_name: str, member: str | None) -> JsonObject:
-    assert sheet.picture
+def _picture(source: SourcePage, file_name: str, member: str | None) -> JsonObject:
+    assert source.picture
     try:
         with naming_the_file(f"{file_name}, {member}" if member else file_name):
-            data = sheet.picture.read()
+            data = source.picture.read()
             width, height = decode_image(data).size
             media_type, shown_data = for_a_browser(data)
     except InvalidFile as error:
         return {"kind": "problem", "message": str(error), "is_lost": member is not None}
     image = {"type": media_type, "data": base64.b64encode(shown_data).decode(), "width": width, "height": height}
-    return {"kind": "picture", "name": member or file_name, "input": sheet.checksum, **image}
+    return {"kind": "picture", "name": member or file_name, "input": source.checksum, **image}
 
 
 def _text_pages(file: SentFile, languages: Languages) -> list[JsonObject]:
@@ -82,13 +82,13 @@ def _text_pages(file: SentFile, languages: Languages) -> list[JsonObject]:
 
 def _ocr_pages_or_glossary(path: Path, languages: Languages) -> list[JsonObject]:
     try:
-        sheets = sheets_of_file(path, None).sheets
+        sources = pages_of_file(path, None).sources
     except InvalidFile as error:
         with suppress(InvalidFile):
             if "no known OCR format" in str(error) and (terms := terms_in(path, languages)):
                 return [{"kind": "glossary", "terms": terms}]
         raise
-    return [_ocr_page(sheet, language(languages.source_language).code) for sheet in sheets]
+    return [_ocr_page(source, language(languages.source_language).code) for source in sources]
 
 
 def terms_in(path: Path, languages: Languages) -> list[JsonObject]:
@@ -129,10 +129,10 @@ def _codes_of(document: Document) -> JsonObject:
     return codes
 
 
-def _ocr_page(sheet: Sheet, language_code: str | None) -> JsonObject:
-    notes = {"image": sheet.page.image} if sheet.page.image else {}
-    units = waiting_lines(Reading(sheet.page.regions), language_code)
-    return {"kind": "ocr", "notes": {**notes, **sheet.notes}, "units": units}
+def _ocr_page(source: SourcePage, language_code: str | None) -> JsonObject:
+    notes = {"image": source.page.image} if source.page.image else {}
+    units = waiting_lines(Reading(source.page.regions), language_code)
+    return {"kind": "ocr", "notes": {**notes, **source.notes}, "units": units}
 
 
 def waiting_lines(reading: Reading, language_code: str | None) -> JsonObject:

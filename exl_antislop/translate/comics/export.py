@@ -15,14 +15,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, cast
 
-from .. import __version__
-from ..errors import AntislopError, InvalidFile, InvalidRequest
-from ..files import naming_the_file, replacing, suffix_of, to_json
-from ..ocr.archives import ARCHIVE_SUFFIXES, CHAPTER_SUFFIXES, ledger_of, write_archive
-from ..ocr.pages import Style, Translation
-from ..ocr.pictures import IMAGE_SUFFIXES, SUFFIXES_OF_FORMAT, Picture, Spool, encode_like
-from ..ocr.recognising import Direction
-from ..progress import progress_bar
+from ... import __version__
+from ...errors import AntislopError, InvalidFile, InvalidRequest
+from ...files import naming_the_file, replacing, suffix_of, to_json
+from ...ocr.archives import ARCHIVE_SUFFIXES, CHAPTER_SUFFIXES, ledger_of, write_archive
+from ...ocr.pages import Style, Translation
+from ...ocr.pictures import IMAGE_SUFFIXES, SUFFIXES_OF_FORMAT, Picture, Spool, encode_like
+from ...ocr.recognising import Direction
+from ...progress import progress_bar
 
 if TYPE_CHECKING:
     from .lettering import Lettered, Problem

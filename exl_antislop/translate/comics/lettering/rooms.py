@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from ...ocr.bubbles import Bubble
-from ...ocr.masks import distances_to, grown, shrunk
-from ...ocr.pages import Box, rectangle
+from ....ocr.bubbles import Bubble
+from ....ocr.masks import distances_to, grown, shrunk
+from ....ocr.pages import Box, rectangle
 from .layout import Room
 
 _PADDING = 0.14  # between lettering and a bubble's edge

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from ...errors import InvalidFile, import_extra
-from ...ocr.pages import Translation
+from ....errors import InvalidFile, import_extra
+from ....ocr.pages import Translation
 from .letterer import Lettered
 
 _LONGEST_SIDE = 30_000

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...ocr.pages import Box, Polygon, rectangle
+from ....ocr.pages import Box, Polygon, rectangle
 from .wrapping import Paragraph
 
 LEADING = 1.12  # from one line to the next, as a multiple of the font's size

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..ocr.pages import Translation, translation_fields
-from ..ocr.pictures import encode_png, for_a_browser
+from ...ocr.pages import Translation, translation_fields
+from ...ocr.pictures import encode_png, for_a_browser
 
 if TYPE_CHECKING:
     from .lettering import Lettered

@@ -14,8 +14,8 @@ import regex
 from fontTools.ttLib import TTFont
 from PIL import ImageFont, features
 
-from ...errors import InvalidFile, InvalidRequest, first_line, shown
-from ...files import naming_the_file
+from ....errors import InvalidFile, InvalidRequest, first_line, shown
+from ....files import naming_the_file
 
 _MEASURING_SIZE = 200
 _INVISIBLE = regex.compile(r"[\n\p{Default_Ignorable_Code_Point}]")

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import patchmatch
 
-from ...ocr.bubbles import Bubble
-from ...ocr.masks import grown, pieces_of, share
+from ....ocr.bubbles import Bubble
+from ....ocr.masks import grown, pieces_of, share
 
 _DARK, _LIGHT = 90, 210
 _SMOOTH = 6  # grey levels of fine detail; a ground with less is filled by diffusion, which is quicker

@@ -12,46 +12,46 @@ from ...files import decode, naming_the_file, read_text
 from ...ocr.blocks import block_box, group_into_blocks, join_lines
 from ...ocr.pages import rectangle
 from ..segments import Segment, TranslatedPage
-from ..sheets import Sheet
-from .formats import Document, OutputFormat, as_json, from_json, with_record
-from .store import back_up, content_of, finish_interrupted_write, record_of, write_file
+from ..store.formats import Document, OutputFormat, as_json, from_json, with_record
+from ..store.store import back_up, content_of, finish_interrupted_write, record_of, write_file
+from .source_pages import SourcePage
 
 logger = logging.getLogger("exl_antislop")
 
 _Pages = dict[object, TranslatedPage]  # by their images' names, or else by their numbers
 
 
-def unread_page(sheet: Sheet) -> TranslatedPage:
-    """A page that only holds its sheet's place."""
-    name = {"image": sheet.page.image} if sheet.page.image else {}
-    return TranslatedPage([], {**name, "unfinished": True}, sheet.title)
+def unread_page(source: SourcePage) -> TranslatedPage:
+    """A page that only holds its source's place."""
+    name = {"image": source.page.image} if source.page.image else {}
+    return TranslatedPage([], {**name, "unfinished": True}, source.title)
 
 
 class PageFile:
     """One page of a folder."""
 
-    def __init__(self, path: Path, sheet: Sheet, form: OutputFormat, encoding: str | None) -> None:
+    def __init__(self, path: Path, source: SourcePage, form: OutputFormat, encoding: str | None) -> None:
         self.path = path
-        self._sheet = sheet
+        self._source = source
         self._form = form
         self._encoding = encoding
         self._notes: Mapping[str, object] = {}
         self.data = content_of(path)
-        self.pages = [unread_page(sheet)]
+        self.pages = [unread_page(source)]
         if path.exists():
             with naming_the_file(path):
                 self.pages = [self._page_in(self.data)]
-            if form.keeps_sources and not _was_made_from(self.pages[0], sheet):
+            if form.keeps_sources and not _was_made_from(self.pages[0], source):
                 self._make_way()
 
     def _make_way(self) -> None:
         """A page whose OCR result has changed is made again, unless a person may have worked on it."""
         if _may_hold_edits(self.pages[0]):
             advice = "Delete it to translate again"
-            logger.warning("%s is kept, but %s now has other text. %s", self.path, self._sheet.source, advice)
+            logger.warning("%s is kept, but %s now has other text. %s", self.path, self._source.path, advice)
         else:
             back_up(self.path, "was made from other text. Its old content")
-            self.pages = [unread_page(self._sheet)]
+            self.pages = [unread_page(self._source)]
 
     def reread(self, data: bytes) -> list[list[Segment]]:
         """Its one page's segments."""
@@ -68,10 +68,10 @@ class PageFile:
         if self._form.keeps_sources and len(document.pages) != 1:
             raise InvalidFile("this is not one translated page")
         self._notes = document.notes
-        page = replace(_as_one(document.pages), title=self._sheet.title)
+        page = replace(_as_one(document.pages), title=self._source.title)
         if not self._form.keeps_sources:
             page.notes = {}
-            _restore_sources(page, self._sheet)
+            _restore_source_texts(page, self._source)
         return page
 
 
@@ -79,7 +79,12 @@ class ChapterFile:
     """All pages in one file. Saved pages follow their images, and those that lost theirs come last."""
 
     def __init__(
-        self, path: Path, sheets: Sequence[Sheet], form: OutputFormat, notes: Mapping[str, object], encoding: str | None
+        self,
+        path: Path,
+        sources: Sequence[SourcePage],
+        form: OutputFormat,
+        notes: Mapping[str, object],
+        encoding: str | None,
     ) -> None:
         """`notes` head a new file: `made_for` has the languages and the unit, and `settings` a checksum of the rest."""
         self.path = path
@@ -87,17 +92,17 @@ class ChapterFile:
         self._new_notes = self._notes = notes
         self._encoding = encoding
         # Images' names tell pages apart best, since they stay when a page is inserted.
-        names = {sheet.page.image for sheet in sheets}
-        self._by_name = form.keeps_sources and None not in names and len(names) == len(sheets) > 1
-        self._keys = {sheet: self._key(number, sheet.page.image) for number, sheet in enumerate(sheets)}
+        names = {source.page.image for source in sources}
+        self._by_name = form.keeps_sources and None not in names and len(names) == len(sources) > 1
+        self._keys = {source: self._key(number, source.page.image) for number, source in enumerate(sources)}
         self._others: list[TranslatedPage] = []
         self._saved_as_read: set[TranslatedPage] = set()
-        self.pages = list(map(unread_page, sheets))
+        self.pages = list(map(unread_page, sources))
         finish_interrupted_write(path)
         self.data = content_of(path)
 
     def resume(self, remake_if_outdated: bool) -> None:
-        """Take the saved pages, or start afresh if they are not these sheets'. The old file is then kept as a backup.
+        """Take the saved pages, or start afresh if they are not these sources'. The old file is then kept as a backup.
 
         With `remake_if_outdated`, the same goes for a finished and unedited one from another model or glossary.
         """
@@ -108,7 +113,7 @@ class ChapterFile:
             is_edited = any(segment.holds_edits for page in saved.values() for segment in page.segments)
             may_go = remake_if_outdated and not is_edited and all(page.is_finished for page in saved.values())
             matched = match_saved_pages(saved, self._keys)
-            if self._is_of_these_sheets(matched) and not (may_go and self._has_other_settings()):
+            if self._is_of_these_sources(matched) and not (may_go and self._has_other_settings()):
                 self._take(matched)
                 self._tell_of_its_notes()
                 if matched != saved:
@@ -156,15 +161,15 @@ class ChapterFile:
 
     def _take(self, saved: _Pages) -> None:
         others = dict(saved)
-        for number, (sheet, key) in enumerate(self._keys.items()):
+        for number, (source, key) in enumerate(self._keys.items()):
             page = others.pop(key, None)
             if page is None:
                 continue
-            self.pages[number] = replace(page, title=sheet.title)
+            self.pages[number] = replace(page, title=source.title)
             if not self._form.keeps_sources:
-                _restore_sources(self.pages[number], sheet)
-            elif page.is_read and not _was_made_from(page, sheet):
-                logger.warning("%s has changed since it was translated, but is kept in %s", sheet.title, self.path)
+                _restore_source_texts(self.pages[number], source)
+            elif page.is_read and not _was_made_from(page, source):
+                logger.warning("%s has changed since it was translated, but is kept in %s", source.title, self.path)
         self._others = list(others.values())
         self._saved_as_read = {page for page in self.pages if page.is_read}
 
@@ -195,40 +200,42 @@ class ChapterFile:
     def _key(self, number: int, image: object) -> object:
         return image if self._by_name and isinstance(image, str) else number
 
-    def _is_of_these_sheets(self, saved: _Pages) -> bool:
+    def _is_of_these_sources(self, saved: _Pages) -> bool:
         if self._notes.get("made_for") not in (None, self._new_notes.get("made_for")):
             return False
-        pairs = [(saved[key], sheet) for sheet, key in self._keys.items() if key in saved]
+        pairs = [(saved[key], source) for source, key in self._keys.items() if key in saved]
         if self._form.keeps_sources or "made_for" in self._notes:
-            is_current = any(page.is_read and _was_made_from(page, sheet) for page, sheet in pairs)
+            is_current = any(page.is_read and _was_made_from(page, source) for page, source in pairs)
         else:  # a text file with no record
-            is_current = all(sheet.source.stat().st_mtime <= self.path.stat().st_mtime for sheet in self._keys)
+            is_current = all(source.path.stat().st_mtime <= self.path.stat().st_mtime for source in self._keys)
         if self._form.keeps_sources or not is_current:
             return is_current
-        return all(sheet.picture or _restore_sources(page, sheet) or not page.segments for page, sheet in pairs)
+        return all(source.picture or _restore_source_texts(page, source) or not page.segments for page, source in pairs)
 
 
-def match_saved_pages(pages: _Pages, keys: Mapping[Sheet, object]) -> _Pages:
-    """Each page under the key of the sheet that it was made from, where its `input` checksum tells.
+def match_saved_pages(pages: _Pages, keys: Mapping[SourcePage, object]) -> _Pages:
+    """Each page under the key of the source that it was made from, where its `input` checksum tells.
 
-    A page whose sheet has changed is dropped, so that it is made again. One that a person may have edited never is.
+    A page whose source has changed is dropped, so that it is made again. One that a person may have edited never is.
     """
-    checksums = {key: _checksum(sheet) for sheet, key in keys.items()}
+    checksums = {key: _checksum(source) for source, key in keys.items()}
     loose = {key: page for key, page in pages.items() if _is_loose(page, key, checksums)}
     placed = {key: page for key, page in pages.items() if key not in loose}
-    for sheet, key in keys.items():
+    for source, key in keys.items():
         if key in placed and placed[key].is_read:
             continue
         for old_key, page in loose.items():
             if page.notes["input"] == checksums[key]:
-                name = {"image": sheet.page.image} if sheet.page.image else {}
+                name = {"image": source.page.image} if source.page.image else {}
                 placed[key] = replace(loose.pop(old_key), notes={**page.notes, **name})
                 break
-    sheets = {key: sheet for sheet, key in keys.items()}
+    sources = {key: source for source, key in keys.items()}
     for key, page in loose.items():
         may_come_back = isinstance(key, str) and key not in checksums  # its image is only missing
         if may_come_back or _may_hold_edits(page):
-            is_anothers = key in placed or (isinstance(key, int) and key in sheets and not _is_like(page, sheets[key]))
+            is_anothers = key in placed or (
+                isinstance(key, int) and key in sources and not _is_like(page, sources[key])
+            )
             placed[("displaced", key) if is_anothers else key] = page
     return placed
 
@@ -237,10 +244,10 @@ def _may_hold_edits(page: TranslatedPage) -> bool:
     return any(not segment.is_the_models or segment.holds_edits for segment in page.segments)
 
 
-def _is_like(page: TranslatedPage, sheet: Sheet) -> bool:
-    """Whether the sheet that now has a page's number may be that page, read anew."""
-    old, new = "".join(region.source for region in page.regions), "".join(region.text for region in sheet.page.regions)
-    return bool(sheet.picture) or SequenceMatcher(None, old[:1000], new[:1000], autojunk=False).ratio() >= 0.6
+def _is_like(page: TranslatedPage, source: SourcePage) -> bool:
+    """Whether the source that now has a page's number may be that page, read anew."""
+    old, new = "".join(region.source for region in page.regions), "".join(region.text for region in source.page.regions)
+    return bool(source.picture) or SequenceMatcher(None, old[:1000], new[:1000], autojunk=False).ratio() >= 0.6
 
 
 def _is_loose(page: TranslatedPage, key: object, checksums: Mapping[object, str | None]) -> bool:
@@ -249,9 +256,9 @@ def _is_loose(page: TranslatedPage, key: object, checksums: Mapping[object, str 
     return key not in checksums or checksums[key] not in (None, page.notes["input"])
 
 
-def _checksum(sheet: Sheet) -> str | None:
+def _checksum(source: SourcePage) -> str | None:
     try:
-        return sheet.checksum
+        return source.checksum
     except InvalidFile:  # it is reported when it is needed
         return None
 
@@ -260,13 +267,13 @@ def _as_one(pages: Sequence[TranslatedPage]) -> TranslatedPage:
     return TranslatedPage([segment for page in pages for segment in page.segments], pages[0].notes)
 
 
-def _restore_sources(page: TranslatedPage, sheet: Sheet) -> bool:
+def _restore_source_texts(page: TranslatedPage, source: SourcePage) -> bool:
     """A text file has no sources, but its polygons tell which lines or bubbles they were. False if none is known."""
     known: dict[str, dict[str, object]] = {}
-    for block in group_into_blocks(sheet.page.regions):
-        source = join_lines((region.text for region in block), None)
-        known[str(rectangle(*block_box(block)))] = {"source": source, "polygons": [region.polygon for region in block]}
-    known |= {str(region.polygon): {"source": region.text} for region in sheet.page.regions}
+    for block in group_into_blocks(source.page.regions):
+        text = join_lines((region.text for region in block), None)
+        known[str(rectangle(*block_box(block)))] = {"source": text, "polygons": [region.polygon for region in block]}
+    known |= {str(region.polygon): {"source": region.text} for region in source.page.regions}
     originals = [known.get(str(segment.result.polygon)) for segment in page.segments]
     page.segments = [
         segment.with_fields(**original) if original and not segment.result.source else segment
@@ -275,14 +282,14 @@ def _restore_sources(page: TranslatedPage, sheet: Sheet) -> bool:
     return any(originals)
 
 
-def _was_made_from(page: TranslatedPage, sheet: Sheet) -> bool:
+def _was_made_from(page: TranslatedPage, source: SourcePage) -> bool:
     """A page from the first release has no checksum, so its letters are compared, however they were grouped."""
     if "input" in page.notes:
         with suppress(InvalidFile):  # an image that can no longer be read is reported when it is needed
-            return page.notes["input"] == sheet.checksum
-    if sheet.picture:
+            return page.notes["input"] == source.checksum
+    if source.picture:
         return True
-    return _letters(region.source for region in page.regions) == _letters(region.text for region in sheet.page.regions)
+    return _letters(region.source for region in page.regions) == _letters(region.text for region in source.page.regions)
 
 
 def _letters(texts: Iterable[str]) -> str:

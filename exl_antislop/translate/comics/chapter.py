@@ -8,27 +8,27 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..errors import InvalidFile, InvalidRequest, LoadError
-from ..files import locked, naming_the_file, write_atomically
-from ..ocr.archives import chapters_in
-from ..ocr.pages import Style, Translation
-from ..ocr.pictures import Picture, for_a_browser
-from ..ocr.recognising import ChapterReader, Reading
-from ..progress import progress_bar
-from .chapter_plan import Plan
+from ...errors import InvalidFile, InvalidRequest, LoadError
+from ...files import locked, naming_the_file, write_atomically
+from ...ocr.archives import chapters_in
+from ...ocr.pages import Style, Translation
+from ...ocr.pictures import Picture, for_a_browser
+from ...ocr.recognising import ChapterReader, Reading
+from ...progress import progress_bar
+from ..job import TranslationJob
+from ..languages import language
+from ..options import FileOptions
+from ..proposal import propose_glossary
+from ..runner import Report, Runner
+from ..segments import Segment, TranslatedPage, checksum
+from ..status import Status
+from ..store.formats import Document
+from ..store.store import SavedFile, Store
 from .export import ComicOptions
-from .job import TranslationJob
-from .languages import language
-from .options import FileOptions
 from .overlay import OverlayPage, render_overlay
-from .proposal import propose_glossary
-from .runner import Report, Runner
-from .segments import Segment, TranslatedPage, checksum
-from .sheets import Sheet, sheets_of_file, sheets_of_folder, waiting_segments
-from .status import Status
-from .store.chapters import ChapterFile, PageFile, unread_page
-from .store.formats import Document
-from .store.store import SavedFile, Store
+from .plan import Plan
+from .saved_pages import ChapterFile, PageFile, unread_page
+from .source_pages import SourcePage, pages_of_file, pages_of_folder, waiting_segments
 
 if TYPE_CHECKING:
     from .lettering import ChapterLetterer
@@ -73,28 +73,28 @@ def _bubbles_of(options: FileOptions, path: Path) -> Iterator[Segment]:
     """A chapter's text, with nothing saved. A page that cannot be read is passed over."""
     if path.is_dir():
         skipped = [*options.other_inputs, *filter(None, [options.propose_glossary])]
-        sheets = sheets_of_folder(path, f".{options.label}.json", skipped, options.encoding).sheets
+        sources = pages_of_folder(path, f".{options.label}.json", skipped, options.encoding).sources
     else:
-        sheets = sheets_of_file(path, options.encoding).sheets
+        sources = pages_of_file(path, options.encoding).sources
     code = language(options.task["source_language"]).code
-    with _reader_of(options, sheets) as reader, progress_bar("Reading") as report:
-        for done, sheet in enumerate(sheets):
-            report(done, len(sheets))
+    with _reader_of(options, sources) as reader, progress_bar("Reading") as report:
+        for done, source in enumerate(sources):
+            report(done, len(sources))
             try:
-                yield from waiting_segments(_reading_of(sheet, reader), options.unit or "block", code)
+                yield from waiting_segments(_reading_of(source, reader), options.unit or "block", code)
             except (InvalidFile, InvalidRequest) as error:
-                logger.warning("%s: %s", sheet.title, error)
+                logger.warning("%s: %s", source.title, error)
 
 
-def _reader_of(options: FileOptions, sheets: Sequence[Sheet]) -> ChapterReader:
+def _reader_of(options: FileOptions, sources: Sequence[SourcePage]) -> ChapterReader:
     comics = options.comics or ComicOptions()
-    pictures = [sheet.picture for sheet in sheets if sheet.picture]
+    pictures = [source.picture for source in sources if source.picture]
     return ChapterReader(pictures, language(options.task["source_language"]).code, comics.direction, comics.ocr_model)
 
 
-def _reading_of(sheet: Sheet, reader: ChapterReader) -> Reading:
+def _reading_of(source: SourcePage, reader: ChapterReader) -> Reading:
     try:
-        return reader.read(sheet.picture) if sheet.picture else Reading(sheet.page.regions)
+        return reader.read(source.picture) if source.picture else Reading(source.page.regions)
     except OSError as error:
         raise InvalidFile(str(error.strerror or error)) from error
 
@@ -107,7 +107,7 @@ def _translate_chapter(options: FileOptions) -> Report:
             stack.enter_context(locked(path, is_folder))
         if plan.export:
             stack.enter_context(plan.export)
-        return _Chapter(options, plan, stack.enter_context(_reader_of(options, plan.sheets))).run()
+        return _Chapter(options, plan, stack.enter_context(_reader_of(options, plan.sources))).run()
 
 
 class _Chapter:
@@ -118,7 +118,7 @@ class _Chapter:
         self._source_code = language(options.task["source_language"]).code
         self._failed = plan.found.unreadable
         self._letterer = _letterer_for_the_overlay(options, plan)
-        self._pages = list(map(unread_page, plan.sheets))
+        self._pages = list(map(unread_page, plan.sources))
         self._files: list[SavedFile] = []
         self._unopened: set[TranslatedPage] = set()
         if plan.has_a_file_a_page:
@@ -134,7 +134,7 @@ class _Chapter:
         store = Store(job, self._files)
         if plan.comics.clean:
             job.choose(())
-        unread = (sheet.picture for sheet, page in zip(plan.sheets, pages, strict=True) if not page.is_read)
+        unread = (source.picture for source, page in zip(plan.sources, pages, strict=True) if not page.is_read)
         self._reader.read_ahead(filter(None, unread))
         with Runner(job, store, options.open_model, options.task, options.parallel, self._read, self._letter) as runner:
             runner.run()
@@ -157,9 +157,11 @@ class _Chapter:
         return report
 
     def _open_page_files(self) -> None:
-        for number, sheet in enumerate(self._plan.sheets):
+        for number, source in enumerate(self._plan.sources):
             try:
-                self._files.append(PageFile(self._plan.path_of(sheet), sheet, self._plan.form, self._options.encoding))
+                self._files.append(
+                    PageFile(self._plan.path_of(source), source, self._plan.form, self._options.encoding)
+                )
                 self._pages[number] = self._files[-1].pages[0]
             except InvalidFile as error:
                 logger.error("%s", error)
@@ -169,7 +171,7 @@ class _Chapter:
         options, plan = self._options, self._plan
         settings = json.dumps([options.task, *options.model_name], default=str)
         notes = {"made_for": {**options.languages, "unit": plan.unit}, "settings": checksum(settings)}
-        file = ChapterFile(path, plan.sheets, plan.form, notes, options.encoding)
+        file = ChapterFile(path, plan.sources, plan.form, notes, options.encoding)
         if options.translation:
             file.resume_as_it_is()
         else:
@@ -177,10 +179,10 @@ class _Chapter:
         self._files, self._pages = [file], file.pages
 
     def _read(self, page: TranslatedPage) -> None:
-        sheet = self._plan.sheets[self._numbers[page]]
-        page.segments = waiting_segments(_reading_of(sheet, self._reader), self._plan.unit, self._source_code)
+        source = self._plan.sources[self._numbers[page]]
+        page.segments = waiting_segments(_reading_of(source, self._reader), self._plan.unit, self._source_code)
         notes = {name: note for name, note in page.notes.items() if name != "unfinished"}
-        page.notes = {**notes, **sheet.notes}
+        page.notes = {**notes, **source.notes}
 
     def _letter(self, page: TranslatedPage) -> None:
         if self._plan.export:
@@ -188,12 +190,12 @@ class _Chapter:
 
     def _overlay_pages(self) -> Iterator[OverlayPage]:
         regions = [[], *map(_to_letter, self._pages), []]
-        for number, (sheet, picture) in enumerate(zip(self._plan.sheets, self._plan.pictures, strict=True)):
-            image, lettered = _shown_image(sheet, picture), None
+        for number, (source, picture) in enumerate(zip(self._plan.sources, self._plan.pictures, strict=True)):
+            image, lettered = _shown_image(source, picture), None
             with suppress(InvalidFile):  # a damaged image has been reported
                 if image and self._letterer:
                     lettered = self._letterer.letter(number, *regions[number : number + 3])
-            yield OverlayPage(sheet.title, regions[number + 1], image, lettered)
+            yield OverlayPage(source.title, regions[number + 1], image, lettered)
 
     def _summarise(self, job: TranslationJob, runner: Runner, kept: set[TranslatedPage]) -> None:
         failed = len(runner.failed) + len(self._unopened)
@@ -241,9 +243,9 @@ def _letterer_for_the_overlay(options: FileOptions, plan: Plan) -> "ChapterLette
     return ChapterLetterer(Letterer(code, comics.fonts, style, comics.clean), plan.pictures)
 
 
-def _shown_image(sheet: Sheet, picture: Picture | None) -> bytes | None:
+def _shown_image(source: SourcePage, picture: Picture | None) -> bytes | None:
     if picture is None:
-        logger.warning("No image lies beside %s, so its overlay has a blank page", sheet.title)
+        logger.warning("No image lies beside %s, so its overlay has a blank page", source.title)
         return None
     try:
         with naming_the_file(picture.name):

@@ -11,12 +11,12 @@ import numpy as np
 import regex
 from PIL import Image
 
-from ...errors import InvalidRequest
-from ...ocr.artwork import is_sound_effect
-from ...ocr.bubbles import Bubble
-from ...ocr.masks import share
-from ...ocr.pages import Box, Style, Translation, bounds
-from ..status import BROKEN_STATUSES, Status
+from ....errors import InvalidRequest
+from ....ocr.artwork import is_sound_effect
+from ....ocr.bubbles import Bubble
+from ....ocr.masks import share
+from ....ocr.pages import Box, Style, Translation, bounds
+from ...status import BROKEN_STATUSES, Status
 from .drawing import Layer, column_length, draw
 from .erasing import erase, hides_a_drawing
 from .fonts import Fonts, FontStack

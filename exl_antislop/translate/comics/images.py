@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from ..files import naming_the_file, suffix_of
-from ..ocr.archives import ARCHIVE_SUFFIXES, read_archive
-from ..ocr.pictures import IMAGE_SUFFIXES, Picture, picture_at
+from ...files import naming_the_file, suffix_of
+from ...ocr.archives import ARCHIVE_SUFFIXES, read_archive
+from ...ocr.pictures import IMAGE_SUFFIXES, Picture, picture_at
 
 
 class ImageFinder:

@@ -6,10 +6,10 @@ from functools import lru_cache
 
 from PIL import Image, ImageChops
 
-from ...errors import AntislopError
-from ...ocr.pages import Translation, bounds, moved
-from ...ocr.pictures import Picture, decode_image
-from ...ocr.strips import continues, seam
+from ....errors import AntislopError
+from ....ocr.pages import Translation, bounds, moved
+from ....ocr.pictures import Picture, decode_image
+from ....ocr.strips import continues, seam
 from .letterer import Lettered, Letterer
 
 Regions = Sequence[Translation]

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from ..errors import InvalidFile, InvalidRequest
-from ..files import check_writable, naming_the_file, suffix_of
-from ..ocr.archives import CHAPTER_SUFFIXES
-from ..ocr.pictures import Picture, for_a_browser, picture_at
+from ...errors import InvalidFile, InvalidRequest
+from ...files import check_writable, naming_the_file, suffix_of
+from ...ocr.archives import CHAPTER_SUFFIXES
+from ...ocr.pictures import Picture, for_a_browser, picture_at
+from ..languages import language
+from ..options import FileOptions, is_a_pipe
+from ..store.formats import OUTPUT_FORMATS
 from .export import ChapterExport, ComicOptions, is_export
 from .images import ImageFinder
-from .languages import language
-from .options import FileOptions, is_a_pipe
-from .sheets import Sheet, pictures_of, sheets_of_file, sheets_of_folder
-from .store.formats import OUTPUT_FORMATS
+from .source_pages import SourcePage, pages_of_file, pages_of_folder, pictures_of
 
 _READING_FLAGS = ("direction", "ocr-model")
 
@@ -30,13 +30,13 @@ class Plan:
         if options.input.is_dir():
             self.output = options.output_folder
             ours = [self.output, Path(f"{self.output}.json"), *filter(None, [options.translation])]
-            self.found = sheets_of_folder(options.input, self._suffix, inputs + ours, options.encoding)
+            self.found = pages_of_folder(options.input, self._suffix, inputs + ours, options.encoding)
         else:
             self.output = options.output
             if options.output is None and options.format is None and suffix_of(options.input) in CHAPTER_SUFFIXES:
                 self.output = options.input.with_suffix(f".{self._label}.cbz")
-            self.found = sheets_of_file(options.input, options.encoding)
-        self.sheets = self.found.sheets
+            self.found = pages_of_file(options.input, options.encoding)
+        self.sources = self.found.sources
         self._is_only_an_overlay = self.output is not None and suffix_of(self.output) in (".html", ".htm")
         self._letters = bool(
             self.output and not self._is_only_an_overlay and is_export(self.output, self.found.are_images)
@@ -58,7 +58,7 @@ class Plan:
         if not any(self.pictures):
             raise InvalidFile(f"{self._options.input}: no image lies beside it, so there is nothing to letter")
         if not path.is_dir():
-            check_writable(path, [self._options.input, self._options.image, *(sheet.source for sheet in self.sheets)])
+            check_writable(path, [self._options.input, self._options.image, *(source.path for source in self.sources)])
         code = language(self._options.task["target_language"]).code
         return ChapterExport(path, self.pictures, code, self.comics, self.found.others)
 
@@ -88,8 +88,8 @@ class Plan:
         image = self._options.image
         are_shown = self._options.overlay or self._is_only_an_overlay or self._letters
         if image is None:
-            return pictures_of(self.sheets) if are_shown else []
-        if len(self.sheets) != 1 or self.found.are_images or not are_shown:
+            return pictures_of(self.sources) if are_shown else []
+        if len(self.sources) != 1 or self.found.are_images or not are_shown:
             raise InvalidRequest("--image is for the --overlay or the lettering of a single page of OCR results")
         picture = picture_at(image, image.name)
         with naming_the_file(image):
@@ -120,21 +120,21 @@ class Plan:
         if len(set(places)) < len(places):
             raise InvalidRequest(f"two results would both be written to {max(places, key=places.count)}")
         if self.has_a_file_a_page:
-            written[1] = self.path_of(self.sheets[0]) if self.sheets else None
+            written[1] = self.path_of(self.sources[0]) if self.sources else None
         if self.export and self.export.is_folder:
-            if self.export.path.resolve() in {sheet.source.resolve().parent for sheet in self.sheets}:
+            if self.export.path.resolve() in {source.path.resolve().parent for source in self.sources}:
                 raise InvalidFile(f"{self.export.path}: the original pages are in this folder; name another")
             written[2] = self.export.translation
-        inputs += {sheet.source for sheet in self.sheets}
+        inputs += {source.path for source in self.sources}
         if self.pictures and not self.found.are_images:
-            beside = (ImageFinder(sheet.source).path_of(sheet.page.image) for sheet in self.sheets)
+            beside = (ImageFinder(source.path).path_of(source.page.image) for source in self.sources)
             inputs += filter(None, (self._options.image, *beside))
         for path in written:
             check_writable(path, inputs)
 
-    def path_of(self, sheet: Sheet) -> Path:
-        """The sheet's own file, where each page has one."""
-        return self._options.output_folder / (sheet.label + self._suffix)
+    def path_of(self, source: SourcePage) -> Path:
+        """The source's own file, where each page has one."""
+        return self._options.output_folder / (source.label + self._suffix)
 
     def places_to_lock(self) -> list[tuple[Path, bool]]:
         """What another run must not write meanwhile, and whether that is a folder."""

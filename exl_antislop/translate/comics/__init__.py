@@ -1,0 +1,1 @@
+"""Comics: finding a chapter's pages, saving their translations, lettering and export."""
