@@ -9,9 +9,9 @@ from unittest import mock
 from exl_antislop import Engine
 from exl_antislop.backends import checkpoints
 from exl_antislop.backends.base import Backend, Feed
-from exl_antislop.backends.logits import Logits
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.engine.prefix_cache import common_prefix_length
+from exl_antislop.logits import Logits
 from exl_antislop.models.options import LoadOptions
 
 from .common import PROMPTS, Lists, Row, story

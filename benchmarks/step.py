@@ -16,12 +16,12 @@ import transformers
 
 from exl_antislop import AntislopError, Done
 from exl_antislop.backends.base import Backend, CacheShape, Feed, Slot
-from exl_antislop.backends.logits import HostLogits, Logits, Values
 from exl_antislop.engine.job import Job, Outcome
 from exl_antislop.engine.scheduler import Scheduler
 from exl_antislop.generation.loop import Generation
-from exl_antislop.generation.request import prepare_request
-from exl_antislop.generation.settings import parse_settings
+from exl_antislop.generation.request.prepare import prepare_request
+from exl_antislop.generation.request.settings import parse_settings
+from exl_antislop.logits import HostLogits, Logits, Values
 from exl_antislop.text.phrase_list import phrase_list
 from exl_antislop.tokenizers.folder import load_tokenizer
 

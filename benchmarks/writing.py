@@ -13,8 +13,8 @@ import numpy as np
 import regex
 
 from exl_antislop import AntislopError, Done, Engine, Released, load_regex_list, load_slop_list
-from exl_antislop.backends.logits import HostLogits
 from exl_antislop.fields import Keywords
+from exl_antislop.logits import HostLogits
 
 from .common import Lists, Row, story
 from .stories import count_phrases

@@ -7,7 +7,8 @@ import difflib
 import numbers
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, SupportsIndex, TypeGuard, TypeVar
+from types import UnionType
+from typing import Annotated, Any, SupportsIndex, TypeGuard, TypeVar, Union, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError
 from pydantic.fields import FieldInfo
@@ -150,3 +151,10 @@ def _range_of(field: FieldInfo) -> str | None:
     if lows and highs:
         return f"between {lows[0]} and {highs[0]}"
     return None
+
+
+def plain_type(annotation: object) -> object:
+    """The type inside `Annotated[...]` and `... | None`."""
+    while get_origin(annotation) in (Annotated, Union, UnionType):
+        annotation = get_args(annotation)[0]
+    return annotation

@@ -7,8 +7,8 @@ import numpy as np
 
 from exl_antislop import Engine, Held, Released, Rewound
 from exl_antislop.backends.base import Backend, CacheShape
-from exl_antislop.backends.logits import HostLogits
-from exl_antislop.engine.drafters import DraftOptions
+from exl_antislop.engine.speculative.factory import DraftOptions
+from exl_antislop.logits import HostLogits
 from exl_antislop.tokenizers.base import Tokenizer
 
 CONTROLS = [b"<s>", b"EOS", b"<end>", b"EOS2"]

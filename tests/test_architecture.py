@@ -27,7 +27,7 @@ LAYERS = [
     {"tokenizers"},
     {"models"},
     {"runtime", "text"},
-    {"fields", "files", "progress"},
+    {"fields", "files", "logits", "progress"},
     {"limits"},
     {"errors"},
 ]
@@ -38,10 +38,11 @@ BENEATH_ENGINE = ["engine", "generation", "sampling", "backends", "runtime", "to
 ENGINE_INTERFACE = [
     "engine.engine",
     "engine.scheduler.Status",
-    "generation.settings",
+    "generation.request.settings",
     "generation.events",
     "generation.loop.Generation",
-    "generation.request.Request",
+    "generation.request.prepare.Request",
+    "models.options.LoadOptions",
     "tokenizers.base.Tokenizer",
 ]
 
@@ -166,8 +167,8 @@ def test_imports_point_down():
         ("client", BENEATH_ENGINE, ["generation.events"]),
         ("ocr", BENEATH_ENGINE, []),
         ("slop", BENEATH_ENGINE, []),
-        ("generation", ["backends", "runtime", "models", "files"], ["backends.logits"]),
-        ("sampling", ["backends", "runtime", "models", "files", "text"], ["backends.logits"]),
+        ("generation", ["backends", "runtime", "models", "files"], []),
+        ("sampling", ["backends", "runtime", "models", "files", "text"], []),
         ("backends", ["text"], []),
     ],
 )

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import InvalidRequest
+from ..logits import Logits
 from ..tokenizers.base import Tokenizer
-from .logits import Logits
 
 _OUT_OF_MEMORY = ("out of memory", "outofmemory", "insufficient vram", "insufficient space", "allocate memory")
 

@@ -10,8 +10,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Generic, Protocol, TypeVar
 
+from ..logits import Logits
 from .base import Backend, Feed, Slot
-from .logits import Logits
 
 MOST_BOOKMARKS = 3
 REWIND_BYTES = 256 * 2**20  # for each running request, unless the fewest checkpoints take more

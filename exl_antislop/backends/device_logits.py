@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .logits import Floats, HostLogits, Logits, Mask, Tokens, Values
+from ..logits import Floats, HostLogits, Logits, Mask, Tokens, Values
 
 
 def rows_of(logits: torch.Tensor, vocabulary: int) -> list[Logits]:

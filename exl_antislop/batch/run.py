@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import InvalidFile, shown
 from ..files import check_writable
-from ..generation.settings import Settings
+from ..generation.request.settings import Settings
 from ..progress import progress_bar
 from .inputs import InputRow, read_rows
 from .journal import Journal, open_journal

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..engine.engine import Engine
 from ..errors import AntislopError, ErrorCode
 from ..generation.events import other_parts
-from ..generation.settings import over_defaults
+from ..generation.request.settings import over_defaults
 
 Result = dict[str, object]
 

@@ -13,7 +13,7 @@ from ..engine.engine import Engine
 from ..errors import InvalidRequest, shown
 from ..fields import MAX_WHOLE, Keywords
 from ..files import codec_name, naming_the_file, read_text
-from ..generation.settings import Exemption, parse_settings
+from ..generation.request.settings import Exemption, parse_settings
 from ..slop.lists import load_slop_list
 from ..slop.regex_lists import load_regex_list
 from ..slop.stems import stems_in

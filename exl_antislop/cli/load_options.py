@@ -2,13 +2,12 @@
 
 import argparse
 from collections.abc import Callable, Iterable
-from types import UnionType
-from typing import Annotated, Literal, Union, get_args, get_origin
+from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
 from ..backends.registry import BACKENDS, backends_taking
-from ..fields import Keywords, Metavar
+from ..fields import Keywords, Metavar, plain_type
 from ..models.options import LoadOptions
 
 _FLAG_FIELDS = {name: field for name, field in LoadOptions.model_fields.items() if field.description}
@@ -61,10 +60,3 @@ def value_keywords(field: FieldInfo) -> Keywords:
         if isinstance(marker, Metavar):
             keywords.update(metavar=marker.text)
     return keywords
-
-
-def plain_type(annotation: object) -> object:
-    """The type inside `Annotated[...]` and `... | None`."""
-    while get_origin(annotation) in (Annotated, Union, UnionType):
-        annotation = get_args(annotation)[0]
-    return annotation

@@ -18,11 +18,10 @@ from ..errors import AntislopError
 from ..fields import MAX_WHOLE
 from ..generation.events import Done, Event
 from ..generation.loop import Generation
-from ..generation.request import prepare_request
-from ..generation.settings import parse_settings
+from ..generation.request.prepare import prepare_request
+from ..generation.request.settings import parse_settings
 from ..models.options import parse_load_options
 from ..tokenizers.base import Tokenizer
-from .drafters import NO_DRAFTS, DraftOptions
 from .embedding_model import EmbeddingModel
 from .embeddings import EmbeddingJob, Vectors, check_lengths, checked_texts
 from .infill import as_infill
@@ -30,6 +29,7 @@ from .job import Job, Outcome
 from .openmp import limit_spinning
 from .saved_cache import CacheFolder
 from .scheduler import Scheduler, Status
+from .speculative.factory import NO_DRAFTS, DraftOptions
 
 Prompt = str | Sequence[int] | None
 

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 from cachetools import cached
 
 from ..errors import InvalidRequest
-from ..generation.settings import Settings
+from ..generation.request.settings import Settings
 from ..tokenizers.base import Tokenizer
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Hashable, Sequence
 
 from ..backends.base import Backend, Feed, Slot
-from ..backends.logits import Logits
 from ..errors import AntislopError
 from ..generation.events import Event, Logprob
 from ..generation.logprobs import logprob_of
 from ..generation.loop import Generation
-from .drafting import Drafter
+from ..logits import Logits
 from .prefix_cache import PrefixCache
-from .speculation import Speculation
+from .speculative.drafter import Drafter
+from .speculative.verification import Speculation
 
 Outcome = Event | AntislopError
 

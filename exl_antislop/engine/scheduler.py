@@ -10,13 +10,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ..backends.base import Backend
-from ..backends.logits import Logits
 from ..errors import AntislopError, ErrorCode, InvalidRequest, first_line
-from .drafters import NO_DRAFTS, Drafters, DraftOptions
+from ..logits import Logits
 from .embeddings import EmbeddingJob
 from .job import Job
 from .prefix_cache import PrefixCache
 from .saved_cache import CacheFolder, SavedCache
+from .speculative.factory import NO_DRAFTS, Drafters, DraftOptions
 
 logger = logging.getLogger("exl_antislop")
 

@@ -1,1 +1,1 @@
-"""One request: its settings, its events and the loop. No I/O and no model."""
+"""The generation loop for one request, and its events. No I/O and no model."""

@@ -15,9 +15,9 @@ from ..tokenizers import chat
 from ..tokenizers.base import Tokenizer
 from .banned_characters import CharacterMask, character_mask
 from .banning import bans_for
-from .reply_grammar import ReplyGrammar
-from .request import Request
-from .settings import Settings
+from .request.prepare import Request
+from .request.reply_grammar import ReplyGrammar
+from .request.settings import Settings
 
 _NO_STOPS = StopMatcher((), case_sensitive=True)
 _UNCHECKED = Checks(_NO_STOPS, Bans())

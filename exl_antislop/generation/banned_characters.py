@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.logits import Mask
+from ..logits import Mask
 from ..text.decoder import decode
 from ..text.patterns import Pattern
 from ..tokenizers.base import Tokenizer
-from .settings import Settings
+from .request.settings import Settings
 
 # A ban on fewer tokens is left to rewinds, which show what it caught and cost no pass of the model.
 _WORTH_MASKING = 64

@@ -11,7 +11,7 @@ from ..text.regexes import RegexMatcher
 from ..text.sparing import Sparing
 from ..tokenizers import chat
 from ..tokenizers.base import Tokenizer
-from .request import Request
+from .request.prepare import Request
 
 _CONTEXT = limits.REGEX_WINDOW  # how many characters back a match may start in the prompt
 

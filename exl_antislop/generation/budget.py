@@ -2,7 +2,7 @@
 
 from ..tokenizers.base import Tokenizer
 from ..tokenizers.chat import thought_spacing
-from .request import Request
+from .request.prepare import Request
 
 
 def closing_tokens(request: Request, tokenizer: Tokenizer, last_token: int, pending: str, message: str) -> list[int]:

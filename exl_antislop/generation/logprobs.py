@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..backends.logits import Logits
+from ..logits import Logits
 from .events import Logprob
 
 

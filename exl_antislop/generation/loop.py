@@ -6,8 +6,8 @@ from collections import deque
 from typing import NamedTuple, NoReturn
 
 from .. import limits
-from ..backends.logits import Logits, Mask
 from ..errors import AntislopError
+from ..logits import Logits, Mask
 from ..sampling.position import Position
 from ..text.matches import Match
 from ..text.parts import Place
@@ -28,7 +28,7 @@ from .judge import Judge
 from .preferences import Preferences
 from .quotes import UNESCAPED_QUOTE, Quotes
 from .report import Report
-from .request import Request
+from .request.prepare import Request
 from .search import Search
 
 

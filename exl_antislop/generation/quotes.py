@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..backends.logits import Logits
+from ..logits import Logits
 from ..tokenizers.base import Tokenizer
 
 UNESCAPED_QUOTE = "unescaped quote"  # the `match` of such a rewind

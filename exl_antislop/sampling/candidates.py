@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..backends.logits import HostLogits, Logits, Values
 from ..errors import AntislopError
+from ..logits import HostLogits, Logits, Values
 from .distribution import Distribution, Indices, Probabilities, normalised
 from .filters import Filter, top_p
 from .settings import SamplerSettings

@@ -10,8 +10,8 @@ import llguidance
 import numpy as np
 
 from .. import limits
-from ..backends.logits import Mask
 from ..errors import AntislopError, InvalidRequest, first_line
+from ..logits import Mask
 from ..tokenizers.base import Tokenizer
 from .gbnf import gbnf_to_lark
 

@@ -8,7 +8,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from ..backends.logits import Logits
+from ..logits import Logits
 from ..tokenizers.base import Tokenizer
 from .settings import SamplerSettings
 

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..backends.logits import Logits, Mask
+from ..logits import Logits, Mask
 from .distribution import Distribution
 from .filters import Filter
 

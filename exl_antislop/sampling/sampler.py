@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..backends.logits import Logits, Mask, Tokens, Values
+from ..logits import Logits, Mask, Tokens, Values
 from ..tokenizers.base import Tokenizer
 from .candidates import candidates_of
 from .filters import Filter, adaptive_p, filters_for

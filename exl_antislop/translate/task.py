@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, PlainValidator, StrictBool, model_va
 from .. import limits
 from ..errors import shown
 from ..fields import build
-from ..generation.settings import parse_settings
+from ..generation.request.settings import parse_settings
 from ..ocr.pages import Region, region_of
 from .glossary.terms import Pairs, Term, pairs_of, terms_of
 from .prompts.templates import Template

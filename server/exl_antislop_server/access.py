@@ -12,7 +12,7 @@ from urllib.parse import parse_qs, urlsplit
 from exl_antislop.errors import AntislopError, shown
 from exl_antislop.fields import listed
 
-from .config import Config
+from .config.options import Config
 
 _FORWARDED_FOR = re.compile(r"""for="?\[?([^\]";,]*)""", re.IGNORECASE)
 

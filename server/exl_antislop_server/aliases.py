@@ -7,7 +7,7 @@ from typing import TypeGuard
 from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.fields import listed
 from exl_antislop.files import parse_json
-from exl_antislop.generation.settings import Settings
+from exl_antislop.generation.request.settings import Settings
 
 from .json_messages import JsonObject
 from .limits import IGNORED_FIELDS

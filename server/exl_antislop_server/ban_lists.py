@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from exl_antislop.errors import AntislopError, InvalidRequest, shown
 from exl_antislop.fields import Keywords, suggestion
-from exl_antislop.generation.settings import over_defaults
+from exl_antislop.generation.request.settings import over_defaults
 
 logger = logging.getLogger("exl_antislop")
 

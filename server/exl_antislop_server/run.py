@@ -10,7 +10,7 @@ from contextlib import ExitStack, asynccontextmanager
 
 from exl_antislop.errors import AntislopError
 
-from .config import Config
+from .config.options import Config
 from .connections import Connections, allowed_connections
 from .http.listener import http_server
 from .models.catalog import ModelSpec

@@ -13,8 +13,8 @@ from .access import Caller
 from .admission import Admission
 from .ban_lists import BanLists
 from .client_threads import ClientThreads, Result
-from .config import Config
-from .game_options import read_game_options
+from .config.games import read_game_options
+from .config.options import Config
 from .json_messages import JsonObject, text_field
 from .metrics import Metrics
 from .models.catalog import Catalog, ModelSpec

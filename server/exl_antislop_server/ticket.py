@@ -15,7 +15,7 @@ from exl_antislop.generation.loop import Generation
 from .access import Caller
 from .ban_lists import BanLists
 from .client_threads import ClientThreads
-from .config import Config
+from .config.options import Config
 from .json_messages import JsonObject
 from .models.host import LoadedModel
 

@@ -12,7 +12,7 @@ import pytest
 from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine, limits
 from exl_antislop.backends.registry import load_draft_backend
-from exl_antislop.engine.payoff import Payoff
+from exl_antislop.engine.speculative.depth import Payoff
 from exl_antislop.generation.loop import Generation
 from exl_antislop.models.default import quantised_copy
 from exl_antislop.models.options import LoadOptions

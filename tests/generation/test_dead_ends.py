@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from exl_antislop import AntislopError, Released, limits, load_slop_list
-from exl_antislop.backends.logits import HostLogits
 from exl_antislop.client import Client
 from exl_antislop.generation.loop import Generation
-from exl_antislop.generation.request import prepare_request
-from exl_antislop.generation.settings import parse_settings
+from exl_antislop.generation.request.prepare import prepare_request
+from exl_antislop.generation.request.settings import parse_settings
+from exl_antislop.logits import HostLogits
 from tests import oracle
 from tests.generation.test_promises import REGEXES, drive, word
 from tests.generation.test_structured import Means, Spells

@@ -6,10 +6,10 @@ from contextlib import suppress
 import pytest
 
 from exl_antislop import AntislopError, ToolCall
-from exl_antislop.generation import tool_settings
 from exl_antislop.generation.loop import Generation
-from exl_antislop.generation.request import prepare_request
-from exl_antislop.generation.settings import parse_settings
+from exl_antislop.generation.request import tool_settings
+from exl_antislop.generation.request.prepare import prepare_request
+from exl_antislop.generation.request.settings import parse_settings
 from exl_antislop.text.parts import Splitter
 from exl_antislop.text.tools.formats import Calling, tool_format
 from exl_antislop.text.tools.streaming import CallStream

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from exl_antislop import AntislopError, Held, Released, Rewound
-from exl_antislop.backends.logits import HostLogits
 from exl_antislop.generation.loop import Generation
-from exl_antislop.generation.request import prepare_request
-from exl_antislop.generation.settings import parse_settings
+from exl_antislop.generation.request.prepare import prepare_request
+from exl_antislop.generation.request.settings import parse_settings
+from exl_antislop.logits import HostLogits
 from tests import oracle
 from tests.scripted import Babbles, Run, ScriptedTokenizer, Wants, backend_of
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from exl_antislop import AntislopError, Engine, limits
-from exl_antislop.generation.settings import over_defaults, parse_settings
+from exl_antislop.generation.request.settings import over_defaults, parse_settings
 from tests.scripted import Babbles, Run, Wants
 
 

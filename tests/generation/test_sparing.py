@@ -3,7 +3,7 @@
 import pytest
 
 from exl_antislop import load_slop_list
-from exl_antislop.generation.settings import over_defaults
+from exl_antislop.generation.request.settings import over_defaults
 from tests.families import FAMILIES, TOOLS
 from tests.generation.test_parts import HELLO, chat
 from tests.scripted import Run, Wants

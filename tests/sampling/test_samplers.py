@@ -6,8 +6,8 @@ import torch
 import transformers as hf
 
 from exl_antislop.backends.device_logits import DeviceLogits, rows_of
-from exl_antislop.backends.logits import HostLogits
 from exl_antislop.generation.logprobs import logprob_of
+from exl_antislop.logits import HostLogits
 from exl_antislop.sampling import filters
 from exl_antislop.sampling.distribution import Distribution
 from exl_antislop.sampling.sampler import Sampler

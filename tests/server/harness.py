@@ -9,7 +9,7 @@ from unittest.mock import patch
 from websockets.sync.client import connect
 
 from exl_antislop_server.ban_lists import BanList, BanLists
-from exl_antislop_server.config import Config
+from exl_antislop_server.config.options import Config
 from exl_antislop_server.models.catalog import Catalog, ModelSpec
 from exl_antislop_server.models.host import ModelHost
 from exl_antislop_server.run import bind, serving

@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from exl_antislop import AntislopError
-from exl_antislop.cli.serve.options import ServeOptions
+from exl_antislop_server.config.options import ServeOptions
 from tests.server.conftest import serve_arguments
 from tests.server.test_switching import answer, complete, load
 

@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 from exl_antislop import AntislopError, limits
 from exl_antislop.client import Client
 from exl_antislop.limits import MESSAGE_BYTES
-from exl_antislop_server.config import Config
+from exl_antislop_server.config.options import Config
 from exl_antislop_server.limits import CHOICES, REQUESTS_PER_CONNECTION
 from exl_antislop_server.run import bind
 from tests.scripted import Babbles, Wants, wait_until

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from exl_antislop import load_slop_list
-from exl_antislop.generation.settings import over_defaults
+from exl_antislop.generation.request.settings import over_defaults
 from exl_antislop.text.english import base_of
 from exl_antislop.text.phrase_list import matchers_for
 from tests.generation.test_promises import cut, drive

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import torch
 
+from ...logits import Logits
 from ..base import Feed, Slot
 from ..device_logits import rows_of
-from ..logits import Logits
 from . import upstream
 from .base import PAGE, ExLlamaV2Backend, pages_for
 

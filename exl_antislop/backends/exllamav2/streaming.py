@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import torch
 
+from ...logits import Logits
 from ...tokenizers.base import Tokenizer
 from ..base import CacheShape, Feed, Slot
 from ..device_logits import rows_of
-from ..logits import Logits
 from . import upstream
 from .base import CACHE_PARTS, ExLlamaV2Backend
 

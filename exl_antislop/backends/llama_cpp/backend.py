@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...errors import LoadError
+from ...logits import HostLogits, Logits
 from ..base import Backend, CacheShape, Feed, Slot
-from ..logits import HostLogits, Logits
 from .library import ModelPointer, llama, recent_errors
 from .tokenizer import GgufTokenizer
 from .tuning import Tuning

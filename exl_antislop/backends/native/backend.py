@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...logits import HostLogits, Logits
 from ...models.options import BRANCH_SLOTS
 from ...runtime.decoder import Decoder, State, Tokens
 from ...tokenizers.base import Tokenizer
 from ..base import Backend, CacheShape, Feed, Slot
 from ..checkpoints import CheckpointingBackend
-from ..logits import HostLogits, Logits
 
 BRANCH_PAGES = 2 * BRANCH_SLOTS  # a branch of guesses shares all but its last pages with the request's own slot
 

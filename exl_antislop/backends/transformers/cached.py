@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from transformers import DynamicCache, PreTrainedModel
 
 from ...errors import LoadError
+from ...logits import Logits
 from ...tokenizers.base import Tokenizer
 from ..base import Backend, CacheShape, Feed, Slot
 from ..device_logits import rows_of
-from ..logits import Logits
 from .rope import one_long_rope
 
 _CACHE_ARGUMENTS = ("cache", "cache_params")  # other names for past_key_values, by version and by model

@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from exl_antislop_server.ban_lists import BanList, BanLists
-from exl_antislop_server.config import Config
+from exl_antislop_server.config.options import Config
+from exl_antislop_server.config.sources import read_sources
 from exl_antislop_server.models.catalog import ModelSpec
 from exl_antislop_server.models.host import ModelHost
 from exl_antislop_server.service import Service
@@ -15,7 +16,6 @@ from ...text.phrase_list import phrase_list
 from .. import flags
 from ..load_options import dashed, value_keywords
 from .models import served_models
-from .options import read_sources
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

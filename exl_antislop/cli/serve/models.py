@@ -5,12 +5,13 @@ from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
 
+from exl_antislop_server.config.options import ModelOptions
+from exl_antislop_server.config.sources import Sources
 from exl_antislop_server.models.catalog import Catalog, ModelSpec, models_in
 
 from ...errors import InvalidRequest, shown
 from ...fields import Keywords, suggestion
 from .. import flags
-from .options import ModelOptions, Sources
 
 _WHICH_MODEL = ("model", "revision")  # at the top level, these are about the first model alone
 

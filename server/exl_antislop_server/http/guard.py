@@ -6,7 +6,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from exl_antislop import AntislopError
 
 from .. import access
-from ..config import Config
+from ..config.options import Config
 from .errors import error_response
 from .games.routes import GAME_PATHS
 

@@ -12,7 +12,7 @@ from exl_antislop import AntislopError, Done, Engine, Released
 from exl_antislop.errors import InvalidRequest
 from exl_antislop.fields import MAX_WHOLE, Whole, build, listed
 from exl_antislop.generation.events import Event
-from exl_antislop.generation.settings import parse_settings
+from exl_antislop.generation.request.settings import parse_settings
 
 from ..aliases import ResolvedFields, resolve_aliases, without_reply_parts
 from ..json_messages import JsonObject

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from exl_antislop import load_regex_list, load_slop_list
 from exl_antislop.errors import InvalidRequest, shown
 from exl_antislop.files import starts_like_json, to_json, without_code_fence
-from exl_antislop.generation.settings import parse_settings
+from exl_antislop.generation.request.settings import parse_settings
 
 from .sent_files import SentFile, reading
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from exl_antislop import Done, Reasoning, Released, ToolCall, ToolCallDelta, Usage
 from exl_antislop.generation.events import Event, Logprob
-from exl_antislop.generation.request import Request
+from exl_antislop.generation.request.prepare import Request
 from exl_antislop.tokenizers.base import Tokenizer
 
 from ...json_messages import JsonObject

@@ -13,7 +13,7 @@ from exl_antislop.translate.task import parse_task
 from exl_antislop.translate.translator import Attempt, Translator
 from exl_antislop.translate.validation.wrong_language import identify
 
-from ...game_options import known_language
+from ...config.games import known_language
 from ...service import Service
 from ...ticket import Ticket
 from .protocols import Answer, Order

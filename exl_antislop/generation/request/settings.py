@@ -5,14 +5,14 @@ from typing import Annotated, Literal, SupportsIndex, TypeGuard, get_args
 
 from pydantic import AfterValidator, Field, PlainValidator, StrictBool, StrictStr, ValidationInfo, model_validator
 
-from .. import limits
-from ..errors import shown
-from ..fields import Keywords, Whole, build, is_whole, items, listed, strings, token_ids
-from ..sampling.settings import SamplerSettings
-from ..text.patterns import Pattern, compile_pattern, with_flags
-from ..text.phrase_list import MatchMode, PhraseList, phrase_list
-from ..text.tools.calls import Tool
-from ..tokenizers.conversation import Message
+from ... import limits
+from ...errors import shown
+from ...fields import Keywords, Whole, build, is_whole, items, listed, strings, token_ids
+from ...sampling.settings import SamplerSettings
+from ...text.patterns import Pattern, compile_pattern, with_flags
+from ...text.phrase_list import MatchMode, PhraseList, phrase_list
+from ...text.tools.calls import Tool
+from ...tokenizers.conversation import Message
 from . import tool_settings
 from .tool_settings import ToolChoice
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from ..backends.base import Backend
+from ...backends.base import Backend
 from .draft_model import DraftModel, ModelDrafter
-from .drafting import Drafter, PromptLookup
+from .drafter import Drafter, PromptLookup
 
 
 class DraftOptions(NamedTuple):

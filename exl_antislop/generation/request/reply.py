@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import InvalidRequest
-from ..text.parts import Splitter
-from ..text.thoughts import ThoughtFormat, thought_format
-from ..text.tools.formats import HERMES, Calling, native_tools, tool_format
-from ..tokenizers import chat
-from ..tokenizers.base import Tokenizer
+from ...errors import InvalidRequest
+from ...text.parts import Splitter
+from ...text.thoughts import ThoughtFormat, thought_format
+from ...text.tools.formats import HERMES, Calling, native_tools, tool_format
+from ...tokenizers import chat
+from ...tokenizers.base import Tokenizer
 from .prompt import is_longer
 from .settings import Settings
 

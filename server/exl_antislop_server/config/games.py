@@ -6,7 +6,7 @@ from exl_antislop.translate import load_glossary
 from exl_antislop.translate.languages import language
 from exl_antislop.translate.text.markup import GAMES
 
-from .config import Config
+from .options import Config
 
 _LONGEST_NAME = 59
 

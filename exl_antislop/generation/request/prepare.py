@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..errors import InvalidRequest
-from ..tokenizers.base import Tokenizer
+from ...errors import InvalidRequest
+from ...tokenizers.base import Tokenizer
 from .prompt import tokenise_prompt
 from .reply import Reply, calling_for, check_room_for_tools, reply_for, template_variables, warnings_for
 from .settings import Settings

@@ -8,14 +8,14 @@ from itertools import zip_longest
 
 import numpy as np
 
-from ..backends.base import Backend, Feed, Slot
-from ..backends.logits import HostLogits, Logits
-from ..errors import LoadError, shown
-from ..generation.loop import Generation
-from ..tokenizers.base import Tokenizer
-from .drafting import Tail
-from .payoff import Payoff
-from .prefix_cache import PrefixCache, common_prefix_length
+from ...backends.base import Backend, Feed, Slot
+from ...errors import LoadError, shown
+from ...generation.loop import Generation
+from ...logits import HostLogits, Logits
+from ...tokenizers.base import Tokenizer
+from ..prefix_cache import PrefixCache, common_prefix_length
+from .depth import Payoff
+from .drafter import Tail
 
 _READ_WITH_A_GUESS = 4  # so few unread tokens cost no more than one
 

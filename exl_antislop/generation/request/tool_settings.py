@@ -4,12 +4,12 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple, TypeGuard
 
-from .. import limits
-from ..errors import shown
-from ..fields import items
-from ..text.tools.calls import Tool
-from ..tokenizers.chat import RESERVED_VARIABLES
-from ..tokenizers.conversation import Message, thought_of
+from ... import limits
+from ...errors import shown
+from ...fields import items
+from ...text.tools.calls import Tool
+from ...tokenizers.chat import RESERVED_VARIABLES
+from ...tokenizers.conversation import Message, thought_of
 
 _NAME_LENGTH = 128
 _NAME_PUNCTUATION = "_-.:/"

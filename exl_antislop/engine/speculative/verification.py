@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..backends.base import Backend, Feed, Slot
-from ..backends.logits import Logits
-from .drafting import Tail
-from .prefix_cache import PrefixCache, common_prefix_length
+from ...backends.base import Backend, Feed, Slot
+from ...logits import Logits
+from ..prefix_cache import PrefixCache, common_prefix_length
+from .drafter import Tail
 
 
 class Speculation:

@@ -1,10 +1,10 @@
-"""Speculative decoding: guess the next tokens, so that one pass of the model can check several."""
+"""What a source of draft tokens must do, and the one that needs no model: prompt lookup."""
 
 from collections.abc import Iterator
 from itertools import cycle, islice
 from typing import Protocol
 
-from ..generation.loop import Generation
+from ...generation.loop import Generation
 
 Tail = tuple[int, ...]  # a sequence, without the tokens at its start that no rewind can reach
 

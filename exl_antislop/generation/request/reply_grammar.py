@@ -4,13 +4,13 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 
-from ..errors import InvalidRequest
-from ..sampling.grammar import Source, json_source
-from ..text.parts import Place
-from ..text.schemas import ANNOTATIONS, Schema, enforceable, followed, standing_alone
-from ..text.thoughts import ThoughtFormat
-from ..text.tools.calls import Tool
-from ..text.tools.formats import ANY_SPACE, CALL_NUMBER, Calling, Pairs
+from ...errors import InvalidRequest
+from ...sampling.grammar import Source, json_source
+from ...text.parts import Place
+from ...text.schemas import ANNOTATIONS, Schema, enforceable, followed, standing_alone
+from ...text.thoughts import ThoughtFormat
+from ...text.tools.calls import Tool
+from ...text.tools.formats import ANY_SPACE, CALL_NUMBER, Calling, Pairs
 
 _GAP = r"/[ \n]{1,4}/?"
 _ANY_TEXT = "/(?s:.*)/"
