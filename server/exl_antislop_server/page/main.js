@@ -1,20 +1,20 @@
 // Starts the page: the saved work first, then the views, then the connection.
 
-import { setUpBans } from "./bans.js";
-import { migrateChapter } from "./chapter.js";
-import { connect } from "./connection.js";
-import { bindForm, listenToKeys } from "./controls.js";
-import { setUpFrame } from "./frame-view.js";
-import { setUpGlossary } from "./glossary.js";
-import { setUpLines } from "./lines-view.js";
-import { setUpModels } from "./models.js";
-import { forgetUnusedPictures } from "./pictures.js";
-import { setUpReviewing } from "./reviewing.js";
-import { setUpSheet } from "./sheet-view.js";
-import { draw, restore } from "./state.js";
-import { setUpTranslate } from "./translate-view.js";
-import { setUpTypesetting } from "./typesetting.js";
-import { setUpWrite } from "./write-view.js";
+import { connect } from "./core/connection.js";
+import { bindForm, listenToKeys } from "./core/controls.js";
+import { setUpFrame } from "./core/frame-view.js";
+import { setUpModels } from "./core/models.js";
+import { draw, restore } from "./core/state.js";
+import { migrateChapter } from "./translate/chapter.js";
+import { setUpGlossary } from "./translate/glossary.js";
+import { setUpLines } from "./translate/lines-view.js";
+import { forgetUnusedPictures } from "./translate/pictures.js";
+import { setUpReviewing } from "./translate/reviewing.js";
+import { setUpSheet } from "./translate/sheet-view.js";
+import { setUpTranslate } from "./translate/translate-view.js";
+import { setUpTypesetting } from "./translate/typesetting.js";
+import { setUpBans } from "./write/bans.js";
+import { setUpWrite } from "./write/write-view.js";
 
 await restore();
 migrateChapter();

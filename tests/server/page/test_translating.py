@@ -184,7 +184,7 @@ def test_text_fits_after_a_run_in_a_hidden_tab(page, server, model, hold_at):
     page.click("#translate-all")
     page.click("#write-tab")
     go_on()
-    page.wait_for_function("async () => !(await import('/page/state.js')).state.run")
+    page.wait_for_function("async () => !(await import('/page/core/state.js')).state.run")
     page.click("#translate-tab")
     expect(page.locator("#sheet .words")).to_have_text(["There is a cat.", "The dog ran all the way home."])
     assert page.evaluate(OVERFLOWING) == 0
@@ -274,7 +274,7 @@ def test_the_command_line_goes_on_with_the_pages_json_and_the_other_way_round(pa
 
 def drop(page, files):
     choose(page, "#files", files)
-    page.evaluate("async () => (await import('/page/opening.js')).openFiles([])")  # it waits its turn
+    page.evaluate("async () => (await import('/page/translate/opening.js')).openFiles([])")  # it waits its turn
 
 
 def test_the_order_of_drops_never_matters(page, server):

@@ -2,7 +2,7 @@
 // `match`. `from` is where the model's last turn began, and `setup` the prompt, bans and settings that it had.
 // Whatever would cost text makes a new draft instead.
 
-import { state } from "./state.js";
+import { state } from "../core/state.js";
 
 const MOST_DRAFTS = 100;
 const MUCH_TEXT = 200; // characters

@@ -1,16 +1,16 @@
 // Draws the Translate tab's frame: its commands, its status and its row of pages.
 
+import { command } from "../core/controls.js";
+import { $, counted, download, drawList, element, onFiles, put } from "../core/dom.js";
+import { showTab } from "../core/frame-view.js";
+import { changed, emptyChapter, onDraw, state } from "../core/state.js";
 import { asJson, currentPage, flaggedPlaces, hasText, hasWork, isFinished, isUnfinished } from "./chapter.js";
 import { linesOf, needsChecking, pages, unit } from "./chapter.js";
-import { command } from "./controls.js";
-import { $, counted, download, drawList, element, onFiles, put } from "./dom.js";
-import { showTab } from "./frame-view.js";
 import { canUndo, forgetSteps, Step, undo } from "./history.js";
 import { focusLine } from "./lines-view.js";
 import { openFiles } from "./opening.js";
 import { forgetUnusedPictures } from "./pictures.js";
 import { downloadLettered, fileStem, translateAll, translatePage } from "./running.js";
-import { changed, emptyChapter, onDraw, state } from "./state.js";
 
 const canRun = () => !state.run && state.connection.isOpen;
 const canRemove = () => pages().length > 0 && !state.run && !state.opening;

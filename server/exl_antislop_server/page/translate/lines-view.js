@@ -1,13 +1,13 @@
 // Draws the lines of the page on show, each with its source and translation to correct.
 
+import { command, keysOf } from "../core/controls.js";
+import { $, drawList, put } from "../core/dom.js";
+import { changed, draw, onDraw, state } from "../core/state.js";
 import { asReviewed, asYours, currentPage, hasText, isWaiting, letteringProblem, linesOf } from "./chapter.js";
 import { needsChecking, ownLinesOf, statusOf } from "./chapter.js";
-import { command, keysOf } from "./controls.js";
-import { $, drawList, put } from "./dom.js";
 import { offerTerm } from "./glossary.js";
 import { Step } from "./history.js";
 import { redoLine } from "./running.js";
-import { changed, draw, onDraw, state } from "./state.js";
 
 const drawersOfButtons = new WeakMap(); // by row
 

@@ -1,12 +1,12 @@
 // Opens dropped files. They are added to the chapter, so nothing that is open is lost and a run goes on.
 
+import { eventsOf, imageOf, isPicture, ServerError, upload } from "../core/connection.js";
+import { counted } from "../core/dom.js";
+import { changed, complain, say, state } from "../core/state.js";
 import { currentPage, hasText, hasWork, languages, pages } from "./chapter.js";
-import { eventsOf, imageOf, isPicture, ServerError, upload } from "./connection.js";
-import { counted } from "./dom.js";
 import { Step } from "./history.js";
 import { counterpart, heldBack, inOrder, naturally, paired, withoutSuffix } from "./pairing.js";
 import { storePicture } from "./pictures.js";
-import { changed, complain, say, state } from "./state.js";
 
 let lastDrop = Promise.resolve();
 

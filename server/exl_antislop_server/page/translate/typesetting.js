@@ -1,10 +1,10 @@
 // The chosen line's lettering, and the page's boxes: drawing, moving, splitting, merging and reordering them.
 
+import { command } from "../core/controls.js";
+import { $, drawList, element, put } from "../core/dom.js";
+import { changed, onDraw, state } from "../core/state.js";
 import { asYours, contentOf, currentPage, isWaiting, letterings, linesOf, ownLinesOf } from "./chapter.js";
-import { command } from "./controls.js";
-import { $, drawList, element, put } from "./dom.js";
 import { Step } from "./history.js";
-import { changed, onDraw, state } from "./state.js";
 
 const SWITCHES = ["italic", "capitals", "vertical"];
 const LEAST_DRAG = 6; // pixels on the screen; less is a tap

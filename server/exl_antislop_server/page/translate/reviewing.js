@@ -1,8 +1,8 @@
 // Asks the server what has become of each line that has changed: whether it waits, is flagged, or lacks a term.
 
+import { upload } from "../core/connection.js";
+import { changed, onDraw, state } from "../core/state.js";
 import { languages, linesOf, pages, reviews } from "./chapter.js";
-import { upload } from "./connection.js";
-import { changed, onDraw, state } from "./state.js";
 
 const LINES_IN_A_REQUEST = 1000;
 const PAUSE_MILLISECONDS = 80;

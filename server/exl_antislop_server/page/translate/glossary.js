@@ -1,11 +1,11 @@
 // The glossary's dialog. Its terms go with every request, and its files are read by the server.
 
+import { upload } from "../core/connection.js";
+import { command } from "../core/controls.js";
+import { $, counted, download, drawList, onFiles, put } from "../core/dom.js";
+import { changed, onDraw, state } from "../core/state.js";
 import { lacksATerm, languages, linesOf, pages } from "./chapter.js";
-import { upload } from "./connection.js";
-import { command } from "./controls.js";
-import { $, counted, download, drawList, onFiles, put } from "./dom.js";
 import { redoLines } from "./running.js";
-import { changed, onDraw, state } from "./state.js";
 
 const FIELDS = ["source", "target", "note"];
 

@@ -1,10 +1,10 @@
 // Draws the page on show: its image under the translations, or lettered by the server. `Overlay` and `Tip` are from overlay.js.
 
+import { $, element, put } from "../core/dom.js";
+import { changed, complain, onDraw, say, state } from "../core/state.js";
 import { asReviewed, contentOf, currentPage, isWaiting, linesOf } from "./chapter.js";
-import { $, element, put } from "./dom.js";
 import { fileOf } from "./pictures.js";
 import { joinedTo, letter } from "./running.js";
-import { changed, complain, onDraw, say, state } from "./state.js";
 
 const FITTING_MILLISECONDS = 12; // in one frame; the other boxes wait for the next
 const TRIES = 3;

@@ -1,10 +1,10 @@
 // The Write tab's actions.
 
+import { request } from "../core/connection.js";
+import { counted } from "../core/dom.js";
+import { changed, say, state } from "../core/state.js";
 import { addBan, currentBans } from "./bans.js";
-import { request } from "./connection.js";
-import { counted } from "./dom.js";
 import { addDraft, blankDraft, currentDraft, currentSetup, piecesOf, startOf, takeFrame, wordsAt } from "./drafts.js";
-import { changed, say, state } from "./state.js";
 
 const REPLAY_MILLISECONDS = { released: 90, held: 380, rewound: 1100 };
 const ENDINGS = { cancelled: "stopped", length: "at the token limit" };

@@ -3,7 +3,7 @@
 // See pairing.js for how they came together. The chapter may also have `fonts`, and `others` such as ComicInfo.xml.
 // Until work on a page begins, `units` holds its lines in both groupings.
 
-import { state } from "./state.js";
+import { state } from "../core/state.js";
 
 export const pages = () => state.chapter.pages;
 export const currentPage = () => pages()[state.form.page];

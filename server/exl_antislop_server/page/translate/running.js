@@ -1,13 +1,13 @@
 // Long work on the chapter: translating it and lettering it. There is one run at a time.
 
+import { imageOf, request, upload } from "../core/connection.js";
+import { counted, download } from "../core/dom.js";
+import { changed, say, state } from "../core/state.js";
 import { asReviewed, contentOf, hasText, isUnfinished, isWaiting, languages, letterings, linesOf } from "./chapter.js";
 import { needsChecking, ownLinesOf, pages, reviews, unit } from "./chapter.js";
-import { imageOf, request, upload } from "./connection.js";
-import { counted, download } from "./dom.js";
 import { Step } from "./history.js";
 import { fileOf } from "./pictures.js";
 import { reviewLines } from "./reviewing.js";
-import { changed, say, state } from "./state.js";
 
 const LINES_BEFORE = 50; // sent along, for the server to take a page's history from
 const FAULTS_OF_ONE_PAGE = ["invalid_request", "invalid_file", "context_length_exceeded", "too_large"];

@@ -1,8 +1,8 @@
 // The pages' images, and the chapter's other files. They stay in the browser's storage, and only the one on show is decoded.
 
+import { state, warnUnsaved } from "../core/state.js";
+import { keepOnly, read, write } from "../core/storage.js";
 import { keptForUndo } from "./history.js";
-import { state, warnUnsaved } from "./state.js";
-import { keepOnly, read, write } from "./storage.js";
 
 const unstored = new Map(); // what the browser had no room for, until the page is closed
 

@@ -1,6 +1,6 @@
 // What can be undone. Undoing a step leaves whatever was typed or opened after it.
 
-import { changed, say } from "./state.js";
+import { changed, say } from "../core/state.js";
 
 const MOST_STEPS = 200;
 const steps = [];

@@ -1,10 +1,10 @@
 // Draws the Write tab. Held and rewound text are attributes that the style sheet shows, so they are never copied.
 
+import { command, keysOf } from "../core/controls.js";
+import { $, copyText, counted, download, drawList, element, put } from "../core/dom.js";
+import { changed, draw, onDraw, say, state } from "../core/state.js";
 import { currentBans } from "./bans.js";
-import { command, keysOf } from "./controls.js";
-import { $, copyText, counted, download, drawList, element, put } from "./dom.js";
 import { addDraft, blankDraft, costsText, currentDraft, editDraft, piecesOf, showDraft, startOf } from "./drafts.js";
-import { changed, draw, onDraw, say, state } from "./state.js";
 import { banAndWriteOn, generate, replay, tryAgain, writeOn } from "./writing.js";
 
 const isIdle = () => !state.writing;

@@ -1,9 +1,9 @@
 // The box of bans. The server reads it, with the readers that list files go through.
 
-import { onOpen, upload } from "./connection.js";
-import { command } from "./controls.js";
-import { $, counted, download, onFiles, put } from "./dom.js";
-import { changed, complain, onDraw, say, state } from "./state.js";
+import { onOpen, upload } from "../core/connection.js";
+import { command } from "../core/controls.js";
+import { $, counted, download, onFiles, put } from "../core/dom.js";
+import { changed, complain, onDraw, say, state } from "../core/state.js";
 
 const PAUSE_MILLISECONDS = 400; // in typing, before the box is read
 
