@@ -239,6 +239,8 @@ class TranslationJob:
         if _is_a_loss(old, new):
             return Update(index, None, new.status)
         fields = {name: value for name, value in old.fields.items() if name not in ("terms", "caution")}
+        if old.misread:
+            fields["misread"] = old.misread
         if caution := _caution(old):
             fields["caution"] = caution
             if new.status in (Status.OK, Status.DOUBTFUL) or (caution == Status.ARTWORK and new.flagged):

@@ -1,7 +1,10 @@
 """Matches the items of a list to those of its earlier version, in linear time."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from difflib import SequenceMatcher
+
+_LEAST_LIKENESS = 0.6
 
 
 def match_items(
@@ -51,6 +54,13 @@ def match_items(
     spread()
     pair_alike(old, new, only_unique=False)
     return matches
+
+
+def most_alike(text: str, others: Mapping[int, str]) -> int | None:
+    """The key of the one that is most like `text`, if it is enough so to be that text reworded."""
+    likeness = {key: SequenceMatcher(None, text[:300], other[:300]).ratio() for key, other in others.items()}
+    best = max(likeness, key=likeness.__getitem__, default=None)
+    return best if best is not None and likeness[best] >= _LEAST_LIKENESS else None
 
 
 def _with_neighbours(items: Sequence[Hashable]) -> list[Hashable]:

@@ -37,7 +37,8 @@ class Segment:
     """Its fields are written back as they were read, with any that a person added. It never changes.
 
     The field `checksum` is of the source and the translation as the model left them, which tells an edit from its work.
-    `caution` is the status that even a good answer gets, such as `unclear`.
+    `caution` is the status that even a good answer gets, such as `unclear`. `misread` is the checksum of what the
+    OCR read, where a person has corrected the source.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Segment:
         source, translation, status = self.result.source, self.result.translation, self.result.status
         source_sum, _, translation_sum = str(fields.get("checksum", "")).partition("-")
         self.has_new_source = bool(translation_sum) and source_sum != checksum(source)
+        self.misread = str(fields.get("misread") or (source_sum if self.has_new_source else ""))
         self.has_new_translation = bool(translation_sum) and translation_sum != checksum(translation)
         self.is_yours = self.has_new_translation or status in (Status.EDITED, Status.OUTDATED)
         # With no checksum, as from another program, only an untranslated line is known not to be a person's.
@@ -89,7 +91,12 @@ class Segment:
     @property
     def holds_edits(self) -> bool:
         """Whether a person has surely worked on it: on its translation, its source or its lettering."""
-        return self.is_yours or self.has_new_source or bool(self.fields.get("style"))
+        return self.is_yours or bool(self.misread or self.fields.get("style"))
+
+    @property
+    def may_hold_edits(self) -> bool:
+        """Whether nothing shows that it is only the model's work."""
+        return self.holds_edits or not self.is_the_models
 
 
 @dataclass(eq=False)

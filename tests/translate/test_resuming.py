@@ -140,12 +140,17 @@ def as_pages(texts):
     return json.dumps([[[[[0, 0], [9, 9]], text]] for text in texts])
 
 
+def as_one_page(texts):
+    return json.dumps([[[[[0, 20 * row], [9, 20 * row + 9]], text] for row, text in enumerate(texts)]])
+
+
 # How a source is written, and where an output has each translation.
 FORMATS = {
     "a.txt": (as_lines, r"(?m)^(.+)$"),
     "a.srt": (as_srt, r"900\n(.*)"),
     "a.po": (as_po, r'msgstr "(.*)"'),
     "a.json": (as_pages, r'"translation": "([^"]*)"'),
+    "page.json": (as_one_page, r'"translation": "([^"]*)"'),
 }
 
 

@@ -193,6 +193,56 @@ def test_in_a_folder_a_changed_page_is_made_again_unless_it_has_edits(command):
     assert [translations(f"book-en/{name}") for name in saved] == [[["Dog"]], [["Cat"]], [["Mine"]]]
 
 
+def regions(name="out.json"):
+    return json.loads(Path(name).read_bytes())["pages"][0]["regions"]
+
+
+@pytest.mark.parametrize("in_a_folder", [False, True])
+def test_an_edited_page_that_is_read_anew_follows_its_source_line_by_line(command, in_a_folder):
+    source, saved = ("book/p.json", "book-en/p.en.json") if in_a_folder else ("vol.json", "out.json")
+    run = ("translate", "book", *JA_EN) if in_a_folder else RUN
+    volume(["猫", "犬", "鳥", "大きな魚だ"], name=source)
+    command(*run, policy=Translates(ENGLISH))
+    for old, new in (("Dog", "Hound"), ("Bird", "Birdie"), (regions(saved)[3]["translation"], "What a fish")):
+        edit(f'"{old}"', f'"{new}"', saved)
+    before = Path(saved).read_bytes()
+
+    volume(["犬", "魚", "猫", "大きな魚だよ"], name=source)
+    policy = Translates(LOUD)
+    assert "Birdie" in command(*run, policy=policy).err and len(policy.prompts) == 1
+    assert translations(saved) == [["Hound", "FISH", "Cat", "What a fish"]]
+    assert [region["polygon"][0][1] for region in regions(saved)] == [0, 50, 100, 150]
+    assert regions(saved)[3]["status"] == "outdated" and Path(f"{saved}.1.bak").read_bytes() == before
+
+    volume(["鳥", "犬", "猫", "大きな魚だよ"], name=source)
+    assert command(*run, "--model", "missing").code == 0
+    assert translations(saved) == [["Birdie", "Hound", "Cat", "What a fish"]]
+
+
+def test_a_corrected_source_and_a_line_that_the_ocr_missed_outlast_a_new_reading(command):
+    volume("猫犬")
+    command(*RUN, policy=Translates(ENGLISH))
+    document = json.loads(Path("out.json").read_bytes())
+    added = {"polygon": rectangle(500, 0, 540, 20), "source": "おい", "translation": "Hey", "status": "edited"}
+    document["pages"][0]["regions"].insert(1, added)
+    document["pages"][0]["regions"][2]["source"] = "鳥"
+    write("out.json", json.dumps(document))
+    command(*RUN, policy=Translates(ENGLISH))
+    volume("猫犬魚")
+    command(*RUN, policy=Translates(LOUD))
+    assert translations() == [["Cat", "Hey", "Bird", "FISH"]]
+
+
+def test_an_edit_of_one_of_two_equal_lines_stays_in_its_place(command):
+    volume("猫犬猫")
+    command(*RUN, policy=Translates(ENGLISH))
+    edit("Cat", "Kitty")
+    lines = [[rectangle(1, top, 41, top + 20), text] for top, text in ((101, "猫"), (51, "犬"), (1, "猫"))]
+    write("vol.json", json.dumps([lines]))
+    command(*RUN, "--model", "missing")
+    assert translations() == [["Cat", "Dog", "Kitty"]]
+
+
 def test_a_text_output_is_made_afresh_for_other_options_and_remembers_what_was_flagged(command):
     volume("猫", "犬")
     text = (*RUN, "--format", "text")

@@ -160,7 +160,9 @@ class _Chapter:
         for number, source in enumerate(self._plan.sources):
             try:
                 self._files.append(
-                    PageFile(self._plan.path_of(source), source, self._plan.form, self._options.encoding)
+                    PageFile(
+                        self._plan.path_of(source), source, self._plan.form, self._options.encoding, self._lines_of
+                    )
                 )
                 self._pages[number] = self._files[-1].pages[0]
             except InvalidFile as error:
@@ -175,12 +177,17 @@ class _Chapter:
         if options.translation:
             file.resume_as_it_is()
         else:
-            file.resume(remake_if_outdated=not (options.redo or plan.found.are_images or plan.export))
+            file.resume(
+                remake_if_outdated=not (options.redo or plan.found.are_images or plan.export), read=self._lines_of
+            )
         self._files, self._pages = [file], file.pages
+
+    def _lines_of(self, source: SourcePage) -> list[Segment]:
+        return waiting_segments(_reading_of(source, self._reader), self._plan.unit, self._source_code)
 
     def _read(self, page: TranslatedPage) -> None:
         source = self._plan.sources[self._numbers[page]]
-        page.segments = waiting_segments(_reading_of(source, self._reader), self._plan.unit, self._source_code)
+        page.segments = self._lines_of(source)
         notes = {name: note for name, note in page.notes.items() if name != "unfinished"}
         page.notes = {**notes, **source.notes}
 

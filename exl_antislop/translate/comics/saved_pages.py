@@ -1,24 +1,26 @@
 """A chapter's translation on disk: all pages in one file, or a file for each."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from ...errors import InvalidFile, shown
+from ...errors import InvalidFile, InvalidRequest, shown
 from ...files import decode, naming_the_file, read_text
 from ...ocr.blocks import block_box, group_into_blocks, join_lines
 from ...ocr.pages import rectangle
 from ..segments import Segment, TranslatedPage
 from ..store.formats import Document, OutputFormat, as_json, from_json, with_record
 from ..store.store import back_up, content_of, finish_interrupted_write, record_of, write_file
+from .reread import carry_over
 from .source_pages import SourcePage
 
 logger = logging.getLogger("exl_antislop")
 
 _Pages = dict[object, TranslatedPage]  # by their images' names, or else by their numbers
+Reader = Callable[[SourcePage], list[Segment]]  # a page's lines, untranslated
 
 
 def unread_page(source: SourcePage) -> TranslatedPage:
@@ -30,7 +32,7 @@ def unread_page(source: SourcePage) -> TranslatedPage:
 class PageFile:
     """One page of a folder."""
 
-    def __init__(self, path: Path, source: SourcePage, form: OutputFormat, encoding: str | None) -> None:
+    def __init__(self, path: Path, source: SourcePage, form: OutputFormat, encoding: str | None, read: Reader) -> None:
         self.path = path
         self._source = source
         self._form = form
@@ -42,11 +44,15 @@ class PageFile:
             with naming_the_file(path):
                 self.pages = [self._page_in(self.data)]
             if form.keeps_sources and not _was_made_from(self.pages[0], source):
-                self._make_way()
+                self._follow_its_source(read)
 
-    def _make_way(self) -> None:
-        """A page whose OCR result has changed is made again, unless a person may have worked on it."""
-        if _may_hold_edits(self.pages[0]):
+    def _follow_its_source(self, read: Reader) -> None:
+        """A page whose OCR result has changed is made again, but for the lines that a person may have worked on."""
+        if page := _read_anew(self.pages[0], self._source, read):
+            back_up(self.path, "was made from other text. Its old content")
+            self.pages = [page]
+            write_file(self)
+        elif _may_hold_edits(self.pages[0]):
             advice = "Delete it to translate again"
             logger.warning("%s is kept, but %s now has other text. %s", self.path, self._source.path, advice)
         else:
@@ -101,7 +107,7 @@ class ChapterFile:
         finish_interrupted_write(path)
         self.data = content_of(path)
 
-    def resume(self, remake_if_outdated: bool) -> None:
+    def resume(self, remake_if_outdated: bool, read: Reader) -> None:
         """Take the saved pages, or start afresh if they are not these sources'. The old file is then kept as a backup.
 
         With `remake_if_outdated`, the same goes for a finished and unedited one from another model or glossary.
@@ -110,10 +116,17 @@ class ChapterFile:
             text = decode(self.data, self._encoding)
             saved = self._parse(self.data) if self._form.resembles(text) else None
         if saved is not None:
-            is_edited = any(segment.holds_edits for page in saved.values() for segment in page.segments)
+            is_edited = any(
+                page.notes.get("retired") or any(segment.holds_edits for segment in page.segments)
+                for page in saved.values()
+            )
             may_go = remake_if_outdated and not is_edited and all(page.is_finished for page in saved.values())
-            matched = match_saved_pages(saved, self._keys)
-            if self._is_of_these_sources(matched) and not (may_go and self._has_other_settings()):
+            matched = match_saved_pages(saved, self._keys, read)
+            is_made_alike = self._notes.get("made_for") in (None, self._new_notes.get("made_for"))
+            for source, key in self._keys.items():
+                if is_made_alike and key in matched:
+                    matched[key] = _read_anew(matched[key], source, read) or matched[key]
+            if is_made_alike and self._is_of_these_sources(matched) and not (may_go and self._has_other_settings()):
                 self._take(matched)
                 self._tell_of_its_notes()
                 if matched != saved:
@@ -201,8 +214,6 @@ class ChapterFile:
         return image if self._by_name and isinstance(image, str) else number
 
     def _is_of_these_sources(self, saved: _Pages) -> bool:
-        if self._notes.get("made_for") not in (None, self._new_notes.get("made_for")):
-            return False
         pairs = [(saved[key], source) for source, key in self._keys.items() if key in saved]
         if self._form.keeps_sources or "made_for" in self._notes:
             is_current = any(page.is_read and _was_made_from(page, source) for page, source in pairs)
@@ -213,7 +224,7 @@ class ChapterFile:
         return all(source.picture or _restore_source_texts(page, source) or not page.segments for page, source in pairs)
 
 
-def match_saved_pages(pages: _Pages, keys: Mapping[SourcePage, object]) -> _Pages:
+def match_saved_pages(pages: _Pages, keys: Mapping[SourcePage, object], read: Reader) -> _Pages:
     """Each page under the key of the source that it was made from, where its `input` checksum tells.
 
     A page whose source has changed is dropped, so that it is made again. One that a person may have edited never is.
@@ -234,20 +245,41 @@ def match_saved_pages(pages: _Pages, keys: Mapping[SourcePage, object]) -> _Page
         may_come_back = isinstance(key, str) and key not in checksums  # its image is only missing
         if may_come_back or _may_hold_edits(page):
             is_anothers = key in placed or (
-                isinstance(key, int) and key in sources and not _is_like(page, sources[key])
+                isinstance(key, int) and key in sources and not _is_like(page, sources[key], read)
             )
             placed[("displaced", key) if is_anothers else key] = page
     return placed
 
 
+def _read_anew(page: TranslatedPage, source: SourcePage, read: Reader) -> TranslatedPage | None:
+    """An edited page whose source has changed, with its work on the new lines. None for any other page."""
+    if not _may_hold_edits(page) or _was_made_from(page, source):
+        return None
+    try:
+        carried = carry_over(page, read(source))
+    except (InvalidFile, InvalidRequest) as error:
+        logger.warning("%s: %s", source.title, error)
+        return None
+    if carried is None:
+        return None
+    for segment in carried.left_out:
+        edit = shown(segment.result.translation)
+        logger.warning("%s: your %s is left out, since its source is no longer there", source.title, edit)
+    notes = {name: note for name, note in carried.page.notes.items() if name != "ocr"}
+    return replace(carried.page, notes={**notes, **source.notes})
+
+
 def _may_hold_edits(page: TranslatedPage) -> bool:
-    return any(not segment.is_the_models or segment.holds_edits for segment in page.segments)
+    return bool(page.notes.get("retired")) or any(segment.may_hold_edits for segment in page.segments)
 
 
-def _is_like(page: TranslatedPage, source: SourcePage) -> bool:
+def _is_like(page: TranslatedPage, source: SourcePage, read: Reader) -> bool:
     """Whether the source that now has a page's number may be that page, read anew."""
+    with suppress(InvalidRequest):  # a page past a limit is reported when it is needed
+        if source.picture or carry_over(page, read(source)):
+            return True
     old, new = "".join(region.source for region in page.regions), "".join(region.text for region in source.page.regions)
-    return bool(source.picture) or SequenceMatcher(None, old[:1000], new[:1000], autojunk=False).ratio() >= 0.6
+    return SequenceMatcher(None, old[:1000], new[:1000], autojunk=False).ratio() >= 0.6
 
 
 def _is_loose(page: TranslatedPage, key: object, checksums: Mapping[object, str | None]) -> bool:

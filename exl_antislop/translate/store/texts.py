@@ -4,13 +4,12 @@ import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from difflib import SequenceMatcher
 from pathlib import Path
 
 from ...errors import InvalidFile, shown
 from ...files import naming_the_file, parse_json, read_text, to_json
 from ...ocr.pages import Translation
-from ..matching import match_items
+from ..matching import match_items, most_alike
 from ..segments import NOWHERE, Segment, TranslatedPage, checksum
 from ..status import Status
 from ..text.texts import Text, TextFile
@@ -189,16 +188,13 @@ class TextOutput:
                 start = new_of[old_index] + 1
             elif old_index in gone and not _was_given(gone[old_index]):
                 old = gone[old_index].result
-                likeness = {}
+                free = {}
                 for index in range(start, min(start + _MOST_COMPARED, len(self._saved))):
                     if index in matches:
                         break
                     if index not in taken and self._saved[index].is_waiting:
-                        likeness[index] = SequenceMatcher(
-                            None, old.source[:300], self._saved[index].result.source[:300]
-                        ).ratio()
-                best = max(likeness, key=likeness.__getitem__, default=None)
-                if best is not None and likeness[best] >= 0.6:
+                        free[index] = self._saved[index].result.source
+                if (best := most_alike(old.source, free)) is not None:
                     fresh = self._saved[best]
                     result = replace(fresh.result, translation=old.translation, status=Status.OUTDATED)
                     self._saved[best] = Segment.of(result, (), fresh.fields, fresh.origin).with_fields(checksum="")
