@@ -8,8 +8,8 @@ from pathlib import Path
 import transformers
 
 from exl_antislop import Engine
-from exl_antislop.models.default import quantised_copy
 from exl_antislop.models.inspection import read_config
+from exl_antislop.models.resolve import quantised_copy
 from exl_antislop.runtime.loader import Weights
 from exl_antislop.runtime.quantize.writing import write_exl2
 

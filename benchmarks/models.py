@@ -14,8 +14,8 @@ import transformers
 from huggingface_hub import cached_assets_path
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers  # type: ignore[import-untyped, unused-ignore]
 
-from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
+from exl_antislop.models.resolve import find_model
 
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # What `make_small_model` needs for a Qwen3.5: one recurrent layer, and one with attention.

@@ -22,11 +22,11 @@ from unittest import mock
 from exl_antislop import Engine
 from exl_antislop.backends.base import Feed
 from exl_antislop.backends.registry import load_backend
-from exl_antislop.models.default import quantised_copy
 from exl_antislop.models.inspection import read_config
 from exl_antislop.models.options import DEFAULT_MODEL, LoadOptions
+from exl_antislop.models.resolve import quantised_copy
 from exl_antislop.runtime.cpu.processors import default_threads, usable_processors
-from exl_antislop.tokenizers.folder import load_tokenizer
+from exl_antislop.tokenizers.loading import load_tokenizer
 
 from .common import Lists, Row, interleaved, ratio_row, story, timed
 from .models import cached_gguf, english_text

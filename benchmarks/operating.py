@@ -20,7 +20,7 @@ import psutil
 from exl_antislop import Done, Released
 from exl_antislop.client import Client
 from exl_antislop.fields import Keywords
-from exl_antislop.models.default import quantised_copy
+from exl_antislop.models.resolve import quantised_copy
 
 from .common import PROMPTS, Lists, Row, interleaved, ratio_row, served, server_process, story, timed
 from .models import TEST_MODEL, fetch

@@ -18,15 +18,15 @@ from exl_antislop.backends.base import Feed
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.cli import main
 from exl_antislop.files import write_atomically
-from exl_antislop.models.default import quantised_copy
 from exl_antislop.models.inspection import read_config
 from exl_antislop.models.options import DEFAULT_MODEL, LoadOptions
+from exl_antislop.models.resolve import quantised_copy
 from exl_antislop.runtime.forward import run_layers
 from exl_antislop.runtime.loader import Weights
 from exl_antislop.runtime.quantize.divergence import compare
 from exl_antislop.runtime.quantize.torch_ops import TorchOps, fast_dtype
 from exl_antislop.runtime.quantize.writing import bits_per_weight
-from exl_antislop.tokenizers.folder import load_tokenizer
+from exl_antislop.tokenizers.loading import load_tokenizer
 
 from .common import Lists, Row
 from .models import cached_gguf, english_text, fetch

@@ -23,7 +23,7 @@ from exl_antislop.generation.request.prepare import prepare_request
 from exl_antislop.generation.request.settings import parse_settings
 from exl_antislop.logits import HostLogits, Logits, Values
 from exl_antislop.text.phrase_list import phrase_list
-from exl_antislop.tokenizers.folder import load_tokenizer
+from exl_antislop.tokenizers.loading import load_tokenizer
 
 from .common import PROMPTS, TOKENS, Lists, Row, interleaved, ratio_row, timed
 from .models import fetch

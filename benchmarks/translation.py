@@ -13,7 +13,7 @@ from typing import NamedTuple
 import sacrebleu
 
 from exl_antislop import Engine
-from exl_antislop.models.default import PLAIN_DEFAULT_MODEL
+from exl_antislop.models.resolve import PLAIN_DEFAULT_MODEL
 from exl_antislop.ocr.formats.polygon_lines import polygon_on
 from exl_antislop.ocr.pages import Polygon, rectangle
 from exl_antislop.translate import Region, translate_page

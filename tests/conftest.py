@@ -12,9 +12,7 @@ if not torch.cuda.is_available():
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--gpu-model", help="run the contract suite on this model folder, through ExLlamaV2 on a real card"
-    )
+    parser.addoption("--gpu-model", help="run the contract suite on this model folder, through ExLlamaV2 on a real GPU")
 
 
 @pytest.fixture

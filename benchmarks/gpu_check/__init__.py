@@ -1,1 +1,1 @@
-"""What only a real card can show: python -m benchmarks.gpu_check"""
+"""What only a real GPU can show: python -m benchmarks.gpu_check"""

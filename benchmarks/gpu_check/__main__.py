@@ -75,8 +75,8 @@ def _compile(_: Path) -> Results:
 
 def _steps(model: Path | None) -> dict[str, Step]:
     """Those that say most come first."""
-    kernels = ["tests/runtime/test_card_kernels.py", "-k", "not compiles"]
-    models = ["tests/runtime/test_offload.py", _LORA_AND_ROPE, "-k", "card or test_offload"]
+    kernels = ["tests/runtime/test_gpu_kernels.py", "-k", "not compiles"]
+    models = ["tests/runtime/test_offload.py", _LORA_AND_ROPE, "-k", "gpu or test_offload"]
     return {
         "machine": Step("speed", speed.machine, 30),
         "native": Step("speed", speed.native, 240),

@@ -1,4 +1,4 @@
-"""A small EXL2 folder from ExLlamaV2's own converter, which needs a card."""
+"""A small EXL2 folder from ExLlamaV2's own converter, which needs a GPU."""
 
 import subprocess
 import sys

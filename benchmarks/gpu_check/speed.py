@@ -15,16 +15,16 @@ import transformers
 
 from exl_antislop import Engine
 from exl_antislop.backends.base import Backend, CacheShape, Feed, Slot
+from exl_antislop.backends.exllamav2.backend import StreamingBackend
 from exl_antislop.backends.exllamav2.cuda import import_exllamav2
-from exl_antislop.backends.exllamav2.streaming import StreamingBackend
 from exl_antislop.backends.native.loading import make_plan
 from exl_antislop.backends.registry import load_backend
-from exl_antislop.backends.transformers.cached import CachedBackend
+from exl_antislop.backends.transformers.backend import TransformersBackend
 from exl_antislop.models.inspection import inspect_model
 from exl_antislop.models.options import LoadOptions
 from exl_antislop.runtime.loader import Weights
 from exl_antislop.runtime.memory_estimate import MIB, measure
-from exl_antislop.tokenizers.folder import load_tokenizer
+from exl_antislop.tokenizers.loading import load_tokenizer
 
 from ..common import PROMPTS, SAMPLING, Lists, timed
 from .large_model import as_exl3, write_large_model
@@ -102,7 +102,7 @@ def float16(folder: Path) -> Results:
     with torch.device("cuda:0"):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).eval()
     shape = CacheShape(PROMPT_TOKENS + CHUNK, CHUNK, SLOTS)
-    yield from _rates(CachedBackend(model, "float16", load_tokenizer(folder, config.vocab_size), shape))
+    yield from _rates(TransformersBackend(model, "float16", load_tokenizer(folder, config.vocab_size), shape))
 
 
 def native_offloaded(folder: Path) -> Results:

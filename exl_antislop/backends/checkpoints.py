@@ -13,7 +13,7 @@ from typing import Generic, Protocol, TypeVar
 from ..logits import Logits
 from .base import Backend, Feed, Slot
 
-MOST_BOOKMARKS = 3
+MAX_BOOKMARKS = 3
 REWIND_BYTES = 256 * 2**20  # for each running request, unless the fewest checkpoints take more
 _FEWEST_FOR_REWINDS = 3
 
@@ -64,7 +64,7 @@ class Checkpoints(Generic[State]):
     def add_bookmark(self, length: int, state: State) -> None:
         """The first one stays, since the most prompts share it, and so do the latest."""
         self.bookmarks[length] = state
-        if len(self.bookmarks) > MOST_BOOKMARKS:
+        if len(self.bookmarks) > MAX_BOOKMARKS:
             del self.bookmarks[sorted(self.bookmarks)[1]]
 
     def drop_before(self, length: int) -> None:

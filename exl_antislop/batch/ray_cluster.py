@@ -69,15 +69,13 @@ def ray_workers(
 
 
 def _fit(wanted: Placement, cluster: Mapping[str, float], nodes: int) -> tuple[int, float]:
-    """A worker for each card, or else for each machine. Asking for more than there is would wait for ever."""
-    cards, cores = cluster.get("GPU", 0), cluster.get("CPU", 0)
+    """A worker for each GPU, or else for each machine. Asking for more than there is would wait for ever."""
+    gpus, cores = cluster.get("GPU", 0), cluster.get("CPU", 0)
     count, gpus_each = wanted
     if gpus_each is None:
-        gpus_each = min(cards, 1)
+        gpus_each = min(gpus, 1)
     if count is None:
-        count = max(1, int(cards // gpus_each) if gpus_each else nodes)
-    if count * gpus_each > cards or count > cores:
-        raise AntislopError(
-            f"{count} workers with {gpus_each:g} GPUs each do not fit {cores:g} CPUs and {cards:g} GPUs"
-        )
+        count = max(1, int(gpus // gpus_each) if gpus_each else nodes)
+    if count * gpus_each > gpus or count > cores:
+        raise AntislopError(f"{count} workers with {gpus_each:g} GPUs each do not fit {cores:g} CPUs and {gpus:g} GPUs")
     return count, gpus_each

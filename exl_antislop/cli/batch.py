@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from ..batch.ray_cluster import Placement, ray_workers
-from ..batch.run import run_batch
-from ..batch.run_settings import run_settings
+from ..batch.run import run_batch, run_settings
 from ..batch.workers import local_workers
 from ..errors import InvalidRequest
 from ..fields import Keywords

@@ -8,13 +8,13 @@ import shutil
 from collections.abc import Iterator
 
 from ..errors import InvalidRequest, first_line
-from ..models.finding import find_model
 from ..models.options import parse_load_options
+from ..models.resolve import find_model
 from .findings import Finding, print_findings
 from .load_options import add_load_option_flags, dashed
 
 _CUDA_TORCH = "pip install --force-reinstall torch==2.9.0 --index-url https://download.pytorch.org/whl/cu128"
-_TORCH_FOR_OLD_CARDS = "pip install --force-reinstall torch==2.7.1 --index-url https://download.pytorch.org/whl/cu118"
+_TORCH_FOR_OLD_GPUS = "pip install --force-reinstall torch==2.7.1 --index-url https://download.pytorch.org/whl/cu118"
 _FIRST_GENERATION_IN_CUDA_12_8 = 7
 _FLASH_ATTENTION = (
     "optional, for speed and batching: pip install --force-reinstall --no-deps --no-build-isolation flash-attn"
@@ -99,7 +99,7 @@ def _gpu_beyond_torch(subject: str, state: str, generation: int) -> Finding:
     import torch
 
     targets = ", ".join(torch.cuda.get_arch_list())
-    step = _TORCH_FOR_OLD_CARDS if generation < _FIRST_GENERATION_IN_CUDA_12_8 else _CUDA_TORCH
+    step = _TORCH_FOR_OLD_GPUS if generation < _FIRST_GENERATION_IN_CUDA_12_8 else _CUDA_TORCH
     return Finding(subject, f"{state}; this torch has no code for it (only for {targets})", step)
 
 

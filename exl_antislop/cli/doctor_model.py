@@ -39,12 +39,12 @@ def model_findings(model: ModelInfo, options: LoadOptions) -> Iterator[Finding]:
         return
     fit = _Fit(model, options)
     placement, slots = fit.choice({})
-    needs = placement.needs
+    estimate = placement.estimate
     yield Finding("backend", "native" if fit.is_native else "transformers")
-    yield Finding("weights", describe_size(needs.size.weights) + (", as float32" if fit.is_widened else ""))
-    sizes = f"--max-seq-len {needs.context} and {slots} {'slot' if slots == 1 else 'slots'}"
-    idle = ", with the prefix cache" if needs.sequences > slots else ""
-    yield Finding("KV cache", f"{describe_size(needs.cache())} for {sizes}{idle}")
+    yield Finding("weights", describe_size(estimate.size.weights) + (", as float32" if fit.is_widened else ""))
+    sizes = f"--max-seq-len {estimate.context} and {slots} {'slot' if slots == 1 else 'slots'}"
+    idle = ", with the prefix cache" if estimate.sequences > slots else ""
+    yield Finding("KV cache", f"{describe_size(estimate.cache())} for {sizes}{idle}")
     if placement.gpus and fit.can_be_split:
         yield Finding("placement", placement.describe())
     yield Finding("fit", fit.describe(placement), "" if fit.fits(placement) else "; or ".join(fit.remedies()))
@@ -54,10 +54,10 @@ class _Fit:
     """A model against the free VRAM, or against the free RAM where no GPU would be used."""
 
     def __init__(self, model: ModelInfo, options: LoadOptions) -> None:
-        self._model, self._options, entry = model, options, native.Entry()
+        self._model, self._options, loader = model, options, native.NativeLoader()
         self._free = free_vram(options.device, options.gpu_layers)
         self._ram = psutil.virtual_memory().available
-        self.is_native = entry.reads(model) and not (entry.reason_to_pass(model) or entry.problem(model, options))
+        self.is_native = loader.reads(model) and not (loader.reason_to_skip(model) or loader.problem(model, options))
         self.can_be_split = self.is_native or stays_packed(model, options)
         self.is_widened = not (self.is_native or self._free or model.quantisation)
         self._measure = cache(lambda mode: measure(self._weights, mode))
@@ -72,27 +72,27 @@ class _Fit:
                 self._measure(cache_mode(options)), self._weights.spec.trained_context, options, self._free
             )
             return _Choice(plan.placement, plan.shape.active_slots)
-        from ..backends.transformers.needs import measure_needs
+        from ..backends.transformers.memory_estimate import estimate_memory
 
         try:
-            needs = measure_needs(self._model.path, options, self.can_be_split, not self.is_widened)
+            estimate = estimate_memory(self._model.path, options, self.can_be_split, not self.is_widened)
         except (ValueError, AttributeError, OSError) as error:
             raise LoadError(f"the config.json of {self._model.name} is not understood: {first_line(error)}") from None
-        return _Choice(place(needs, self._free, options.gpu_layers), options.active_slots)
+        return _Choice(place(estimate, self._free, options.gpu_layers), options.active_slots)
 
     def fits(self, placement: Placement) -> bool:
         if not self._free:
-            return placement.needs.in_ram() <= self._ram
+            return placement.estimate.in_ram() <= self._ram
         is_whole = not placement.on_cpu and not placement.experts_in_ram
         return is_whole and all(placement.vram(index) <= self._free[index] for index in placement.gpus)
 
     def describe(self, placement: Placement) -> str:
-        needs = placement.needs
-        wanted, free, memory = needs.in_ram(), self._ram, "RAM"
+        estimate = placement.estimate
+        wanted, free, memory = estimate.in_ram(), self._ram, "RAM"
         if self._free:
-            wanted, free, memory = needs.on_gpu(range(len(needs.size.layers))), sum(self._free.values()), "VRAM"
-        verdict = "it fits" if self.fits(placement) else "it does not all fit" if self._free else "it does not fit"
-        return f"{verdict}: it needs about {describe_size(wanted)} of {memory}, and {describe_size(free)} is free"
+            wanted, free, memory = estimate.on_gpu(range(len(estimate.size.layers))), sum(self._free.values()), "VRAM"
+        outcome = "it fits" if self.fits(placement) else "it does not all fit" if self._free else "it does not fit"
+        return f"{outcome}: it needs about {describe_size(wanted)} of {memory}, and {describe_size(free)} is free"
 
     def remedies(self) -> Iterator[str]:
         """Each is enough by itself."""
@@ -136,7 +136,7 @@ class _Fit:
             yield "cache_mode", "q8"
         for fewer in range(slots - 1, 0, -1):
             yield "slots", fewer
-        context = placement.needs.context
+        context = placement.estimate.context
         while context > _SHORTEST_CONTEXT:
             context = max(context // 2, _SHORTEST_CONTEXT)
             yield "max_seq_len", context

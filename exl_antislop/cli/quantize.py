@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from ..errors import InvalidRequest, LoadError
 from ..files import naming_the_file, read_text, write_atomically
-from ..models.finding import find_model
 from ..models.inspection import ModelInfo, read_config
 from ..models.options import parse_load_options
+from ..models.resolve import find_model
 from ..tokenizers.base import Tokenizer
 from .calibration_text import SEQUENCE, passages_of, write_own_text
 from .flags import add_encoding_flag, bounded
@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> None:
 
     from ..runtime.loader import Weights
     from ..runtime.quantize import divergence, writing
-    from ..tokenizers.folder import load_tokenizer
+    from ..tokenizers.loading import load_tokenizer
 
     device = _device(args.device)
     writing.check_is_empty(args.output)

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..batch.run_settings import run_settings
+from ..batch.run import run_settings
 from ..chart import Bar, bar_chart
 from ..errors import InvalidRequest
 from ..files import check_writable, suffix_of, to_json, write_atomically

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from ..batch.run import run_batch
-from ..batch.run_settings import run_settings
+from ..batch.run import run_batch, run_settings
 from ..batch.workers import local_workers
 from ..errors import AntislopError, InvalidRequest
 from ..fields import Keywords

@@ -12,9 +12,8 @@ from websockets.exceptions import ConnectionClosed
 from ..errors import AntislopError
 from ..generation.events import Done, Event
 from ..ocr.pages import Translation
-from . import frames
-from .connecting import DEFAULT_URL, connection_errors, connection_options
-from .frames import Frame, Regions
+from . import protocol
+from .protocol import DEFAULT_URL, Frame, Regions, connection_errors, connection_options
 
 
 class AsyncClient:
@@ -42,21 +41,21 @@ class AsyncClient:
         """Yield Released, Held and Rewound events, and then Done. Closing the iterator cancels the request."""
         async with aclosing(self._request("generate", prompt=prompt, **settings)) as replies:
             async for frame in replies:
-                if event := frames.event_in(frame):
+                if event := protocol.event_in(frame):
                     yield event
 
     async def generate(self, prompt: str | Sequence[int] | None = None, **settings: object) -> Done:
         """Run a request to its end."""
-        return frames.done_in(await self._answer("generate", prompt=prompt, **settings))
+        return protocol.done_in(await self._answer("generate", prompt=prompt, **settings))
 
     async def translate(
         self, regions: Regions, source_language: str, target_language: str, **options: object
     ) -> AsyncGenerator[Translation, None]:
         """Yield one Translation for each region, in order."""
-        request = frames.translation_request(regions, source_language, target_language) | options
+        request = protocol.translation_request(regions, source_language, target_language) | options
         async with aclosing(self._request("translate", **request)) as replies:
             async for frame in replies:
-                if region := frames.translation_in(frame):
+                if region := protocol.translation_in(frame):
                     yield region
 
     async def tokenize(self, text: str) -> list[int]:
@@ -65,7 +64,7 @@ class AsyncClient:
 
     async def info(self) -> Frame:
         """The server's `model`, `backend` and `max_seq_len`."""
-        return frames.payload_of(await self._answer("info"))
+        return protocol.payload_of(await self._answer("info"))
 
     async def _answer(self, action: str, **values: object) -> Frame:
         return [frame async for frame in self._request(action, **values)][-1]
@@ -75,13 +74,13 @@ class AsyncClient:
         inbox = self._inboxes[request_id] = asyncio.Queue()
         try:
             with connection_errors(self._url):
-                await self._socket.send(frames.encode_request(action, request_id, values))
-            while (frame := frames.unless_error(await inbox.get()))["event"] != "done":
+                await self._socket.send(protocol.encode_request(action, request_id, values))
+            while (frame := protocol.unless_error(await inbox.get()))["event"] != "done":
                 yield frame
             yield frame
         except (GeneratorExit, asyncio.CancelledError):
             with suppress(ConnectionClosed):
-                await self._socket.send(frames.encode_request("cancel", request_id, {}))
+                await self._socket.send(protocol.encode_request("cancel", request_id, {}))
             raise
         finally:
             del self._inboxes[request_id]
@@ -91,7 +90,7 @@ class AsyncClient:
             with connection_errors(self._url):
                 while True:
                     frame = json.loads(await self._socket.recv())
-                    for request_id in frames.addressees(frame, self._inboxes):
+                    for request_id in protocol.addressees(frame, self._inboxes):
                         self._inboxes[request_id].put_nowait(frame)
         except AntislopError as error:
             for inbox in self._inboxes.values():

@@ -11,9 +11,8 @@ from websockets.exceptions import ConnectionClosed
 
 from ..generation.events import Done, Event
 from ..ocr.pages import Translation
-from . import frames
-from .connecting import DEFAULT_URL, connection_errors, connection_options
-from .frames import Frame, Regions
+from . import protocol
+from .protocol import DEFAULT_URL, Frame, Regions, connection_errors, connection_options
 
 
 class Client:
@@ -32,19 +31,19 @@ class Client:
     def stream(self, prompt: str | Sequence[int] | None = None, **settings: object) -> Generator[Event, None, None]:
         """Yield Released, Held and Rewound events, and then Done. Closing the iterator cancels the request."""
         with closing(self._request("generate", prompt=prompt, **settings)) as replies:
-            yield from filter(None, map(frames.event_in, replies))
+            yield from filter(None, map(protocol.event_in, replies))
 
     def generate(self, prompt: str | Sequence[int] | None = None, **settings: object) -> Done:
         """Run a request to its end."""
-        return frames.done_in(self._answer("generate", prompt=prompt, **settings))
+        return protocol.done_in(self._answer("generate", prompt=prompt, **settings))
 
     def translate(
         self, regions: Regions, source_language: str, target_language: str, **options: object
     ) -> Generator[Translation, None, None]:
         """Yield one Translation for each region, in order."""
-        request = frames.translation_request(regions, source_language, target_language) | options
+        request = protocol.translation_request(regions, source_language, target_language) | options
         with closing(self._request("translate", **request)) as replies:
-            yield from filter(None, map(frames.translation_in, replies))
+            yield from filter(None, map(protocol.translation_in, replies))
 
     def tokenize(self, text: str) -> list[int]:
         """The token ids of `text`."""
@@ -52,7 +51,7 @@ class Client:
 
     def info(self) -> Frame:
         """The server's `model`, `backend` and `max_seq_len`."""
-        return frames.payload_of(self._answer("info"))
+        return protocol.payload_of(self._answer("info"))
 
     def close(self) -> None:
         """Disconnect, which cancels what is running."""
@@ -72,13 +71,13 @@ class Client:
         inbox = self._inboxes[request_id] = deque()
         try:
             with connection_errors(self._url):
-                self._socket.send(frames.encode_request(action, request_id, values))
-            while (frame := frames.unless_error(self._next_frame(inbox)))["event"] != "done":
+                self._socket.send(protocol.encode_request(action, request_id, values))
+            while (frame := protocol.unless_error(self._next_frame(inbox)))["event"] != "done":
                 yield frame
             yield frame
         except (GeneratorExit, KeyboardInterrupt):
             with suppress(ConnectionClosed):
-                self._socket.send(frames.encode_request("cancel", request_id, {}))
+                self._socket.send(protocol.encode_request("cancel", request_id, {}))
             raise
         finally:
             del self._inboxes[request_id]
@@ -88,6 +87,6 @@ class Client:
         while not inbox:
             with connection_errors(self._url):
                 frame = json.loads(self._socket.recv())
-            for request_id in frames.addressees(frame, self._inboxes):
+            for request_id in protocol.addressees(frame, self._inboxes):
                 self._inboxes[request_id].append(frame)
         return inbox.popleft()

@@ -70,8 +70,8 @@ def _generate_tokens(
     max_new: int | None,
     settings: dict[str, object],
 ) -> Iterator[int]:
-    from ..backends.transformers.limits import trained_context
-    from ..backends.transformers.own_cache import own_cache_backend
+    from ..backends.transformers.loading import create_backend
+    from ..backends.transformers.memory_estimate import trained_context
 
     ours = _engine_tokenizer(model, tokenizer)
     ids = ours.encode(prompt, add_bos=bool(settings.get("add_bos_token", True)))
@@ -79,7 +79,7 @@ def _generate_tokens(
     if max_length is not None:
         room = max(0, max_length - len(ids))
         max_tokens = room if max_new is None else min(max_new, room)
-    backend = own_cache_backend(model, model.name_or_path, ours, CacheShape(trained_context(model.config), 512))
+    backend = create_backend(model, model.name_or_path, ours, CacheShape(trained_context(model.config), 512))
     with Engine(lambda: backend) as engine:
         for event in engine.stream(ids, max_tokens=max_tokens, **settings):
             if isinstance(event, Released):

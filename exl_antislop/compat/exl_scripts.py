@@ -14,11 +14,27 @@ from ..backends.registry import choose_backend, load_backend
 from ..engine.engine import Engine
 from ..files import PathLike
 from ..generation.events import Released
-from ..models.finding import find_model
 from ..models.options import LoadOptions
+from ..models.resolve import find_model
 from ..tokenizers.base import Tokenizer
-from ..tokenizers.folder import load_tokenizer
-from .exllamav2_settings import engine_settings
+from ..tokenizers.loading import load_tokenizer
+
+_RENAMED = {
+    "token_repetition_penalty": "repetition_penalty",
+    "token_frequency_penalty": "frequency_penalty",
+    "token_presence_penalty": "presence_penalty",
+}
+_SAME_NAME = (
+    *("temperature", "temperature_last", "top_k", "top_a", "min_p", "mirostat_tau", "mirostat_eta"),
+    *("dry_multiplier", "dry_base", "dry_allowed_length", "dry_range", "xtc_probability", "xtc_threshold"),
+)
+_ZERO_IS_OFF = {"top_p": "top_p", "tfs": "tfs", "typical": "typical_p"}
+# Settings that we lack, with their defaults.
+_LACKING = {
+    **dict.fromkeys(("token_repetition_decay", "smoothing_factor", "min_temp", "max_temp", "skew"), 0),
+    **dict.fromkeys(("cfg_scale", "dry_sequence_breakers", "xtc_ignore_tokens", "mirostat_mu"), None),
+    **{"temp_exponent": 1.0, "dry_max_ngram": 20, "post_sampling_hooks": []},
+}
 
 if TYPE_CHECKING:
     from exllamav2.generator import ExLlamaV2StreamingGenerator
@@ -31,6 +47,27 @@ _running: WeakValueDictionary[int, Engine] = WeakValueDictionary()
 _tokenizer_in = lru_cache(maxsize=2)(load_tokenizer)
 
 
+def engine_settings(settings: object, vocabulary_size: int) -> dict[str, object]:
+    """The attributes differ between versions of ExLlamaV2, so any may be absent."""
+    given = {name: getattr(settings, name) for name in dir(settings) if not name.startswith("_")}
+    for name, default in _LACKING.items():
+        if given.get(name, default) != default:
+            warnings.warn(f"exl-antislop has no setting like {name}, so {given[name]!r} has no effect", stacklevel=3)
+    values: dict[str, object] = {name: given.get(name) for name in _SAME_NAME}
+    for theirs, ours in _RENAMED.items():
+        values[ours] = given.get(theirs)
+    for theirs, ours in _ZERO_IS_OFF.items():
+        values[ours] = given.get(theirs) or 1.0
+    values["penalty_range"] = max(given.get("token_repetition_range", 0), 0)
+    values["mirostat_mode"] = 2 if given.get("mirostat") else 0
+    if given.get("token_bias") is not None:
+        amounts = given["token_bias"].flatten()[:vocabulary_size].tolist()  # upstream pads it
+        bias = {token: amount for token, amount in enumerate(amounts) if amount}
+        values["logit_bias"] = {token: min(amount, 100) for token, amount in bias.items() if amount >= -100}
+        values["banned_tokens"] = [token for token, amount in bias.items() if amount < -100]
+    return values
+
+
 def load_model(model_directory: PathLike) -> tuple[Any, Any, Any, Any]:
     """Return (config, tokenizer, cache, generator), autosplit, with a context of 2,048 tokens.
 
@@ -39,7 +76,7 @@ def load_model(model_directory: PathLike) -> tuple[Any, Any, Any, Any]:
     options = LoadOptions(max_seq_len=_CONTEXT)
     model = find_model(str(model_directory), options)
     path = model.path
-    if choose_backend(model, None, options).entry.name != "exllamav2" and not _has_exllamav2_card(path):
+    if choose_backend(model, None, options).loader.name != "exllamav2" and not _has_exllamav2_gpu(path):
         engine = Engine.load(path, max_seq_len=_CONTEXT)
         config = SimpleNamespace(model_dir=str(path), max_seq_len=engine.max_seq_len)
         return config, _special_ids(engine.tokenizer), None, engine
@@ -52,7 +89,7 @@ def load_model(model_directory: PathLike) -> tuple[Any, Any, Any, Any]:
     return config, generator.tokenizer, backend.cache, generator
 
 
-def _has_exllamav2_card(path: Path) -> bool:
+def _has_exllamav2_gpu(path: Path) -> bool:
     """Whether a script that has already imported ExLlamaV2 can have it, whatever the architecture."""
     return path.is_dir() and "exllamav2" in sys.modules and sys.modules["torch"].cuda.device_count() > 0
 
@@ -104,7 +141,7 @@ def _engine_for(generator: ScriptGenerator) -> Iterator[Engine]:
     if isinstance(generator, Engine):
         yield generator
         return
-    from ..backends.exllamav2.borrowed import BorrowedBackend
+    from ..backends.exllamav2.backend import UserGeneratorBackend
 
     if generator.draft_model is not None or generator.speculative_ngram:
         warnings.warn("exl-antislop does not use the generator's draft_model or speculative_ngram", stacklevel=4)
@@ -112,6 +149,6 @@ def _engine_for(generator: ScriptGenerator) -> Iterator[Engine]:
     tokenizer = _tokenizer_in(Path(config.model_dir), config.vocab_size)
     if abandoned := _running.get(id(generator)):  # its thread would go on writing to the same cache
         abandoned.close()
-    with Engine(lambda: BorrowedBackend(generator, tokenizer)) as engine:
+    with Engine(lambda: UserGeneratorBackend(generator, tokenizer)) as engine:
         _running[id(generator)] = engine
         yield engine

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch.nn import Module
 
 # A pass this small stays in the processor's cache, and its texts are so alike in length that little of it is padding.
-_TOKENS_A_PASS = {"cpu": 1024, "cuda": 16_384}
+_TOKENS_PER_PASS = {"cpu": 1024, "cuda": 16_384}
 _FILES = ["*.json", "*.txt", "*.model", "*model*.safetensors"]
 
 # Each takes states (texts, tokens, width) and a mask (texts, tokens, 1). Padding comes last.
@@ -108,7 +108,7 @@ class EmbeddingModel:
     def passes(self, tokens: Sequence[list[int]]) -> Iterator[list[int]]:
         """Internal. The texts' indices, in groups that each go through `run` together. The longest come first."""
         order = sorted(range(len(tokens)), key=lambda index: -len(tokens[index]))
-        budget = _TOKENS_A_PASS.get(self._device.type, _TOKENS_A_PASS["cuda"])
+        budget = _TOKENS_PER_PASS.get(self._device.type, _TOKENS_PER_PASS["cuda"])
         start = 0
         while start < len(order):
             count = max(1, budget // len(tokens[order[start]]))

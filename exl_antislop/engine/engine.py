@@ -22,12 +22,12 @@ from ..generation.request.prepare import prepare_request
 from ..generation.request.settings import parse_settings
 from ..models.options import parse_load_options
 from ..tokenizers.base import Tokenizer
+from .disk_cache import CacheFolder
 from .embedding_model import EmbeddingModel
 from .embeddings import EmbeddingJob, Vectors, check_lengths, checked_texts
 from .infill import as_infill
 from .job import Job, Outcome
 from .openmp import limit_spinning
-from .saved_cache import CacheFolder
 from .scheduler import Scheduler, Status
 from .speculative.factory import NO_DRAFTS, DraftOptions
 

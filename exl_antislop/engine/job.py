@@ -10,7 +10,7 @@ from ..generation.loop import Generation
 from ..logits import Logits
 from .prefix_cache import PrefixCache
 from .speculative.drafter import Drafter
-from .speculative.verification import Speculation
+from .speculative.verification import DraftVerifier
 
 Outcome = Event | AntislopError
 
@@ -37,7 +37,7 @@ class Job:
         self._cached_tokens = 0
         self._passes = 0
         self._drafter: Drafter | None = None
-        self._speculation: Speculation | None = None  # from `next_feeds` to `trim_slot`
+        self._speculation: DraftVerifier | None = None  # from `next_feeds` to `trim_slot`
         self._prompt_logprobs: list[Logprob] = []
         request = generation.request
         self._unscored = len(request.prompt) - 1 if request.settings.prompt_logprobs else 0
@@ -119,16 +119,16 @@ class Job:
         if self.generation.failure:
             raise self.generation.failure
 
-    def _speculate(self, drafter: Drafter) -> Speculation:
+    def _speculate(self, drafter: Drafter) -> DraftVerifier:
         tokens = self.generation.tokens
         base = max(0, self.generation.settled - 1)  # so that no tail is empty
-        speculation = Speculation(self._backend, self._slots, self.slot, tokens, base)
+        speculation = DraftVerifier(self._backend, self._slots, self.slot, tokens, base)
         for guess in drafter.propose(self.generation, base):
             if not speculation.add(guess):
                 break
         return speculation
 
-    def _check_guesses(self, speculation: Speculation, rows_of_feeds: Sequence[list[Logits]]) -> None:
+    def _check_guesses(self, speculation: DraftVerifier, rows_of_feeds: Sequence[list[Logits]]) -> None:
         """Take steps for as long as the pass has the logits that the next one needs."""
         generation = self.generation
         known = speculation.logits_by_tail(rows_of_feeds)

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from ..backends.base import Backend, Slot
 from ..models.options import BRANCH_SLOTS
-from .saved_cache import FEWEST_TOKENS, SavedCache
+from .disk_cache import FEWEST_TOKENS, SavedCache
 
 # Up to this many cached tokens may be overwritten without a second thought.
 _CHEAP_TO_LOSE = 32

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from ..backends.base import Backend
 from ..errors import AntislopError, ErrorCode, InvalidRequest, first_line
 from ..logits import Logits
+from .disk_cache import CacheFolder, SavedCache
 from .embeddings import EmbeddingJob
 from .job import Job
 from .prefix_cache import PrefixCache
-from .saved_cache import CacheFolder, SavedCache
 from .speculative.factory import NO_DRAFTS, Drafters, DraftOptions
 
 logger = logging.getLogger("exl_antislop")
@@ -108,7 +108,7 @@ class Scheduler:
     def _serve(self, load: Callable[[], Backend], loaded: Future[Backend]) -> None:
         try:
             with ExitStack() as models:
-                # A draft model goes first, since the large one may take all the room that it finds on a card.
+                # A draft model goes first, since the large one may take all the room that it finds on a GPU.
                 self._drafters = Drafters(self._drafting)
                 models.callback(self._drafters.unload)
                 self.backend = load()

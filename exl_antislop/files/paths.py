@@ -13,7 +13,7 @@ from ..errors import AntislopError, InvalidFile
 
 PathLike = str | os.PathLike[str]
 
-_DRAFT = re.compile(r"\.+(?P<name>.+?)(\.record)?(\.next)?\.\d+\.tmp")  # as `replacing` names one
+_TEMPORARY = re.compile(r"\.+(?P<name>.+?)(\.record)?(\.next)?\.\d+\.tmp")  # as `replacing` names one
 
 
 @contextmanager
@@ -73,10 +73,10 @@ def locked(path: Path, is_folder: bool = False) -> Iterator[None]:
         except filelock.Timeout:
             raise InvalidFile("another run is writing it") from None
     try:
-        for draft in target.rglob(".*.tmp") if is_folder else target.parent.glob(".*.tmp"):
-            found = _DRAFT.fullmatch(draft.name)
+        for temporary in target.rglob(".*.tmp") if is_folder else target.parent.glob(".*.tmp"):
+            found = _TEMPORARY.fullmatch(temporary.name)
             if found and (is_folder or found["name"] == target.name):
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
         yield
     finally:
         with suppress(OSError):
@@ -100,12 +100,12 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
                 yield file
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{target.name}.{os.getpid()}.tmp")
+        temporary = target.with_name(f".{target.name}.{os.getpid()}.tmp")
         try:
-            with draft.open("wb") as file:
+            with temporary.open("wb") as file:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
+            temporary.replace(target)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..logits import Mask
-from ..text.decoder import decode
+from ..text.detokenizer import decode
 from ..text.patterns import Pattern
 from ..tokenizers.base import Tokenizer
 from .request.settings import Settings

@@ -12,8 +12,10 @@ from ..sampling.position import Position
 from ..text.matches import Match
 from ..text.parts import Place
 from ..tokenizers.base import Tokenizer
-from .assembly import (
+from .backtracking import BacktrackState, BanEnforcer, HeldPositions
+from .builders import (
     character_mask_for,
+    closing_tokens,
     grammar_for,
     inner_markup,
     sampler_for,
@@ -21,15 +23,11 @@ from .assembly import (
     tokens_that_start_a_turn,
     transcript_for,
 )
-from .budget import closing_tokens
 from .events import Done, Event, FinishReason, Held, Logprob, Rewound, Usage
-from .held import HeldPositions
-from .judge import Judge
+from .output import OutputCollector
 from .preferences import Preferences
-from .quotes import UNESCAPED_QUOTE, Quotes
-from .report import Report
+from .quote_repair import UNESCAPED_QUOTE, QuoteRepair
 from .request.prepare import Request
-from .search import Search
 
 
 class _Draw(NamedTuple):
@@ -51,10 +49,10 @@ class Generation:
 
         self._tokenizer = tokenizer
         self._grammar = grammar_for(request, tokenizer)
-        self._quotes = Quotes(tokenizer) if settings.json_schema is not None else None
+        self._quotes = QuoteRepair(tokenizer) if settings.json_schema is not None else None
         self._sampler = sampler_for(request, tokenizer, self._grammar)
         self._transcript = transcript_for(request, tokenizer)
-        self._report = Report(request.reply.calling)
+        self._output = OutputCollector(request.reply.calling)
         self._preferences = Preferences(tokenizer) if settings.record_rewinds else None
         self._end_any_part = tokens_that_end_any_part(request, tokenizer)
         self._end_the_answer = frozenset(settings.stop_tokens) - inner_markup(request, tokenizer)
@@ -62,9 +60,9 @@ class Generation:
         self._ended_by_token = False
 
         self._held = HeldPositions(tokenizer.size, settings.logprobs)
-        self._judge = Judge(self._sampler, self._transcript, self._held)
+        self._enforcer = BanEnforcer(self._sampler, self._transcript, self._held)
         self._character_mask = character_mask_for(request, tokenizer)
-        self._search = Search(self._character_mask.rule if self._character_mask else None)
+        self._backtracking = BacktrackState(self._character_mask.rule if self._character_mask else None)
         self._grammar_may_dead_end = bool(self._grammar and (self._transcript.has_bans or settings.banned_tokens))
         self._awaiting_logits: Position | None = None  # one that was rewound to after its scores had been dropped
         self._forced_tokens: deque[int] = deque()  # the rest of an escaped quote, or of a thought's closing
@@ -101,18 +99,18 @@ class Generation:
             draw = self._first_draw(logits)
             while draw:
                 matches = self._push(*draw)
-                verdict = self._judge.first_verdict(matches)
-                if verdict is None:
+                rejection = self._enforcer.first_rejection(matches)
+                if rejection is None:
                     self._release()
                     break
-                position, rule = verdict
-                self._search.matched_rule = rule
+                position, rule = rejection
+                self._backtracking.matched_rule = rule
                 self._rewind(position, rule)
                 if self._preferences:
                     self._preferences.record(self.tokens, position, rule, self._transcript)
                 draw = self._draw(position, without=position.token)
         except AntislopError as error:
-            error.text = self._report.answer
+            error.text = self._output.answer
             self.failure = error
         events, self._events = self._events, []
         return events
@@ -130,12 +128,12 @@ class Generation:
             model_passes=model_passes,
         )
         return Done(
-            self._report.answer,
+            self._output.answer,
             self.finish_reason or "cancelled",
             usage,
             prompt_logprobs,
-            self._report.reasoning,
-            tuple(self._report.calls),
+            self._output.reasoning,
+            tuple(self._output.calls),
             self.request.warnings,
             self._stop(),
             self._preferences.all() if self._preferences else (),
@@ -155,11 +153,11 @@ class Generation:
         other._quotes = self._quotes.copy() if self._quotes else None
         other._sampler = self._sampler.copy(other._grammar)
         other._transcript = self._transcript.copy()
-        other._report = Report()  # nobody reads it
+        other._output = OutputCollector()  # nobody reads it
         other._preferences = None
         other._held = self._held.copy()
-        other._judge = self._judge.copy(other._sampler, other._transcript, other._held)
-        other._search = dataclasses.replace(self._search, before_dead_end=None)
+        other._enforcer = self._enforcer.copy(other._sampler, other._transcript, other._held)
+        other._backtracking = dataclasses.replace(self._backtracking, before_dead_end=None)
         other._awaiting_logits = copy.copy(self._awaiting_logits)
         other._forced_tokens = self._forced_tokens.copy()
         other._events = []
@@ -182,7 +180,7 @@ class Generation:
     def _draw(self, position: Position, without: int | None = None) -> _Draw | None:
         """Draw at the next position or, at a dead end, at an earlier one. None if that one's logits are needed."""
         while position.scores is not None:
-            if self._search.is_exhausted:
+            if self._backtracking.is_exhausted:
                 self._give_up()
             token = self._sampler.draw(position, attempt=self.rewinds, without=without)
             if token is not None and token in self._start_a_turn:  # too rare to be worth a mask at every position
@@ -200,24 +198,24 @@ class Generation:
 
     def _back_up(self) -> Position:
         """No token can follow the last one, so that one must go too. Returns its position."""
-        self._search.note_dead_end(self._transcript)
+        self._backtracking.note_dead_end(self._transcript)
         if not self._held:
             self._give_up()
         position = self._held[-1]
         if self._grammar and not position.is_confined:
-            self._search.reopened |= {position.index}
+            self._backtracking.reopened |= {position.index}
         self._sampler.rule_out(position, is_sure=True)
-        self._rewind(position, self._search.rule)
+        self._rewind(position, self._backtracking.rule)
         return position
 
     def _give_up(self) -> NoReturn:
         """Release what was held only in case of a dead end, and fail."""
         self._events = []
-        if self._search.before_dead_end:
-            pieces, _ = self._search.before_dead_end.release()
+        if self._backtracking.before_dead_end:
+            pieces, _ = self._backtracking.before_dead_end.release()
             for piece in pieces:
-                self._events += self._report.events_for(piece)
-        raise self._search.error()
+                self._events += self._output.events_for(piece)
+        raise self._backtracking.error()
 
     def _unbanned_tokens(self) -> Mask | None:
         """The tokens that hold no banned character, where the next token's text is sure to meet the bans."""
@@ -271,7 +269,7 @@ class Generation:
     def _rewind(self, position: Position, rule: str) -> None:
         """Take back the token at `position`, and all that follow it."""
         self.rewinds += 1
-        self._search.rewinds += 1
+        self._backtracking.rewinds += 1
         position.redraws += 1
         self._discarded_tokens += self._sampler.generated - position.index
         self._held.truncate(position.index)
@@ -281,7 +279,7 @@ class Generation:
         self._forced_tokens.clear()
         dropped_text = self._transcript.truncate(position.index)
         self._emit(Rewound(dropped_text, rule))
-        self._judge.forget_stale_matches()
+        self._enforcer.forget_stale_matches()
 
     def _repair_quote(self, logits: Logits) -> _Draw | None:
         """Rewind and escape a closing quote if `logits` show that the model meant it as part of the string."""
@@ -304,7 +302,7 @@ class Generation:
         for text_end in text_ends:
             self._settle_first(text_end)
         for piece in pieces:
-            for event in self._report.events_for(piece):
+            for event in self._output.events_for(piece):
                 self._emit(event)
         if transcript.ended:
             self.finish_reason = self._why_it_ended()
@@ -320,15 +318,15 @@ class Generation:
     def _settle_first(self, text_end: int) -> None:
         """Let go of the oldest held position, and its logits."""
         position, logprob = self._held.settle_first()
-        self._search.note_progress(position)
+        self._backtracking.note_progress(position)
         is_the_ending_token = self._ended_by_token and not self._held
         if not is_the_ending_token:
-            self._report.add_token(position.token, logprob, text_end)
+            self._output.add_token(position.token, logprob, text_end)
 
     def _why_it_ended(self) -> FinishReason:
         if not (self._ended_by_token or self._transcript.stopped):
             return "length"
-        return "tool_calls" if self._report.calls else "stop"
+        return "tool_calls" if self._output.calls else "stop"
 
     def _emit(self, event: Event) -> None:
         self._events.append(event)

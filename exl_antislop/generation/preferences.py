@@ -11,8 +11,8 @@ from ..tokenizers.base import Tokenizer
 from .events import Preference
 
 _CANDIDATES = 48
-_MOST_ACCEPTED = 20
-_LEAST_SHARE = 0.01  # of the probability of the likeliest accepted token
+_MAX_ACCEPTED = 20
+_MIN_SHARE = 0.01  # of the probability of the likeliest accepted token
 
 
 class Preferences:
@@ -30,7 +30,7 @@ class Preferences:
         candidates, logits = position.scores.logits.top(min(_CANDIDATES, self._tokenizer.size))
         accepted: dict[str, float] = {}
         for index in np.argsort(-logits, kind="stable"):
-            if logits[index] <= max(accepted.values(), default=-math.inf) + math.log(_LEAST_SHARE):
+            if logits[index] <= max(accepted.values(), default=-math.inf) + math.log(_MIN_SHARE):
                 break
             text = self._text_of(int(candidates[index]))
             if _is_another_word(text, rejected) and not transcript.copy().push(text.encode(), is_last=True):
@@ -44,7 +44,7 @@ class Preferences:
         for (context, rejected), example in self._examples.items():
             accepted = [text for text in example.accepted if (context, text) not in self._examples]
             if accepted:
-                examples.append(Preference(context, rejected, tuple(accepted[:_MOST_ACCEPTED]), example.match))
+                examples.append(Preference(context, rejected, tuple(accepted[:_MAX_ACCEPTED]), example.match))
         return tuple(examples)
 
     def _text_of(self, token: int) -> str:

@@ -21,11 +21,11 @@ BRANCH_SLOTS = 2  # spare slots in which a pass may check a draft model's replac
 
 _DEFAULT_DRAFT_DEPTH = 6
 _DEFAULT_CONTEXT = 4096  # for a backend that does not say what fits
-_MOST_DEFAULT_SLOTS = 4
+_MAX_DEFAULT_SLOTS = 4
 # Contexts and slots, in order of preference. A prompt that does not fit fails, and a second client only waits.
 _DEFAULT_SIZES = ((32_768, 4), (16_384, 4), (16_384, 2), (12_288, 2), (12_288, 1), (8192, 1), (_DEFAULT_CONTEXT, 1))
 _DEFAULT_PREFIX_CACHE = 1024
-_MOST_SPARE_SLOTS = 32
+_MAX_SPARE_SLOTS = 32
 _MIB = 2**20
 
 logger = logging.getLogger("exl_antislop")
@@ -40,7 +40,7 @@ def _gpu_split(value: object) -> tuple[float, ...] | None:
         with suppress(TypeError, ValueError):
             split = tuple(float(part) for part in parts)
     if not any(split) or not all(0 <= size < 1e6 for size in split):
-        raise ValueError(f'must be "auto" or gigabytes for each card, such as 6,8; got {shown(value)}')
+        raise ValueError(f'must be "auto" or gigabytes for each GPU, such as 6,8; got {shown(value)}')
     return split
 
 
@@ -67,7 +67,7 @@ class LoadOptions(BaseModel):
         description="tokens of context; -1 is the model's own (default: by the model and the free memory)",
     )
     slots: Whole | None = Field(
-        default=None, ge=1, le=128, description=f"requests that run at once (default: 1 to {_MOST_DEFAULT_SLOTS})"
+        default=None, ge=1, le=128, description=f"requests that run at once (default: 1 to {_MAX_DEFAULT_SLOTS})"
     )
     chunk_size: Whole | None = Field(
         default=None, ge=16, le=65_536, description="prompt tokens a pass; lower it to save memory"
@@ -110,10 +110,10 @@ class LoadOptions(BaseModel):
     )
     cache_mode: CacheMode | None = Field(default=None, description="the KV cache's precision (default: fp16)")
     gpu_split: Annotated[tuple[float, ...] | None, PlainValidator(_gpu_split), Metavar("6,8")] = Field(
-        default=None, description="GiB of weights for each card (default: auto)"
+        default=None, description="GiB of weights for each GPU (default: auto)"
     )
     reserve_vram: Annotated[Whole | None, Metavar("MIB")] = Field(
-        default=None, ge=0, le=MAX_WHOLE, description="what autosplit leaves free on each card"
+        default=None, ge=0, le=MAX_WHOLE, description="what autosplit leaves free on each GPU"
     )
     device: StrictStr | None = Field(default=None, description="cpu, cuda:N, mps or auto")
     dtype: Literal["float32", "float16", "bfloat16"] | None = Field(
@@ -220,7 +220,7 @@ class LoadOptions(BaseModel):
             size = math.ceil(slot_bytes / _MIB)
             logger.warning("--prefix-cache %d holds no sequence: one takes %d MiB", self.prefix_cache, size)
         branches = BRANCH_SLOTS if self.draft_model and not on_gpu else 0
-        return min(fitting, _MOST_SPARE_SLOTS) + branches
+        return min(fitting, _MAX_SPARE_SLOTS) + branches
 
 
 class DraftModelOptions(LoadOptions):
@@ -231,7 +231,7 @@ class DraftModelOptions(LoadOptions):
     @property
     def active_slots(self) -> int:
         """It is loaded first, so it must have as many as the large model may choose."""
-        return self.slots or _MOST_DEFAULT_SLOTS
+        return self.slots or _MAX_DEFAULT_SLOTS
 
     def sizes(self, trained: int, fits: Callable[[int, int], bool]) -> tuple[int, int]:
         context, _ = super().sizes(trained, lambda context, _: fits(context, self.active_slots))
@@ -245,7 +245,7 @@ class DraftModelOptions(LoadOptions):
         return min(LoadOptions().prefix_cache_bytes(on_gpu), super().prefix_cache_bytes(on_gpu))
 
     def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:
-        return min(int(self.prefix_cache_bytes(on_gpu) // max(slot_bytes, 1)), _MOST_SPARE_SLOTS)
+        return min(int(self.prefix_cache_bytes(on_gpu) // max(slot_bytes, 1)), _MAX_SPARE_SLOTS)
 
 
 def parse_load_options(values: Mapping[str, object]) -> LoadOptions:

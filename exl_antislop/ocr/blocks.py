@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from ..text.characters import UNSPACED_CHARACTER
+from ..text.folding import UNSPACED_CHARACTER
 from .order import reading_order
 from .pages import Box, Region, bounds
 

@@ -18,7 +18,7 @@ Count = Annotated[Whole, Field(ge=0, le=2**24)]
 Positive = Annotated[Number, Field(gt=0, le=1e9)]
 
 _ACTIVATIONS: dict[str, Activation] = {"silu": "silu", "swish": "silu", "gelu_pytorch_tanh": "gelu_tanh"}
-_MOST_EXPERTS = 4096
+_MAX_EXPERTS = 4096
 FULL, SLIDING, RECURRENT = "full_attention", "sliding_attention", "linear_attention"
 
 
@@ -213,8 +213,8 @@ class LayerBuilder:
     ) -> MoE:
         """Experts that are stored one by one, or stacked. `width` and `top_k` are keys of the config."""
         count, chosen = self.config.num_local_experts or self.config.size("num_experts"), self.config.size(top_k)
-        if not chosen <= count <= _MOST_EXPERTS:
-            raise LoadError(f"{top_k} is {chosen}, and the model has {count} experts, of at most {_MOST_EXPERTS}")
+        if not chosen <= count <= _MAX_EXPERTS:
+            raise LoadError(f"{top_k} is {chosen}, and the model has {count} experts, of at most {_MAX_EXPERTS}")
         networks, inner = [], self.config.size(width)
         for number in range(count):
             own = self.dense(f"{experts}.{number}", inner, parts)

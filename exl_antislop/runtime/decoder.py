@@ -35,7 +35,7 @@ class Decoder:
         self, weights: Weights, layout: CacheLayout, machine: Machine, placement: Placement | None = None
     ) -> None:
         """With no placement it runs on the CPU. Raises GpuUnusable if a GPU cannot be trusted with its layers."""
-        self.spec, self.pool, self._most_rows = weights.spec, layout.pool, layout.most_rows
+        self.spec, self.pool, self._max_rows = weights.spec, layout.pool, layout.max_rows
         self._executors: list[Executor]
         if placement and placement.gpus:
             self._executors, tied = _start_with_gpus(weights, layout, machine, placement), None
@@ -48,12 +48,12 @@ class Decoder:
         """The logits, or the final hidden states, of each scored token. More rows than a pass takes make several."""
         results: list[Floats] = []
         waiting: list[Tokens] = []
-        room = self._most_rows
+        room = self._max_rows
         for slot, start, tokens, scored in feeds:
             while tokens:
                 if not room:
                     results += self._run_pass(waiting, wants_logits)
-                    waiting, room = [], self._most_rows
+                    waiting, room = [], self._max_rows
                 taken, tokens = tokens[:room], tokens[room:]
                 waiting.append(Tokens(slot, start, taken, min(max(scored - len(tokens), 0), len(taken))))
                 start, room = start + len(taken), room - len(taken)
@@ -111,12 +111,12 @@ def _start_with_gpus(weights: Weights, layout: CacheLayout, machine: Machine, pl
     on_gpus = []
     for index, layers in placement.gpus.items():
         with as_unusable(index):
-            from .gpu import starting
+            from .gpu import startup
 
-            on_gpus.append(starting.start_executor(index, weights, layers, placement.experts_in_ram, layout, machine))
+            on_gpus.append(startup.start_executor(index, weights, layers, placement.experts_in_ram, layout, machine))
     if not placement.on_cpu:
         return [*on_gpus]
     on_cpu: Executor = CpuExecutor(weights, placement.on_cpu, layout, machine)
-    if placement.lends_gpu:
-        on_cpu = starting.lend_for_prompts(on_gpus[0].gpu, on_cpu, weights, placement.on_cpu, layout)
+    if placement.offloads_prefill:
+        on_cpu = startup.offload_prefill(on_gpus[0].gpu, on_cpu, weights, placement.on_cpu, layout)
     return [on_cpu, *on_gpus]

@@ -39,7 +39,7 @@ class CacheLayout:
 
     pool: PagePool
     mode: CacheMode
-    most_rows: int  # in a pass
+    max_rows: int  # in a pass
 
 
 class Executor(ABC):

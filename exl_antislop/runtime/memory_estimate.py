@@ -9,7 +9,7 @@ from .loader import Weights
 from .spec import Attention, GatedDelta, Linear, MoE, indivisible_runs, parts
 
 MIB = 2**20
-CHUNK_ON_A_GPU = 512  # prompt tokens in a pass, by default
+GPU_CHUNK_SIZE = 512  # prompt tokens in a pass, by default
 _SLACK = 1.06  # a GPU's matrices are padded and carry tables, and torch cannot fill all the memory that it takes
 _FIXED_VRAM = 384 * MIB  # kernels, graphs, and a matrix while it is laid out
 _BYTES_FOR_EACH_WORD = 3 * 64 * 4  # of the vocabulary: a step's logits, their partial sums, and a graph's
@@ -48,7 +48,7 @@ class ModelSize:
 
 
 @dataclass(frozen=True)
-class Needs:
+class MemoryEstimate:
     """A model's size, with a full cache and the largest pass."""
 
     size: ModelSize
@@ -76,7 +76,7 @@ class Needs:
             held, working = held + size.head, working + size.vocabulary * _BYTES_FOR_EACH_WORD
         return math.ceil(held * _SLACK) + self.cache(layers) + working
 
-    def borrowed(self, layers: range) -> int:
+    def prefill_offload_bytes(self, layers: range) -> int:
         """What a GPU needs besides, to read prompts for these layers of the CPU's, one at a time."""
         own = self.size.layers[layers.start : layers.stop]
         largest = max((each.weights - each.experts + self.context * each.cache_per_token for each in own), default=0)

@@ -7,10 +7,8 @@ import numpy as np
 
 from ..errors import AntislopError
 from ..logits import HostLogits, Logits, Values
-from .distribution import Distribution, Indices, Probabilities, normalised
-from .filters import Filter, top_p
+from .filters import Distribution, Filter, Indices, Probabilities, normalised, tempered, top_p
 from .settings import SamplerSettings
-from .temperature import tempered
 
 # A token's depth is how far it lies below the best, in nats. Those deeper than this hold under a
 # millionth of the probability between them.

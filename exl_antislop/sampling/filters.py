@@ -1,13 +1,78 @@
-"""Filters: small functions from one distribution to the next. `filters_for` chains those that are on."""
+"""The samplers that map one distribution to the next, and temperature. `filters_for` chains those that are on."""
 
+import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .distribution import Distribution, Indices, normalised
-from .settings import SamplerSettings
-from .temperature import tempered
+from .settings import GREEDY_BELOW, SamplerSettings
+
+Probabilities = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+Row = NDArray[np.float64]  # finite logits
+
+
+class Distribution(NamedTuple):
+    """Candidates in token order, so that tiny changes in the logits do not reshuffle the draws."""
+
+    tokens: Indices
+    probabilities: Probabilities
+
+    def probability(self, token: int) -> float:
+        """The probability of `token`, which is 0 if it is no candidate."""
+        index = self.tokens.searchsorted(token)
+        if index < len(self.tokens) and self.tokens[index] == token:
+            return float(self.probabilities[index])
+        return 0.0
+
+    def draw(self, chance: float, without: int | None = None) -> int | None:
+        """The token that a uniform `chance` picks, or None if there is no candidate."""
+        weights = self.probabilities
+        if without is not None:
+            weights = weights * (self.tokens != without)
+        edges = weights.cumsum()
+        if not len(edges) or not edges[-1] > 0:
+            return None
+        return int(self.tokens[edges.searchsorted((1 - chance) * edges[-1])])
+
+    def keep(self, indices: Indices) -> "Distribution":
+        """Only the candidates at these indices, with their probabilities scaled to sum to 1."""
+        indices = np.sort(indices)
+        return normalised(self.tokens[indices], self.probabilities[indices])
+
+
+def normalised(tokens: Indices, weights: Probabilities) -> Distribution:
+    """The distribution in which each token is as likely as its weight says."""
+    return Distribution(tokens, weights / weights.sum())
+
+
+def tempered(logits: Row, settings: SamplerSettings) -> Row:
+    """The logits after temperature, fixed or dynamic, and then smoothing. The largest is 0."""
+    logits = logits - float(logits.max())
+    temperature = _dynamic_temperature(logits, settings) if settings.dynatemp_range else settings.temperature
+    logits = logits / max(temperature, GREEDY_BELOW)
+    if settings.smoothing_factor:
+        curve = settings.smoothing_curve
+        logits = settings.smoothing_factor * logits**2 * (logits * (curve - 1) - (3 - curve)) / 2
+        logits -= logits.max()  # a curve above 3 lifts the runners-up over the best
+    return logits
+
+
+def _dynamic_temperature(logits: Row, settings: SamplerSettings) -> float:
+    """Low where the model is sure, and high where it is not."""
+    low = max(settings.temperature - settings.dynatemp_range, 0.0)
+    high = settings.temperature + settings.dynatemp_range
+    if len(logits) == 1:
+        return low
+    weights = np.exp(logits)
+    total = weights.sum()
+    entropy = math.log(total) - (weights * logits).sum() / total
+    return float(low + (high - low) * (entropy / math.log(len(logits))) ** settings.dynatemp_exponent)
+
 
 # A filter must leave at least one candidate.
 Filter = Callable[[Distribution], Distribution]

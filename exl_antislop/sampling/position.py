@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..logits import Logits, Mask
-from .distribution import Distribution
-from .filters import Filter
+from .filters import Distribution, Filter
 
 # The most that `Scores` take for each token of the vocabulary: two rows, and two distributions that share their tokens.
 SCORE_BYTES = 2 * 4 + 8 + 2 * 8

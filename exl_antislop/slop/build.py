@@ -9,8 +9,8 @@ import regex
 import wordfreq
 
 from ..errors import InvalidRequest, shown
-from ..text.characters import fold_loosely
 from ..text.english import base_of
+from ..text.folding import fold_loosely
 from .corpus import Document
 from .rows import Entry
 from .score import SCORED_ENTRIES, WORD

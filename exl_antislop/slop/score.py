@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from ..text.characters import UNSPACED_CHARACTER, WORD_CHARACTER
+from ..text.folding import UNSPACED_CHARACTER, WORD_CHARACTER
 from ..text.patterns import compile_pattern
 from ..text.phrase_list import matchers_for
 from ..text.regexes import spans_in

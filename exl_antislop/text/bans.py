@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import limits
+from .exemptions import ExemptionCursor, Exemptions
 from .matches import Match
 from .phrases import PhraseCursor, PhraseMatcher
 from .regexes import RegexCursor, RegexMatcher
 from .schemas import Schema
-from .sparing import Sparing, SparingCursor
 from .unique_items import has_sets, repeated_items
 
 _ESCAPED_SPACES = {"n": "\n", "r": "\n", "t": " "}
@@ -22,7 +22,7 @@ class BanCursor(NamedTuple):
     undecided: int  # from here on, text is held for a match that could still start
     phrases: tuple[PhraseCursor, ...]
     regexes: RegexCursor | None
-    sparing: SparingCursor | None
+    sparing: ExemptionCursor | None
     deferred: tuple[Match, ...]  # certain, but behind one that is not yet
     json: str = ""  # all of the output, if a schema has sets
     in_escape: bool = False  # whether JSON ends with the backslash that starts one
@@ -39,12 +39,12 @@ class Bans:
         strings: Sequence[PhraseMatcher] = (),
         regexes: RegexMatcher | None = None,
         slop: Sequence[PhraseMatcher] = (),
-        sparing: Sparing | None = None,
+        sparing: Exemptions | None = None,
     ) -> None:
         self._phrases = [*strings, *slop]
         self._slop = slop
         self._regexes = regexes
-        self._sparing = sparing
+        self._exemptions = sparing
         self._is_json = False
         self._schema: Schema | None = None
 
@@ -66,7 +66,7 @@ class Bans:
         boundary, context = before[:1], before[1:]
         phrases = tuple(matcher.begin(boundary) for matcher in self._phrases)
         regexes = self._regexes.begin(boundary, -len(context)) if self._regexes else None
-        sparing = self._sparing.begin(boundary, continues=bool(context)) if self._sparing else None
+        sparing = self._exemptions.begin(boundary, continues=bool(context)) if self._exemptions else None
         cursor, _ = self.advance(BanCursor(-len(context), 0, phrases, regexes, sparing, ()), context)
         return cursor
 
@@ -96,8 +96,10 @@ class Bans:
                 (slop_matches if matcher in self._slop else matches).extend(found)
 
         sparing = cursor.sparing
-        if self._sparing and sparing:
-            sparing, slop_matches = self._sparing.advance(sparing, prose, cursor.offset, slop_matches, open_from, final)
+        if self._exemptions and sparing:
+            sparing, slop_matches = self._exemptions.advance(
+                sparing, prose, cursor.offset, slop_matches, open_from, final
+            )
             for match in sparing.pending:
                 uncertain.append(match)
                 undecided = min(undecided, match.start)

@@ -9,17 +9,17 @@ from bisect import bisect_left
 from collections.abc import Iterable
 
 from .english import ARTICLE, FUNCTION_WORDS, IRREGULAR, base_of, is_small
-from .foldings import LOOK_ALIKES
+from .folding import LOOK_ALIKES
 from .matches import Match
 from .phrases import Partials, PhraseCursor, PhraseMatcher
 
 _ROOT = 0
 # A match's state is its node plus the small words that it has passed over. It is negative just after one of those.
-_MOST_SMALL_WORDS = 2
-_NODE_STEP = _MOST_SMALL_WORDS + 1
+_MAX_SMALL_WORDS = 2
+_NODE_STEP = _MAX_SMALL_WORDS + 1
 _LONGEST_WORD = 40
 _LONGEST_ENDING = len("pings")
-_BYTES_A_WORD = 400
+_BYTES_PER_WORD = 400
 _ITEM = re.compile(r"[a-z]+|[^ ]")
 _PLAIN = re.compile(rf"[a-z]{{1,{_LONGEST_WORD}}}(?:(?: |, |['-])[a-z]{{1,{_LONGEST_WORD}}})*")
 _NAME = re.compile(r"(?!I\b)[A-Z]")
@@ -51,7 +51,7 @@ class FormsMatcher(PhraseMatcher):
 
     @property
     def size_in_bytes(self) -> int:
-        return super().size_in_bytes + _BYTES_A_WORD * len(self._words)
+        return super().size_in_bytes + _BYTES_PER_WORD * len(self._words)
 
     def advance(self, cursor: PhraseCursor, text: str, offset: int) -> tuple[PhraseCursor, list[Match]]:
         partials, in_word, _, skipped, word = cursor
@@ -95,7 +95,7 @@ class FormsMatcher(PhraseMatcher):
             if child := self._words.get((node, base)):
                 survivors.append((start, child + passed))
             # An article only follows another small word, as in "stood like a sentinel".
-            if node and passed < _MOST_SMALL_WORDS and (is_small(word) or (state < 0 and base == ARTICLE)):
+            if node and passed < _MAX_SMALL_WORDS and (is_small(word) or (state < 0 and base == ARTICLE)):
                 survivors.append((start, -(node + passed + 1)))
         return tuple(survivors)
 

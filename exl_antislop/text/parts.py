@@ -4,10 +4,10 @@ import copy
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
-from .thoughts import ThoughtFormat
+from .reasoning import ReasoningFormat
 from .tools.calls import ToolCall
-from .tools.formats import Calling, Reading
-from .tools.readers import UnfinishedString
+from .tools.formats import Reading, ToolCallConfig
+from .tools.parsers import UnfinishedString
 
 Part = Literal["answer", "reasoning", "tool_calls", "markup"]  # markup is tags and the white space after them
 
@@ -52,13 +52,15 @@ class _Step(NamedTuple):
     calls: tuple[ToolCall, ...] | None = None
 
 
-class Splitter:
+class ReplyParser:
     """Holds whatever could still become a tag.
 
     A call is held whole, since a malformed one is part of the answer. One that is streamed is held until its name.
     """
 
-    def __init__(self, thoughts: ThoughtFormat | None, calling: Calling | None, structured: bool = False) -> None:
+    def __init__(
+        self, thoughts: ReasoningFormat | None, calling: ToolCallConfig | None, structured: bool = False
+    ) -> None:
         """A `structured` answer follows a grammar, so no tag counts once it has begun."""
         self._thoughts = thoughts
         self._calling = calling
@@ -92,7 +94,7 @@ class Splitter:
         """Every tag that counts somewhere."""
         return {tag for tags in self._tags.values() for tag in tags}
 
-    def after_a_forced_close(self) -> "Splitter":
+    def after_a_forced_close(self) -> "ReplyParser":
         """One for a model that was cut short, and may write the tags of its thought again. They are no answer."""
         assert self._thoughts
         other = copy.copy(self)

@@ -2,7 +2,7 @@
 
 `partial=True` reports a partial match only where the engine wants a character past the end of the
 text, and only if there is no full match. So it misses assertions that merely look at the end, and a
-full match hides an open one. The probe mends both: each assertion first asks for a character if it
+full match hides an open one. The probe fixes both: each assertion first asks for a character if it
 stands at the end, and the pattern as a whole always fails. What is left is exactly the question
 "from which start could more text change the outcome?"
 """

@@ -10,9 +10,8 @@ from cachetools import LRUCache, cached
 
 from .. import limits
 from ..errors import InvalidRequest, shown
-from .foldings import LITERAL, LOOK_ALIKES, LOOSE
+from .folding import LITERAL, LOOK_ALIKES, LOOSE, means_its_marks
 from .forms import FormsMatcher, has_forms
-from .look_alikes import means_its_marks
 from .phrases import PhraseMatcher
 
 # How slop phrases match. "forms" is whole words in any of their forms, and the others say where a boundary is needed.
@@ -21,7 +20,7 @@ Mode = MatchMode | Literal["literal"]  # a substring that ignores case and nothi
 Entries = tuple[tuple[str, float], ...]  # each phrase, with its weight or its count
 Matchers = tuple[PhraseMatcher, ...]
 
-_BYTES_AN_ENTRY = 1024  # of the cache, beside its matchers
+_BYTES_PER_ENTRY = 1024  # of the cache, beside its matchers
 
 
 class PhraseList(Mapping[str, float]):
@@ -148,6 +147,6 @@ class _Compiled(NamedTuple):
 def _compile(entries: Entries, mode: Mode) -> _Compiled:
     """Clients send the same list with every request."""
     matchers = matchers_for(entries, mode)
-    size = _BYTES_AN_ENTRY + sum(matcher.size_in_bytes for matcher in matchers)
+    size = _BYTES_PER_ENTRY + sum(matcher.size_in_bytes for matcher in matchers)
     size += sum(sys.getsizeof(entry) + sum(map(sys.getsizeof, entry)) for entry in entries)
     return _Compiled(matchers, size)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from .. import limits
-from .foldings import LITERAL, LOOSE, Folding
+from .folding import LITERAL, LOOSE, Folding
 from .matches import Match
 
 # Where a phrase needs a word boundary: on both sides, on the left, or nowhere.
@@ -17,7 +17,7 @@ Partials = tuple[tuple[int, int], ...]
 
 _ROOT = 0
 _CODE_POINT_BITS = 21
-_BYTES_AN_EDGE = 160  # its key, its child, and their places in a dict and a set
+_BYTES_PER_EDGE = 160  # its key, its child, and their places in a dict and a set
 
 
 class PhraseCursor(NamedTuple):
@@ -61,7 +61,7 @@ class PhraseMatcher:
     @property
     def size_in_bytes(self) -> int:
         """An estimate, on the high side."""
-        return _BYTES_AN_EDGE * (len(self._edges) + 2 * len(self._rules))
+        return _BYTES_PER_EDGE * (len(self._edges) + 2 * len(self._rules))
 
     def begin(self, before: str = "") -> PhraseCursor:
         """The cursor at the start of the output, which follows the character `before`."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from .. import limits
 from .checks import CheckCursor, Checks
-from .decoder import decode
+from .detokenizer import decode
 from .matches import Match
-from .parts import Part, PartCursor, Place, Splitter, Stretch
+from .parts import Part, PartCursor, Place, ReplyParser, Stretch
 
 _ALL_ANSWER = PartCursor(Place.ANSWER, "answer")
 
@@ -46,7 +46,11 @@ class Transcript:
     """
 
     def __init__(
-        self, checks: Mapping[Part, Checks], before: str = "", splitter: Splitter | None = None, reply_so_far: str = ""
+        self,
+        checks: Mapping[Part, Checks],
+        before: str = "",
+        splitter: ReplyParser | None = None,
+        reply_so_far: str = "",
     ) -> None:
         """The prompt ends with the text `before`. Without a `splitter`, all the text is the answer."""
         self.settled = 0  # how many tokens can no longer be rewound

@@ -13,7 +13,7 @@ from . import chat
 from .conversation import Message
 
 # As a model's config writes it: one token id, several, or none.
-EosEntry = int | list[int] | None
+EosIds = int | list[int] | None
 
 _LONGEST_SPELLED_PIECE = 32
 
@@ -131,7 +131,7 @@ class Tokenizer(ABC):
     def _bytes_of(self, tokens: Sequence[int]) -> bytes:
         return b"".join(self.piece(token) for token in tokens)
 
-    def _all_eos_ids(self, entries: Iterable[EosEntry]) -> frozenset[int]:
+    def _all_eos_ids(self, entries: Iterable[EosIds]) -> frozenset[int]:
         """The listed EOS ids, and those that end a chat turn. It needs `size`, `control_ids` and `chat_template`."""
         ids: set[int] = set()
         for entry in entries:

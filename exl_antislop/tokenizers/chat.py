@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .. import limits
 from ..errors import InvalidRequest
-from ..text.thoughts import HARMONY, THINK, ThoughtFormat, thought_format
+from ..text.reasoning import HARMONY, THINK, ReasoningFormat, reasoning_format
 from ..text.tools.formats import native_tools
 from .conversation import Message, forms_for, loses_system_messages, thought_of, with_tools_described
 from .jinja import run_template
@@ -50,7 +50,7 @@ def render(template: str | None, messages: Sequence[Message], variables: Mapping
         return _run(template, messages, variables, continues=False)
     if not begun:
         return _run(template, messages[:-1], variables, continues=False)
-    thoughts = thought_format(template)
+    thoughts = reasoning_format(template)
     if thoughts.opener not in begun and thoughts.closer not in begun:
         return _run(template, messages, variables, continues=True)
     # Many templates drop or rewrite a message's thought, so this one goes after the generation prompt as it is.
@@ -68,13 +68,13 @@ def reply_so_far(template: str, messages: Sequence[Message]) -> str | None:
     if last["content"].strip():
         return str(last["content"])
     if thought := thought_of(last):
-        thoughts = thought_format(template)
+        thoughts = reasoning_format(template)
         return thoughts.opener + thought_spacing(template, thoughts).after_opener + thought
     return ""
 
 
 @lru_cache(maxsize=8)
-def thought_spacing(template: str, thoughts: ThoughtFormat) -> ThoughtSpacing:
+def thought_spacing(template: str, thoughts: ReasoningFormat) -> ThoughtSpacing:
     """As the template writes a past thought or, failing that, the empty one with which it turns thinking off."""
     answered = [_QUESTION, {"role": "assistant", "content": "ANSWER", "reasoning_content": "THOUGHT"}]
     unthinking = _trial(template, [_QUESTION], enable_thinking=False)
@@ -86,7 +86,7 @@ def thought_spacing(template: str, thoughts: ThoughtFormat) -> ThoughtSpacing:
     return ThoughtSpacing("\n", "\n", "\n\n") if thoughts is THINK else ThoughtSpacing()
 
 
-def thought_tags_at_end(prompt: str, thoughts: ThoughtFormat) -> str:
+def thought_tags_at_end(prompt: str, thoughts: ReasoningFormat) -> str:
     """The ending of a prompt with which its template opens a thought, or writes an empty one."""
     head = prompt
     for tag in (thoughts.closer, thoughts.opener):
@@ -113,7 +113,7 @@ def _run_once(template: str, conversation: Sequence[Message], variables: Mapping
     if continues:
         *earlier, last = conversation
         conversation = [*earlier, {**last, "content": last["content"] + _CONTINUE_HERE + " "}]
-    needs = _needs_of(template)
+    needs = _requirements_of(template)
     if needs.content_parts:
         conversation = [_in_parts(message) for message in conversation]
     if needs.list_of_tools:
@@ -127,7 +127,7 @@ def _run_once(template: str, conversation: Sequence[Message], variables: Mapping
     return prompt if rest.startswith(" ") else prompt.rstrip()  # a template that trims a message trims this one too
 
 
-class _Needs(NamedTuple):
+class _Requirements(NamedTuple):
     """What a template cannot do without."""
 
     content_parts: bool = False  # a vision model's loops over them, and finds none in a string
@@ -135,13 +135,13 @@ class _Needs(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def _needs_of(template: str) -> _Needs:
+def _requirements_of(template: str) -> _Requirements:
     def shows_the_question(message: Message, **variables: object) -> bool:
         return _QUESTION["content"] in _trial(template, [message], **variables)
 
     if shows_the_question(_QUESTION):
-        return _Needs()
-    return _Needs(shows_the_question(_in_parts(_QUESTION)), shows_the_question(_QUESTION, tools=[]))
+        return _Requirements()
+    return _Requirements(shows_the_question(_in_parts(_QUESTION)), shows_the_question(_QUESTION, tools=[]))
 
 
 def _trial(template: str, messages: Sequence[Message], opens_a_reply: object = True, /, **variables: object) -> str:
@@ -169,4 +169,4 @@ def turn_starts(template: str) -> list[str]:
 
 def message_ends(template: str | None) -> list[str]:
     """The names of control tokens that end a turn elsewhere, but only a part of the reply under `template`."""
-    return [HARMONY.closer] if template and thought_format(template) is HARMONY else []
+    return [HARMONY.closer] if template and reasoning_format(template) is HARMONY else []

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..files import read_text
 from ..models.inspection import read_config
-from .base import EosEntry
+from .base import EosIds
 
 StoredTemplates = str | Mapping[str, str] | list[Mapping[str, str]] | None
 
@@ -53,7 +53,7 @@ class TokenizerConfig:
         stored = self.fields.get("chat_template") or read_config(self.folder, "chat_template.json").get("chat_template")
         return templates_by_name(stored) | {name: read_text(file) for name, file in files.items()}
 
-    def listed_ids(self, role: str) -> list[EosEntry]:
+    def listed_ids(self, role: str) -> list[EosIds]:
         """What the model's own configs give as the id of a token such as `eos_token`."""
         return [config[f"{role}_id"] for config in self._model_configs if f"{role}_id" in config]
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import count, takewhile
 from typing import Any
 
-from ..text.thoughts import HARMONY, thought_format
+from ..text.reasoning import HARMONY, reasoning_format
 from ..text.tools.calls import ID_LENGTH, ToolCall
 from ..text.tools.formats import HERMES, ToolFormat, tool_format
-from ..text.tools.readers import start_of_object
+from ..text.tools.parsers import start_of_object
 
 Message = Mapping[str, Any]  # a string "role" and "content", and whatever else a template reads
 
@@ -30,7 +30,7 @@ def forms_for(template: str, messages: Sequence[Message]) -> Iterator[list[Messa
     conversation = _with_ids_for(calls, [_as_templates_read_it(message, calls) for message in messages])
     if calls.separator is None:
         conversation = _with_one_call_a_turn(conversation)
-    if thought_format(template) is HARMONY:
+    if reasoning_format(template) is HARMONY:
         conversation = [_for_harmony(message) for message in conversation]
     as_text = [_with_calls_as_text(message, calls) for message in conversation]
     plain = [_as_plain_turn(message) for message in as_text if message["content"] or message["role"] != "assistant"]

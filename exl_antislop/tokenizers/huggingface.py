@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Self
 import tokenizers
 
 from ..errors import LoadError
-from .base import EosEntry, Tokenizer
+from .base import EosIds, Tokenizer
 from .config import TokenizerConfig, templates_by_name
 from .token_bytes import byte_level_bytes, sentencepiece_bytes
 
@@ -25,7 +25,7 @@ class HuggingFaceTokenizer(Tokenizer):
         named_tokens: Mapping[str, str],
         templates: Mapping[str, str],
         model_size: int,
-        eos: Iterable[EosEntry],
+        eos: Iterable[EosIds],
     ) -> None:
         self._inner = inner
         inner.no_truncation()
@@ -61,7 +61,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return tokenizer
 
     @classmethod
-    def from_transformers(cls, wrapped: "PreTrainedTokenizerFast", model_size: int, eos: Iterable[EosEntry]) -> Self:
+    def from_transformers(cls, wrapped: "PreTrainedTokenizerFast", model_size: int, eos: Iterable[EosIds]) -> Self:
         """Works on a copy, so that the caller's tokenizer stays as it is."""
         if not hasattr(wrapped, "backend_tokenizer"):
             raise LoadError(f"{type(wrapped).__name__} is not a fast tokenizer; the model needs a tokenizer.json")

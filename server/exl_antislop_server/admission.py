@@ -1,10 +1,15 @@
-"""Decides whether the queue has room for a request."""
+"""Admission control: each client's share of the queue, and of the threads that tokenise prompts and compile lists."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from exl_antislop import AntislopError
+
+Result = TypeVar("Result")
 
 
 class Admission:
@@ -45,3 +50,15 @@ class Admission:
         has_share_left = self._generations[client] + size <= max(1, capacity // clients)
         if not has_share_left or total > capacity + self._max_queue:
             raise AntislopError(f"the queue is full: the limit is {self._max_queue}; try again shortly", "overloaded")
+
+
+class ClientThreads:
+    """A client gets one thread at a time, so that none can take them all."""
+
+    def __init__(self) -> None:
+        self._turns: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
+
+    async def run(self, client: Hashable, work: Callable[[], Result]) -> Result:
+        """Call `work` in a thread, once the client's earlier work is done."""
+        async with self._turns.setdefault(client, asyncio.Lock()):
+            return await asyncio.to_thread(work)

@@ -10,9 +10,8 @@ from exl_antislop import EmbeddingModel, Engine
 from exl_antislop.errors import AntislopError, InvalidRequest, shown
 
 from .access import Caller
-from .admission import Admission
+from .admission import Admission, ClientThreads, Result
 from .ban_lists import BanLists
-from .client_threads import ClientThreads, Result
 from .config.games import read_game_options
 from .config.options import Config
 from .json_messages import JsonObject, text_field

@@ -13,8 +13,8 @@ from exl_antislop.generation.events import Event
 from exl_antislop.generation.loop import Generation
 
 from .access import Caller
+from .admission import ClientThreads
 from .ban_lists import BanLists
-from .client_threads import ClientThreads
 from .config.options import Config
 from .json_messages import JsonObject
 from .models.host import LoadedModel

@@ -232,17 +232,17 @@ class QMlp(_Adaptable):
 
 class QMoeMlp:
     def __init__(
-        self, norm, norm_bias, is_rms, epsilon, router, experts, experts_a_token, gates, downs, ups, temp_state,
+        self, norm, norm_bias, is_rms, epsilon, router, experts, experts_per_token, gates, downs, ups, temp_state,
         temp_gathered, temp_a, temp_b, temp_logits, temp_dq, max_rows, is_gelu,
     ):  # fmt: skip
         self.norm, self.router, self.is_gelu = Norm(norm, norm_bias, is_rms, epsilon), router, is_gelu
-        self.gates, self.ups, self.downs, self.experts_a_token = gates, ups, downs, experts_a_token
+        self.gates, self.ups, self.downs, self.experts_per_token = gates, ups, downs, experts_per_token
 
     def forward(self, x):
         assert len(x) <= 4
         normed = self.norm.of(x)
         logits = normed.float() @ self.router.float().T
-        best = logits.topk(self.experts_a_token)
+        best = logits.topk(self.experts_per_token)
         shares = torch.zeros_like(logits).scatter(1, best.indices, best.values.softmax(-1))
         chosen = best.indices[0] if len(self.gates) == 128 else best.indices.unique()  # with 128, only row 0 is asked
         for expert in chosen.tolist():

@@ -9,9 +9,9 @@ import transformers
 
 from exl_antislop.backends.base import Feed
 
-HAS_CARD = torch.cuda.is_available()
+HAS_GPU = torch.cuda.is_available()
 needs_emulation = pytest.mark.skipif(
-    HAS_CARD or not importlib.util.find_spec("exllamav2"), reason="emulation needs exllamav2, and no real card"
+    HAS_GPU or not importlib.util.find_spec("exllamav2"), reason="emulation needs exllamav2, and no real GPU"
 )
 needs_llama_cpp = pytest.mark.skipif(
     not importlib.util.find_spec("llama_cpp"), reason="llama-cpp-python is not installed"

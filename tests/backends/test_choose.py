@@ -13,15 +13,14 @@ from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine
 from exl_antislop.backends.registry import choose_backend
 from exl_antislop.errors import import_extra
-from exl_antislop.models.default import PLAIN_DEFAULT_MODEL
-from exl_antislop.models.finding import find_model
 from exl_antislop.models.inspection import Quantisation
 from exl_antislop.models.options import LoadOptions
-from tests.backends.emulation import card_or_emulation, needs_exllamav2
-from tests.backends.reference import HAS_CARD, needs_llama_cpp
+from exl_antislop.models.resolve import PLAIN_DEFAULT_MODEL, find_model
+from tests.backends.emulation import gpu_or_emulation, needs_exllamav2
+from tests.backends.reference import HAS_GPU, needs_llama_cpp
 from tests.exl2_folders import write_exl2, write_gptq
 
-needs_no_card = pytest.mark.skipif(HAS_CARD, reason="there is a card")
+needs_no_gpu = pytest.mark.skipif(HAS_GPU, reason="there is a GPU")
 GPTQ_8_BIT = {"mlp.qweight": (8, 32), "mlp.qzeros": (1, 8), "mlp.scales": (1, 32)}
 
 
@@ -79,17 +78,17 @@ def choose(folder, **given):
         ("plain gemma", {"cache_mode": "q4"}, "exllamav2", "plain weights"),
     ],
 )
-def test_the_choice_with_a_card(folders, kind, options, backend, reason):
-    with card_or_emulation():
+def test_the_choice_with_a_gpu(folders, kind, options, backend, reason):
+    with gpu_or_emulation():
         choice = choose(folders[kind], **options)
-    assert choice.entry.name == backend and reason in choice.reason
+    assert choice.loader.name == backend and reason in choice.reason
 
 
-@needs_no_card
+@needs_no_gpu
 @pytest.mark.parametrize("kind", ["plain", "exl2", "gptq"])
-def test_with_no_card_a_folder_goes_to_the_native_backend(folders, kind):
+def test_with_no_gpu_a_folder_goes_to_the_native_backend(folders, kind):
     choice = choose(folders[kind])
-    assert choice.entry.name == "native" and "needs a CUDA GPU" in choice.reason
+    assert choice.loader.name == "native" and "needs a CUDA GPU" in choice.reason
     with pytest.raises(AntislopError, match="needs a CUDA GPU"):
         choose(folders[kind], cache_mode="q4")
 

@@ -1,4 +1,4 @@
-"""One contract for every backend. With a real card, the ExLlamaV2 cases run on it; without, on emulated kernels."""
+"""One contract for every backend. With a real GPU, the ExLlamaV2 cases run on it; without, on emulated kernels."""
 
 import functools
 import json
@@ -19,8 +19,8 @@ from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import CACHE_MODES, LoadOptions
 from tests import oracle
 from tests.backends import hybrids
-from tests.backends.emulation import card_or_emulation, needs_exllamav2
-from tests.backends.reference import HAS_CARD, error, feed, needs_llama_cpp, stock_logits, values_of
+from tests.backends.emulation import gpu_or_emulation, needs_exllamav2
+from tests.backends.reference import HAS_GPU, error, feed, needs_llama_cpp, stock_logits, values_of
 from tests.exl2_folders import write_exl2, write_gptq
 from tests.scripted import Run, engine_on
 
@@ -146,7 +146,7 @@ def loaded(request, tmp_path_factory):
     options = LoadOptions(max_seq_len=400, slots=slots, chunk_size=64, cache_mode=case.cache_mode, progress=False)
     with ExitStack() as stack:
         if case.backend == "exllamav2":
-            stack.enter_context(card_or_emulation(flash=True))
+            stack.enter_context(gpu_or_emulation(flash=True))
             cuda.import_exllamav2()
             if case.way == "paged" and cuda.flash_attention_problem():
                 pytest.skip("flash-attn does not run here")
@@ -157,7 +157,7 @@ def loaded(request, tmp_path_factory):
         assert (type(backend).__name__ == "PagedBackend") == (case.way == "paged")
         tokens = backend.tokenizer.encode(english_text()[:20_000])
         texts = [tokens[:LENGTH], tokens[:270] + tokens[900:930], tokens[1001 : 1001 + LENGTH]]
-        is_float32 = case.backend == "transformers" and not HAS_CARD
+        is_float32 = case.backend == "transformers" and not HAS_GPU
         tolerance = 1e-4 if is_float32 else TOLERANCE[case.cache_mode or "fp16"]
         yield Subject(backend, texts, [model.reference(text) for text in texts], tolerance)
 

@@ -1,4 +1,4 @@
-"""Loading and memory. The tests that need cards of chosen sizes and kinds run only under emulation."""
+"""Loading and memory. The tests that need GPUs of chosen sizes and kinds run only under emulation."""
 
 import json
 import subprocess
@@ -13,9 +13,9 @@ from exl_antislop import AntislopError, Engine, Rewound
 from exl_antislop.backends.registry import choose_backend, load_backend
 from exl_antislop.client import Client
 from exl_antislop.engine.prefix_cache import PrefixCache
-from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
-from tests.backends.emulation import MIB, card_or_emulation, emulated_exllamav2, needs_exllamav2
+from exl_antislop.models.resolve import find_model
+from tests.backends.emulation import MIB, emulated_exllamav2, gpu_or_emulation, needs_exllamav2
 from tests.backends.reference import error, feed, needs_emulation, stock_logits
 from tests.exl2_folders import write_exl2
 from tests.scripted import backend_of
@@ -27,16 +27,16 @@ SMALL = {"max_seq_len": 256, "chunk_size": 16, "progress": False}
 TEXT = "The old man went to the mountain to cut wood, and the old woman went to the river to wash their clothes"
 
 
-def layers_by_card(backend):
+def layers_by_gpu(backend):
     return Counter(backend.model.cache_map.values())
 
 
 @needs_emulation
-def test_autosplit_spills_to_a_second_card_and_the_logits_match_transformers(model_folder):
+def test_autosplit_spills_to_a_second_gpu_and_the_logits_match_transformers(model_folder):
     reference = stock_logits(model_folder)
     with emulated_exllamav2([580 * MIB, 1024 * MIB]):
         backend = load_backend(model_folder, None, LoadOptions(**SMALL))
-        assert backend.name == "exllamav2" and set(layers_by_card(backend)) == {"cuda:0", "cuda:1"}
+        assert backend.name == "exllamav2" and set(layers_by_gpu(backend)) == {"cuda:0", "cuda:1"}
         tokens = backend.tokenizer.encode(TEXT)
         other = tokens[:15] + tokens[:4]
         slot = backend.slots[0]
@@ -55,7 +55,7 @@ def test_autosplit_spills_to_a_second_card_and_the_logits_match_transformers(mod
 
 def test_a_websocket_request_with_stops_and_bans_on_exl2_weights(small_folder, tmp_path):
     pair = write_exl2(small_folder, tmp_path)
-    with card_or_emulation(), Engine.load(pair.folder, **SMALL) as engine, Server(engine) as server:
+    with gpu_or_emulation(), Engine.load(pair.folder, **SMALL) as engine, Server(engine) as server:
         prompt = engine.tokenize(TEXT)
         likeliest = engine.tokenizer.decode([int(stock_logits(pair.twin)(prompt)[-1].argmax())])
         request = {"prompt": prompt, "temperature": 0, "max_tokens": 12}
@@ -79,7 +79,7 @@ def test_too_little_memory_says_which_flags_to_lower(model_folder, options):
 
 @pytest.mark.parametrize("options", [{"reserve_vram": 2**20}, {"gpu_split": "0.0001"}])
 def test_a_model_loads_after_a_try_that_did_not_fit(small_folder, options):
-    with card_or_emulation():
+    with gpu_or_emulation():
         with pytest.raises(AntislopError, match="does not fit in VRAM"):
             Engine.load(small_folder, **SMALL, **options)
         with Engine.load(small_folder, gpu_split="1", **SMALL) as engine:
@@ -89,9 +89,9 @@ def test_a_model_loads_after_a_try_that_did_not_fit(small_folder, options):
 @needs_emulation
 def test_a_manual_split_moves_the_layers(small_folder):
     with emulated_exllamav2([600 * MIB, 1024 * MIB]):
-        for options, card in (({}, "cuda:0"), ({"gpu_split": [0, 1]}, "cuda:1")):
+        for options, gpu in (({}, "cuda:0"), ({"gpu_split": [0, 1]}, "cuda:1")):
             with Engine.load(small_folder, **SMALL, **options) as engine:
-                assert set(layers_by_card(backend_of(engine))) == {card}
+                assert set(layers_by_gpu(backend_of(engine))) == {gpu}
         with pytest.raises(AntislopError, match="names 3 GPUs, but there are 2"):
             Engine.load(small_folder, gpu_split="1,1,1", **SMALL)
 
@@ -101,30 +101,30 @@ def test_a_manual_split_moves_the_layers(small_folder):
     ("targets", "runs"),
     [(["sm_70", "sm_90"], True), (["sm_60", "sm_75"], False), (["compute_61"], True), (["gfx1100"], True)],
 )
-def test_a_card_that_torch_was_not_built_for_is_named(small_folder, command, targets, runs):
-    with emulated_exllamav2(), mock.patch("torch.cuda.get_arch_list", lambda: targets):  # the card is 7.0
+def test_a_gpu_that_torch_was_not_built_for_is_named(small_folder, command, targets, runs):
+    with emulated_exllamav2(), mock.patch("torch.cuda.get_arch_list", lambda: targets):  # the GPU is 7.0
         assert ("has no code for it" in command("doctor").out) != runs
         choice = choose_backend(find_model(small_folder, LoadOptions()), None, LoadOptions())
-    assert (choice.entry.name == "exllamav2") == runs and ("no code for GPU 0" in choice.reason) != runs
+    assert (choice.loader.name == "exllamav2") == runs and ("no code for GPU 0" in choice.reason) != runs
 
 
 @needs_emulation
 @pytest.mark.parametrize("flash", [False, True])
 def test_all_cache_memory_is_claimed_at_load(small_folder, flash):
     with (
-        emulated_exllamav2(flash=flash) as cards,
+        emulated_exllamav2(flash=flash) as gpus,
         Engine.load(small_folder, slots=3, prefix_cache=1, **SMALL) as engine,
     ):
-        backend, before = backend_of(engine), cards.used[0]
+        backend, before = backend_of(engine), gpus.used[0]
         assert len(backend.slots) == 11 and backend.cache.key_states[0].shape[1] == 11 * 256
         for seed in range(4):
             engine.generate(f"{seed} " * 60, max_tokens=5, seed=seed)
-        assert cards.used[0] <= before
+        assert gpus.used[0] <= before
 
 
 def test_a_folder_with_only_tokenizer_model_loads(tmp_path):
     folder = write_sentencepiece(make_small_model(tmp_path))
-    with card_or_emulation(), Engine.load(folder, **SMALL) as engine:
+    with gpu_or_emulation(), Engine.load(folder, **SMALL) as engine:
         assert engine.backend == "exllamav2" and engine.generate("the", max_tokens=5, min_tokens=5).text
 
 
@@ -143,7 +143,7 @@ sys.path.insert(0, {json.dumps(str(tmp_path))})
 with emulation.emulated_machine([2**32], 8), contextlib.ExitStack() as stack:
     main(["doctor"])
     import_exllamav2()
-    emulation.mend_device_moves(stack)
+    emulation.patch_device_moves(stack)
     with Engine.load({json.dumps(str(small_folder))}, backend="exllamav2") as engine:
         print(engine.generate("x", max_tokens=2, min_tokens=2).finish_reason)
 """

@@ -1,4 +1,4 @@
-"""Real kinds of model through the real exllamav2 package, against transformers. With a card, these run on it."""
+"""Real kinds of model through the real exllamav2 package, against transformers. With a GPU, these run on it."""
 
 import re
 import shutil
@@ -8,13 +8,13 @@ import pytest
 
 from benchmarks.models import make_small_model
 from exl_antislop import AntislopError
-from exl_antislop.backends.exllamav2.borrowed import BorrowedBackend
+from exl_antislop.backends.exllamav2.backend import UserGeneratorBackend
 from exl_antislop.backends.exllamav2.cuda import import_exllamav2
 from exl_antislop.backends.registry import choose_backend, load_backend
-from exl_antislop.models.finding import find_model
 from exl_antislop.models.options import LoadOptions
-from exl_antislop.tokenizers.folder import load_tokenizer
-from tests.backends.emulation import MIB, card_or_emulation, needs_exllamav2
+from exl_antislop.models.resolve import find_model
+from exl_antislop.tokenizers.loading import load_tokenizer
+from tests.backends.emulation import MIB, gpu_or_emulation, needs_exllamav2
 from tests.backends.reference import error, feed, stock_logits
 from tests.exl2_folders import FAMILIES, WINDOW, edit_config, edit_tensors, make_family, write_exl2, write_gptq
 
@@ -28,7 +28,7 @@ OTHER = TOKENS[:45] + TOKENS[:9]
 
 @pytest.fixture(autouse=True)
 def machine():
-    with card_or_emulation(flash=True):
+    with gpu_or_emulation(flash=True):
         yield
 
 
@@ -227,7 +227,7 @@ def test_no_memory_is_kept_to_dequantise_the_head(tmp_path):
     assert worst_error(backend, pair.twin) < TOLERANCE
 
 
-def test_a_callers_own_model_is_mended_too(tmp_path):
+def test_a_callers_own_model_is_patched_too(tmp_path):
     plain = make_family(tmp_path / "plain", "qwen3", rope_theta=1e6, **SIZES)
     pair, exllamav2 = write_exl2(plain, tmp_path), import_exllamav2()
     config = exllamav2.ExLlamaV2Config(str(pair.folder))
@@ -236,7 +236,7 @@ def test_a_callers_own_model_is_mended_too(tmp_path):
     cache = exllamav2.ExLlamaV2Cache(model, lazy=True)
     model.load_autosplit(cache)
     generator = exllamav2.generator.ExLlamaV2StreamingGenerator(model, cache, exllamav2.ExLlamaV2Tokenizer(config))
-    assert worst_error(BorrowedBackend(generator, load_tokenizer(pair.folder, 1000)), pair.twin) < TOLERANCE
+    assert worst_error(UserGeneratorBackend(generator, load_tokenizer(pair.folder, 1000)), pair.twin) < TOLERANCE
 
 
 def smollm3(tmp_path):
@@ -320,4 +320,4 @@ def test_a_model_that_it_would_misread_is_refused(tmp_path, cause):
 
 def test_a_refused_model_goes_to_another_backend_and_the_reason_is_given(tmp_path):
     choice = choose_backend(find_model(smollm3(tmp_path), LoadOptions()), None, LoadOptions())
-    assert choice.entry.name == "native" and "does not know the architecture" in choice.reason
+    assert choice.loader.name == "native" and "does not know the architecture" in choice.reason

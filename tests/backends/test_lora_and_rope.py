@@ -1,4 +1,4 @@
-"""Adapters against peft's merged model, and scaled RoPE against transformers' own. With a card, these run on it."""
+"""Adapters against peft's merged model, and scaled RoPE against transformers' own. With a GPU, these run on it."""
 
 import json
 import re
@@ -21,9 +21,9 @@ from exl_antislop.backends.exllamav2.cuda import import_exllamav2
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.models.options import LoadOptions
 from tests.backends import emulation, hybrids
-from tests.backends.reference import HAS_CARD, error, feed, needs_llama_cpp, stock_logits
+from tests.backends.reference import HAS_GPU, error, feed, needs_llama_cpp, stock_logits
 from tests.exl2_folders import edit_config, edit_tensors, make_family, write_exl2, write_exl3, write_gptq
-from tests.runtime import cards
+from tests.runtime import gpu_emulation
 
 TOKENS = list(range(100, 700, 10))
 EXLLAMAV2 = emulation.needs_exllamav2
@@ -35,8 +35,8 @@ WAYS = [
     "gptq-cpu",
     "plain-transformers",
     "exl2-transformers",
-    pytest.param("plain-card", marks=pytest.mark.skipif(not HAS_CARD, reason="this needs a real card")),
-    pytest.param("exl3-card", marks=cards.needs_triton),
+    pytest.param("plain-gpu", marks=pytest.mark.skipif(not HAS_GPU, reason="this needs a real GPU")),
+    pytest.param("exl3-gpu", marks=gpu_emulation.needs_triton),
     *(pytest.param(way, marks=EXLLAMAV2) for way in ("plain-streaming", "exl2-streaming", "exl2-paged", "gptq-paged")),
     pytest.param("gguf-llama_cpp", marks=needs_llama_cpp),
 ]
@@ -62,12 +62,12 @@ def loaded(folder, where="cpu", **options):
     if where in ("cpu", "transformers"):
         options["device"] = "cpu"
         backend = None if where == "cpu" else where
-    elif where == "card":
-        backend, machine = "native", cards.card_or_emulation()
+    elif where == "gpu":
+        backend, machine = "native", gpu_emulation.gpu_or_emulation()
     elif where == "llama_cpp":
         backend = where
     else:
-        backend, machine = "exllamav2", emulation.card_or_emulation(flash=True)
+        backend, machine = "exllamav2", emulation.gpu_or_emulation(flash=True)
         options["slots"] = 2 if where == "paged" else 1
     with machine:
         if backend == "exllamav2":
@@ -86,7 +86,7 @@ def assert_runs_as(reference, not_as, folder, way="plain-cpu", **options):
     expected = stock_logits(reference)(TOKENS)
     with loaded(folder, way.split("-")[1], **options) as backend:
         slot = backend.slots[0]
-        for end in (50, 60) if way == "exl3-card" else (50, 51, 52, 53, 48, 60):
+        for end in (50, 60) if way == "exl3-gpu" else (50, 51, 52, 53, 48, 60):
             backend.rewind(slot, end - 1)
             [row] = feed(backend, slot, TOKENS[:end])
             assert error(row, expected[end - 1]) < tolerance
@@ -266,7 +266,7 @@ def scaled_by_config(folder, target, rope, width=32):
     return edit_config(shutil.copytree(folder, target), rope_parameters=config)
 
 
-@pytest.mark.parametrize("way", [way for way in WAYS if "gptq" not in str(way) and "exl3-card" not in str(way)])
+@pytest.mark.parametrize("way", [way for way in WAYS if "gptq" not in str(way) and "exl3-gpu" not in str(way)])
 def test_scaled_rope_matches_transformers(models, tmp_path, way):
     model = models[way.split("-")[0]]
     scaled = scaled_by_config(model.twin, tmp_path / "scaled", rope=None)

@@ -8,10 +8,10 @@ from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine
 from exl_antislop.backends.base import CacheShape
 from exl_antislop.backends.registry import load_backend
-from exl_antislop.backends.transformers.cached import CachedBackend
+from exl_antislop.backends.transformers.backend import TransformersBackend
 from exl_antislop.engine.prefix_cache import PrefixCache
 from exl_antislop.models.options import LoadOptions
-from exl_antislop.tokenizers.folder import load_tokenizer
+from exl_antislop.tokenizers.loading import load_tokenizer
 from tests.backends import hybrids
 from tests.backends.reference import error, feed, stock_logits
 from tests.exl2_folders import edit_config, edit_tensors
@@ -65,7 +65,7 @@ def test_a_model_that_is_spread_over_devices_keeps_its_cache(small_folder, tmp_p
         small_folder, dtype="float32", device_map=places | {"model.layers.1": "disk"}, offload_folder=tmp_path
     )
     backend, tokens = (
-        CachedBackend(model, "spread", load_tokenizer(small_folder, 1000), CacheShape(99, 16)),
+        TransformersBackend(model, "spread", load_tokenizer(small_folder, 1000), CacheShape(99, 16)),
         list(range(40)),
     )
     assert error(feed(backend, backend.slots[0], tokens)[0], stock_logits(small_folder)(tokens)[-1]) < 1e-3

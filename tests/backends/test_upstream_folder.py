@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.models.options import LoadOptions
-from tests.backends.emulation import card_or_emulation, needs_exllamav2
+from tests.backends.emulation import gpu_or_emulation, needs_exllamav2
 from tests.backends.reference import error, feed
 
 DATA = Path(__file__).parents[1] / "data" / "exl2-upstream"
@@ -29,7 +29,7 @@ def errors_of(backend_name):
 
 @needs_exllamav2
 def test_exllamav2_reads_it():
-    with card_or_emulation():
+    with gpu_or_emulation():
         assert errors_of("exllamav2") == pytest.approx([0] * 9, abs=0.01)
 
 

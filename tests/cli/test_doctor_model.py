@@ -9,10 +9,10 @@ import psutil
 import pytest
 import transformers
 
-from tests.backends.reference import HAS_CARD
-from tests.runtime.cards import GIB, emulated_cards
+from tests.backends.reference import HAS_GPU
+from tests.runtime.gpu_emulation import GIB, emulated_gpus
 
-pytestmark = pytest.mark.skipif(HAS_CARD, reason="there is a real card")
+pytestmark = pytest.mark.skipif(HAS_GPU, reason="there is a real GPU")
 
 SIZES = {"hidden_size": 4096, "intermediate_size": 14336, "num_key_value_heads": 8, "max_position_embeddings": 8192}
 ATTENTION = {"q_proj": (4096, 4096), "k_proj": (1024, 4096), "v_proj": (1024, 4096), "o_proj": (4096, 4096)}
@@ -65,8 +65,8 @@ def doctor(command, monkeypatch):
     monkeypatch.setattr("exl_antislop.cli.doctor.findings", lambda: [])
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=16 * GIB))
 
-    def run(*arguments, cards=()):
-        with emulated_cards(*(int(size * GIB) for size in cards)):
+    def run(*arguments, gpus=()):
+        with emulated_gpus(*(int(size * GIB) for size in gpus)):
             result = command("doctor", *arguments)
         return " ".join((result.out + result.err).split())
 
@@ -77,7 +77,7 @@ def doctor(command, monkeypatch):
 def test_it_reports_the_sizes_that_native_chooses(doctor, tmp_path, pack):
     """A full cache may take half of what the weights leave: 5.7 GiB of RAM here, and 1.7 GiB of VRAM."""
     folder = write_folder(tmp_path, pack)
-    on_cpu, on_gpu = doctor(folder), doctor(folder, cards=[8])
+    on_cpu, on_gpu = doctor(folder), doctor(folder, gpus=[8])
     assert (
         "backend native weights 4.6 GiB KV cache 5.0 GiB for --max-seq-len 8192 and 4 slots, with the prefix" in on_cpu
     )
@@ -86,7 +86,7 @@ def test_it_reports_the_sizes_that_native_chooses(doctor, tmp_path, pack):
 
 
 @pytest.mark.parametrize(
-    ("cards", "flags", "advice"),
+    ("gpus", "flags", "advice"),
     [
         ([4.9], [], "--chunk-size 128"),
         ([4.65], [], "--chunk-size 128 --cache-mode q8"),
@@ -95,20 +95,20 @@ def test_it_reports_the_sizes_that_native_chooses(doctor, tmp_path, pack):
         ([2.8, 2.6], [], "--chunk-size 128"),
     ],
 )
-def test_the_flags_that_it_names_make_the_model_fit(doctor, exl2, cards, flags, advice):
-    assert doctor(exl2, *flags, cards=cards).endswith(f"is free -> {advice}")
-    assert "it fits" in doctor(exl2, *flags, *advice.split(), cards=cards)
+def test_the_flags_that_it_names_make_the_model_fit(doctor, exl2, gpus, flags, advice):
+    assert doctor(exl2, *flags, gpus=gpus).endswith(f"is free -> {advice}")
+    assert "it fits" in doctor(exl2, *flags, *advice.split(), gpus=gpus)
 
 
 def test_a_gpu_too_small_for_the_weights_gets_some_layers(doctor, exl2):
     # Of 3,072 MiB, a pass takes 660, the head 398, and a layer of the CPU's 120. A layer and its cache take 127.
-    assert "placement 18 layers on the CPU, whose prompts the GPU reads, 14 on cuda:0" in doctor(exl2, cards=[3])
+    assert "placement 18 layers on the CPU, whose prompts the GPU reads, 14 on cuda:0" in doctor(exl2, gpus=[3])
 
 
 def test_plain_weights_are_widened_only_by_transformers_on_a_cpu(doctor, tmp_path):
     assert "backend native weights 15.0 GiB KV" in doctor(write_folder(tmp_path / "llama", as_plain))
     other = write_folder(tmp_path / "granite", as_plain, transformers.GraniteConfig)
-    on_cpu, on_gpu = doctor(other), doctor(other, cards=[15])
+    on_cpu, on_gpu = doctor(other), doctor(other, gpus=[15])
     assert "backend transformers weights 29.9 GiB, as float32" in on_cpu and "of RAM, and 16.0 GiB is free" in on_cpu
     assert "weights 15.0 GiB KV" in on_gpu and "of VRAM" in on_gpu
     assert all(report.endswith("-> make a smaller copy with `exl-antislop quantize`") for report in (on_cpu, on_gpu))

@@ -36,7 +36,7 @@ def test_per_polygon_translate_takes_a_stream_and_warns_of_a_failure():
     assert result.split("\n")[::2] == ["A cat", "…", "犬"]
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="this is the path with no card")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this is the path with no GPU")
 def test_scripts_fall_back_to_the_cpu(small_folder, capsys):
     config, tokenizer, _, generator = compat.load_model(small_folder)
     text = compat.generate_response_fold("Once", tokenizer, generator, None, 5)

@@ -12,10 +12,10 @@ import pytest
 from benchmarks.models import make_small_model
 from exl_antislop import AntislopError, Engine, limits
 from exl_antislop.backends.registry import load_draft_backend
-from exl_antislop.engine.speculative.depth import Payoff
+from exl_antislop.engine.speculative.depth import DepthTuner
 from exl_antislop.generation.loop import Generation
-from exl_antislop.models.default import quantised_copy
 from exl_antislop.models.options import LoadOptions
+from exl_antislop.models.resolve import quantised_copy
 from tests.backends import hybrids
 from tests.backends.reference import needs_llama_cpp
 from tests.backends.test_checkpoints import MIB, Recurrent
@@ -50,12 +50,12 @@ class Imitates(Policy):
 def any_depth(monkeypatch):
     """Every depth gets its turn, whatever the clock says."""
     rng = random.Random(0)
-    monkeypatch.setattr(Payoff, "best_depth", lambda _: rng.choice([0, 1, 2, 4, 6, 6, 6]))
+    monkeypatch.setattr(DepthTuner, "best_depth", lambda _: rng.choice([0, 1, 2, 4, 6, 6, 6]))
 
 
 @pytest.fixture
 def full_depth(monkeypatch):
-    monkeypatch.setattr(Payoff, "best_depth", lambda _: 6)
+    monkeypatch.setattr(DepthTuner, "best_depth", lambda _: 6)
 
 
 def random_request(seed):
@@ -132,7 +132,7 @@ def test_without_a_draft_each_token_takes_a_pass(make_engine):
 def test_a_fault_in_the_draft_model_ends_only_the_requests_that_run(full_depth):
     policy = Wants("a·b·c·d")
     draft = ScriptedBackend(policy)
-    faults = [RuntimeError("the card fell off")]
+    faults = [RuntimeError("the GPU fell off")]
 
     def fail_once(_feeds):
         if faults:
@@ -140,7 +140,7 @@ def test_a_fault_in_the_draft_model_ends_only_the_requests_that_run(full_depth):
 
     draft.before_pass = fail_once
     with engine_on(ScriptedBackend(policy), 6, draft) as engine:
-        with pytest.raises(AntislopError, match="the card fell off"):
+        with pytest.raises(AntislopError, match="the GPU fell off"):
             Run(engine)
         assert Run(engine).text == "abcd"
 
@@ -203,7 +203,7 @@ def test_thoughts_and_calls_are_the_same_with_a_draft_model(any_depth, name, too
 
 def test_a_branch_that_wins_keeps_a_recurrent_models_checkpoints(monkeypatch):
     """One guess is a cliché's last token, and the next its replacement. The hold reaches back past both."""
-    monkeypatch.setattr(Payoff, "best_depth", lambda _: 2)
+    monkeypatch.setattr(DepthTuner, "best_depth", lambda _: 2)
     evaluated = []
     for padding in range(3):  # so that a pass starts at each token
         start = "·".join("a" * (90 + padding))
@@ -236,7 +236,7 @@ def test_faults_and_cancellations_anywhere_leave_other_requests_as_they_were(mak
             result = method(*arguments)
             if rng.random() < 0.003:
                 faults.append(method)
-                raise RuntimeError("the card fell off")
+                raise RuntimeError("the GPU fell off")
             return result
 
         return call
@@ -244,7 +244,7 @@ def test_faults_and_cancellations_anywhere_leave_other_requests_as_they_were(mak
     def patiently(request):
         with closing(engine.stream(**request)) as events, suppress(AntislopError):
             list(islice(events, request["seed"] % 7))
-        while "the card fell off" in (result := outcome(engine, request))[1]:
+        while "the GPU fell off" in (result := outcome(engine, request))[1]:
             pass
         return result
 
@@ -256,7 +256,7 @@ def test_faults_and_cancellations_anywhere_leave_other_requests_as_they_were(mak
 
 
 def test_a_failed_rewind_in_a_winning_branch_is_the_backends_fault_and_loses_no_slot(monkeypatch):
-    monkeypatch.setattr(Payoff, "best_depth", lambda _: 4)
+    monkeypatch.setattr(DepthTuner, "best_depth", lambda _: 4)
     policy = Wants("a·x·!", "a·b·c·d")
     large = Recurrent(policy, spare=2)
     with engine_on(large, 6, ScriptedBackend(Wants("a·x·!", "a·b·d·c"))) as engine:
@@ -283,15 +283,15 @@ def test_a_hybrid_gguf_model_writes_the_same_with_itself_as_its_draft(full_depth
     assert drafted.usage.model_passes < 0.7 * plain.usage.model_passes
 
 
-def depths_chosen(acceptance, draft_seconds, payoff=None, noise=0):
+def depths_chosen(acceptance, draft_seconds, tuner=None, noise=0):
     """On a simulated machine whose large model takes a second a pass."""
-    payoff, rng, depths, seconds, rows = payoff or Payoff(6), random.Random(0), [], 0, 0
+    tuner, rng, depths, seconds, rows = tuner or DepthTuner(6), random.Random(0), [], 0, 0
     clock = random.Random(1)
     for _ in range(2000):
-        depth, accepted = payoff.best_depth(), 0
+        depth, accepted = tuner.best_depth(), 0
         while accepted < depth and rng.random() < acceptance:
             accepted += 1
-        payoff.record(depth, depth, accepted, (1 + depth * draft_seconds) * clock.lognormvariate(0, noise))
+        tuner.record(depth, depth, accepted, (1 + depth * draft_seconds) * clock.lognormvariate(0, noise))
         depths.append(depth)
         seconds, rows = seconds + 1 + depth * draft_seconds, rows + 1 + accepted
     return depths, rows / seconds
@@ -312,9 +312,9 @@ def test_a_noisy_clock_does_not_keep_a_useless_draft_at_work():
 
 
 def test_a_draft_that_becomes_useful_is_taken_up_again():
-    payoff = Payoff(6)
-    depths_chosen(0, 0.15, payoff)
-    depths, _ = depths_chosen(0.9, 0.15, payoff)
+    tuner = DepthTuner(6)
+    depths_chosen(0, 0.15, tuner)
+    depths, _ = depths_chosen(0.9, 0.15, tuner)
     assert all(depths[500:])
 
 

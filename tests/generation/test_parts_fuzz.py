@@ -10,8 +10,8 @@ from exl_antislop.generation.loop import Generation
 from exl_antislop.generation.request import tool_settings
 from exl_antislop.generation.request.prepare import prepare_request
 from exl_antislop.generation.request.settings import parse_settings
-from exl_antislop.text.parts import Splitter
-from exl_antislop.text.tools.formats import Calling, tool_format
+from exl_antislop.text.parts import ReplyParser
+from exl_antislop.text.tools.formats import ToolCallConfig, tool_format
 from exl_antislop.text.tools.streaming import CallStream
 from tests.families import FAMILIES, TOOLS, WEATHER, FamilyTokenizer, Says
 from tests.generation.test_structured import SUMS
@@ -51,8 +51,8 @@ def test_calls():
         family = rng.choice(list(FAMILIES.values()))
         start = rng.randrange(len(family.calls))
         text = family.calls[:start] + rng.choice(JUNK) + family.calls[start + rng.randint(0, 3) :]
-        calling = Calling(tool_format(family.template), tools, parallel=True, streams=rng.random() < 0.5)
-        splitter = Splitter(None, calling)
+        calling = ToolCallConfig(tool_format(family.template), tools, parallel=True, streams=rng.random() < 0.5)
+        splitter = ReplyParser(None, calling)
         cursor, _ = splitter.advance(splitter.begin(""), text[:start])
         cursor, _ = splitter.advance(cursor, text[start:], final=True)
         if calling.format.tags_of(text):

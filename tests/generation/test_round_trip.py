@@ -8,7 +8,7 @@ import pytest
 
 from exl_antislop import Reasoning, Released, ToolCall
 from exl_antislop.generation.events import ToolCallDelta
-from exl_antislop.generation.report import Report
+from exl_antislop.generation.output import Report
 from exl_antislop.generation.request.prepare import prepare_request
 from exl_antislop.generation.request.settings import parse_settings
 from exl_antislop.text.bans import Bans

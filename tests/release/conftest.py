@@ -24,7 +24,7 @@ from tests.release.tiny_model import write_model  # noqa: E402
 @pytest.fixture(autouse=True)
 def float32_logits(monkeypatch):
     """The recordings are of seeded samples, which need the same logits. The native backend's cache is float16."""
-    monkeypatch.setattr(native.Entry, "reason_to_pass", lambda *_: "the recordings were made in float32")
+    monkeypatch.setattr(native.NativeLoader, "reason_to_skip", lambda *_: "the recordings were made in float32")
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ def test_stop_buffer_is_the_same():
     assert (compat.StopBuffer, compat.StopStatus) == (exl_antislop.StopBuffer, exl_antislop.StopStatus)
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="with a card, these are ExLlamaV2's objects")
+@pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU, these are ExLlamaV2's objects")
 def test_script_functions(tiny, capsys, as_released):
     config, tokenizer, cache, generator = compat.load_model(model_directory=str(tiny))
     assert (config.max_seq_len, cache, tokenizer.eos_token_id) == (2048, None, 1)

@@ -20,8 +20,8 @@ from exl_antislop.runtime.quantize import calibration
 from exl_antislop.runtime.quantize.gptq import Hessian, round_with_feedback
 from exl_antislop.runtime.quantize.rounding import round_to_exl2
 from exl_antislop.runtime.quantize.torch_ops import TorchOps
-from exl_antislop.tokenizers.folder import load_tokenizer
-from tests.backends.emulation import card_or_emulation, needs_exllamav2
+from exl_antislop.tokenizers.loading import load_tokenizer
+from tests.backends.emulation import gpu_or_emulation, needs_exllamav2
 from tests.backends.reference import error, feed, stock_logits
 from tests.exl2_folders import NATIVE_FAMILIES, decode_exl2, make_family
 from tests.runtime.twins import errors_against, open_backend
@@ -110,7 +110,7 @@ def test_exllamav2_reads_mixed_widths_as_the_native_backend_does(command, tmp_pa
     assert len(set(widths(stored(tmp_path / "out"), "layers"))) >= 3
     assert not list((tmp_path / "out").glob(".*")) and all(file.is_file() for file in (tmp_path / "out").iterdir())
     ours = open_backend(tmp_path / "out")
-    with card_or_emulation():
+    with gpu_or_emulation():
         theirs = load_backend(tmp_path / "out", "exllamav2", LoadOptions(max_seq_len=256, progress=False))
         rows = [feed(backend, backend.slots[0], TOKENS[:40], 8) for backend in (theirs, ours)]
     assert np.median([error(a, b.take(np.arange(len(b)))) for a, b in zip(*rows, strict=True)]) < 0.05

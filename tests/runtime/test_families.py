@@ -14,7 +14,7 @@ import transformers
 from exl_antislop.errors import LoadError
 from exl_antislop.runtime import families
 from exl_antislop.runtime.cpu.processors import usable_processors
-from tests.backends.emulation import card_or_emulation, needs_exllamav2
+from tests.backends.emulation import gpu_or_emulation, needs_exllamav2
 from tests.backends.reference import error, feed, stock_logits
 from tests.exl2_folders import NATIVE_FAMILIES, edit_config, make_family, write_exl2, write_exl3, write_gptq
 from tests.runtime.twins import TEXT, check_against_twin, errors_against, open_backend
@@ -178,10 +178,10 @@ def test_a_folder_that_exllamav2s_converter_puts_together(tmp_path, family):
     for layer in (name.removesuffix(".q_weight") for name in stored if name.endswith(".q_weight")):
         own = {name: tensor for name, tensor in stored.items() if name.startswith(f"{layer}.")}
         safetensors.numpy.save_file(own, tmp_path / "out_tensor" / f"{layer}.safetensors")
-    with card_or_emulation():
+    with gpu_or_emulation():
         from exllamav2.conversion.compile import compile_model
 
-        from exl_antislop.backends.exllamav2.building import build_model
+        from exl_antislop.backends.exllamav2.config import build_model
         from exl_antislop.models.inspection import inspect_model
         from exl_antislop.models.options import LoadOptions
 

@@ -19,7 +19,7 @@ from exl_antislop.models.options import LoadOptions
 from exl_antislop.runtime.quantize import writing
 from exl_antislop.runtime.quantize.divergence import SAMPLE_TEXT
 from exl_antislop.runtime.quantize.rounding import round_to_exl2
-from tests.backends.emulation import card_or_emulation, needs_exllamav2
+from tests.backends.emulation import gpu_or_emulation, needs_exllamav2
 from tests.backends.reference import error, feed, stock_logits
 from tests.exl2_folders import FAMILIES, decode_exl2, make_family, write_exl2
 
@@ -61,7 +61,7 @@ def test_each_family_is_written_so_that_exllamav2_gives_the_original(command, tm
     plain = make_family(tmp_path / "plain", family, head_dim=64, **rope)
     assert command("quantize", plain, "--bits", 8, "--no-calibration", "-o", "out").code == 0
     if family != "gemma3_text":  # ExLlamaV2 knows Gemma 3 only with its vision tower
-        with card_or_emulation():
+        with gpu_or_emulation():
             assert typical_error(tmp_path / "out", "exllamav2", plain) < 0.07
     if rope:  # where ExLlamaV2 looks when other programs run it
         config = json.loads((tmp_path / "out" / "config.json").read_text())

@@ -9,16 +9,16 @@ from exl_antislop.backends.device_logits import DeviceLogits, rows_of
 from exl_antislop.generation.logprobs import logprob_of
 from exl_antislop.logits import HostLogits
 from exl_antislop.sampling import filters
-from exl_antislop.sampling.distribution import Distribution
+from exl_antislop.sampling.filters import Distribution
 from exl_antislop.sampling.sampler import Sampler
 from exl_antislop.sampling.settings import SamplerSettings
 from tests.scripted import EOS, EOS2, FIRST_BYTE, Babbles, Run, ScriptedTokenizer, Wants
 
 TOKENIZER = ScriptedTokenizer([f"w{number}".encode() for number in range(3000)])
-CARD = "cuda" if torch.cuda.is_available() else "cpu"
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-@pytest.fixture(params=[HostLogits, lambda row: DeviceLogits(torch.from_numpy(row).to(CARD))], ids=["host", "device"])
+@pytest.fixture(params=[HostLogits, lambda row: DeviceLogits(torch.from_numpy(row).to(DEVICE))], ids=["host", "device"])
 def wrap(request):
     return request.param
 
@@ -181,18 +181,18 @@ def test_logprobs_are_the_models_own(wrap):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
-@pytest.mark.parametrize("place", ["cpu", "card"])
+@pytest.mark.parametrize("place", ["cpu", "gpu"])
 @pytest.mark.parametrize("taken", [slice(None), slice(2, 3)], ids=["all rows", "one row"])
 def test_a_held_row_does_not_keep_its_batch_alive(dtype, place, taken):
-    class OnCard(torch.Tensor):  # stands in where there is no card
+    class OnGpu(torch.Tensor):  # stands in where there is no GPU
         device = torch.device("cuda")
 
     batch = torch.arange(4 * 64, dtype=dtype).reshape(4, 64)
-    if place == "card":
-        batch = batch.cuda() if CARD == "cuda" else batch.as_subclass(OnCard)
+    if place == "gpu":
+        batch = batch.cuda() if DEVICE == "cuda" else batch.as_subclass(OnGpu)
     row = rows_of(batch[taken], 60)[-1]
-    assert isinstance(row, DeviceLogits) == (place == "card") and len(row) == 60
-    memory = row._values if place == "card" else row._values.base
+    assert isinstance(row, DeviceLogits) == (place == "gpu") and len(row) == 60
+    memory = row._values if place == "gpu" else row._values.base
     assert memory.untyped_storage().nbytes() == 60 * 4
 
 

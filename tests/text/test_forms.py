@@ -9,8 +9,8 @@ from exl_antislop import load_slop_list
 from exl_antislop.generation.request.settings import over_defaults
 from exl_antislop.text.english import base_of
 from exl_antislop.text.phrase_list import matchers_for
+from tests.generation.test_exemptions import written
 from tests.generation.test_promises import cut, drive
-from tests.generation.test_sparing import written
 from tests.scripted import Babbles
 
 

@@ -9,10 +9,8 @@ import pytest
 from exl_antislop import AntislopError
 from exl_antislop.text import phrase_list as lists
 from exl_antislop.text.bans import Bans
-from exl_antislop.text.code import CodeCursor
-from exl_antislop.text.names import names_in
+from exl_antislop.text.exemptions import CodeCursor, Exemptions, names_in
 from exl_antislop.text.phrase_list import phrase_list
-from exl_antislop.text.sparing import Sparing
 from tests import oracle
 
 
@@ -151,7 +149,7 @@ def test_matches_and_their_order_depend_on_neither_the_cuts_nor_the_list_order()
 
 
 def test_allowed_phrases_and_code_spare_what_the_oracle_spares(monkeypatch):
-    monkeypatch.setattr("exl_antislop.text.sparing._READ_AT_ONCE", 8)
+    monkeypatch.setattr("exl_antislop.text.exemptions._READ_AT_ONCE", 8)
     spared = 0
     for seed in range(600):
         rng = random.Random(seed)
@@ -167,7 +165,7 @@ def test_allowed_phrases_and_code_spare_what_the_oracle_spares(monkeypatch):
             phrase_list(settings[name]).matchers(settings["match"]) for name in ("slop_phrases", "allowed_phrases")
         )
         expected = oracle.slop_spans(text, settings)
-        assert streamed(Bans(slop=slop, sparing=Sparing(allowed, CodeCursor())), text, rng) == expected, seed
+        assert streamed(Bans(slop=slop, sparing=Exemptions(allowed, CodeCursor())), text, rng) == expected, seed
         spared += len(oracle.phrase_spans(text, settings["slop_phrases"], settings["match"])) - len(expected)
     assert spared > 750
 

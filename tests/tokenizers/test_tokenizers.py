@@ -10,8 +10,8 @@ import transformers
 
 from benchmarks.models import english_text, make_small_model
 from exl_antislop.errors import InvalidRequest, LoadError
-from exl_antislop.tokenizers.folder import load_tokenizer
 from exl_antislop.tokenizers.huggingface import HuggingFaceTokenizer
+from exl_antislop.tokenizers.loading import load_tokenizer
 
 
 def write_sentencepiece(folder):
@@ -115,7 +115,7 @@ def write_tokenizer(folder, **files):
 
 def test_a_chat_is_tokenised_without_transformers_or_torch(model_folder):
     program = (
-        "import pathlib, sys; from exl_antislop.tokenizers.folder import load_tokenizer;"
+        "import pathlib, sys; from exl_antislop.tokenizers.loading import load_tokenizer;"
         "ours = load_tokenizer(pathlib.Path(sys.argv[1]), 49152);"
         "ours.encode(ours.render_chat([{'role': 'user', 'content': 'Hi'}]));"
         "print({'torch', 'transformers'} & set(sys.modules))"

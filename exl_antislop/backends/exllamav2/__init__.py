@@ -6,18 +6,18 @@ from ...models.options import LoadOptions
 from ...runtime.checkpoint import Checkpoint
 from ...runtime.gpus import gpu_count
 from ..base import Backend
-from ..entry import LORA_AND_ROPE, BackendEntry
+from ..loader import LORA_AND_ROPE, BackendLoader
 
 # Plain weights of other kinds go to transformers, unless the options ask for this backend.
 _PLAIN_ARCHITECTURES = {"LlamaForCausalLM", "MistralForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM"}
 _PACKED = (".q_weight", ".q_scale", ".qweight", ".scales")
 
 
-class Entry(BackendEntry):
-    """The registry's view of this backend."""
+class ExLlamaV2Loader(BackendLoader):
+    """Says which models this backend runs, and loads them."""
 
     name = "exllamav2"
-    needs = "a model folder of EXL2, 4-bit GPTQ or plain weights, in .safetensors files"
+    formats = "a model folder of EXL2, 4-bit GPTQ or plain weights, in .safetensors files"
     options = frozenset({"cache_mode", "gpu_split", "reserve_vram"}) | LORA_AND_ROPE
 
     def reads(self, model: ModelInfo) -> bool:
@@ -25,7 +25,7 @@ class Entry(BackendEntry):
             return False
         return model.method in (None, "exl2") or model.quantisation == Quantisation("gptq", 4)
 
-    def reason_to_pass(self, model: ModelInfo) -> str | None:
+    def reason_to_skip(self, model: ModelInfo) -> str | None:
         if not gpu_count():
             return None
         from . import cuda
@@ -44,7 +44,7 @@ class Entry(BackendEntry):
         if not gpu_count():
             return "it needs a CUDA GPU, and torch sees none"
         from . import cuda
-        from .building import build_model
+        from .config import build_model
 
         try:
             cuda.check_gpus(options.gpu_split)

@@ -15,16 +15,14 @@ from ...models.options import LoadOptions
 from ...progress import progress_bar
 from ...runtime.checkpoint import Checkpoint
 from ...runtime.lora import adapter_bytes
-from ...tokenizers.folder import load_tokenizer
+from ...tokenizers.loading import load_tokenizer
 from ..base import Backend, CacheShape
 from . import cuda, upstream
-from .base import PAGE, ExLlamaV2Backend, pages_for
-from .building import build_model
+from .backend import PAGE, ExLlamaV2Backend, PagedBackend, StreamingBackend, pages_for
+from .config import build_model
 from .lora import attach_adapter
-from .mending import mend_layers, supports_paging
-from .paged import PagedBackend
+from .patches import patch_layers, supports_paging
 from .rope import fill_rope_tables
-from .streaming import StreamingBackend
 
 logger = logging.getLogger("exl_antislop")
 
@@ -35,7 +33,7 @@ _DEFAULT_RESERVE = 192 * _MIB  # what ExLlamaV2 leaves on the first GPU
 
 class _CacheKind(NamedTuple):
     class_name: str
-    bytes_a_value: float  # on average, scales included
+    bytes_per_value: float  # on average, scales included
 
 
 _CACHES = {
@@ -62,11 +60,11 @@ def load(folder: ModelInfo, options: LoadOptions) -> Backend:
     spare_slots = options.spare_slots(_slot_bytes(config, options), on_gpu=True)
     shape = CacheShape(context, chunk_size, options.active_slots, spare_slots)
 
-    mend_layers(model, built.architecture, options.gpu_split)  # first, so that autosplit measures our attention
+    patch_layers(model, built.architecture, options.gpu_split)  # first, so that autosplit measures our attention
     cache = _load_weights(model, shape.total_slots * config.max_seq_len, options)
     if cache is None:
         _free(model)
-        raise LoadError(_describe_misfit(folder.name, config, shape, options), "out_of_memory")
+        raise LoadError(_out_of_memory_message(folder.name, config, shape, options), "out_of_memory")
     fill_rope_tables(model, built.architecture.ropes)
 
     is_paged = options.active_slots > 1 and supports_paging(config)
@@ -93,8 +91,8 @@ def _cache_kind(options: LoadOptions) -> _CacheKind:
 
 
 def _slot_bytes(config: upstream.Config, options: LoadOptions) -> float:
-    values_a_token = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
-    return values_a_token * config.max_seq_len * _cache_kind(options).bytes_a_value
+    values_per_token = 2 * config.num_hidden_layers * config.num_key_value_heads * config.head_dim
+    return values_per_token * config.max_seq_len * _cache_kind(options).bytes_per_value
 
 
 def _load_weights(model: upstream.Model, cache_length: int, options: LoadOptions) -> upstream.Cache | None:
@@ -134,7 +132,7 @@ def _free(model: upstream.Model) -> None:
     torch.cuda.empty_cache()
 
 
-def _describe_misfit(name: str, config: upstream.Config, shape: CacheShape, options: LoadOptions) -> str:
+def _out_of_memory_message(name: str, config: upstream.Config, shape: CacheShape, options: LoadOptions) -> str:
     cache_size = shape.total_slots * _slot_bytes(config, options) / _MIB
     message = (
         f"{name} does not fit in VRAM with a {cache_size:.0f} MiB cache (--max-seq-len {shape.max_seq_len}, "

@@ -3,14 +3,14 @@
 from ...models.inspection import ModelInfo
 from ...models.options import LoadOptions
 from ..base import Backend
-from ..entry import LORA_AND_ROPE, BackendEntry
+from ..loader import LORA_AND_ROPE, BackendLoader
 
 
-class Entry(BackendEntry):
-    """The registry's view of this backend."""
+class LlamaCppLoader(BackendLoader):
+    """Says which models this backend runs, and loads them."""
 
     name = "llama_cpp"
-    needs = "a GGUF file"
+    formats = "a GGUF file"
     options = frozenset({"gpu_layers", "threads"}) | LORA_AND_ROPE
 
     def reads(self, model: ModelInfo) -> bool:

@@ -1,20 +1,26 @@
-"""Runs a loaded GGUF model."""
+"""Runs a loaded GGUF model. llama.cpp saves and restores a recurrent model's state apart from the KV cache."""
 
 import ctypes
 import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import LoadError
 from ...logits import HostLogits, Logits
 from ..base import Backend, CacheShape, Feed, Slot
+from ..checkpoints import MAX_BOOKMARKS, CheckpointingBackend
+from .context_options import ContextOptions
 from .library import ModelPointer, llama, recent_errors
 from .tokenizer import GgufTokenizer
-from .tuning import Tuning
 
 _CONTEXT_PADDING = 256  # llama.cpp gives each sequence a multiple of this
 _TO_THE_END = -1
+
+_State = NDArray[np.uint8]
+_BytePointer = ctypes.POINTER(ctypes.c_uint8)
+_WITHOUT_KV_CACHE = llama.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
 class LlamaCppBackend(Backend):
@@ -23,17 +29,17 @@ class LlamaCppBackend(Backend):
     name = "llama_cpp"
     tokenizer: GgufTokenizer
 
-    def __init__(self, model: ModelPointer, name: str, shape: CacheShape, threads: int, tuning: Tuning) -> None:
+    def __init__(self, model: ModelPointer, name: str, shape: CacheShape, threads: int, tuning: ContextOptions) -> None:
         super().__init__(name, GgufTokenizer(model), shape)
-        most_rows = shape.active_slots * self.max_scored
-        most_tokens = shape.chunk_size + most_rows
+        max_rows = shape.active_slots * self.max_scored
+        max_batch_tokens = shape.chunk_size + max_rows
 
         params = llama.llama_context_default_params()
         params.n_seq_max = shape.total_slots
         params.n_ctx = shape.total_slots * math.ceil(shape.max_seq_len / _CONTEXT_PADDING) * _CONTEXT_PADDING
         # Left alone, llama.cpp reserves a row of logits for every token of a batch. It needs one for each sequence.
-        params.n_outputs_max = max(most_rows, shape.total_slots)
-        params.n_batch = params.n_ubatch = max(most_tokens, shape.total_slots)
+        params.n_outputs_max = max(max_rows, shape.total_slots)
+        params.n_batch = params.n_ubatch = max(max_batch_tokens, shape.total_slots)
         params.n_threads = params.n_threads_batch = threads
         params.swa_full = True  # a sliding window that forgets cannot be rewound
         params.kv_unified = False
@@ -50,7 +56,7 @@ class LlamaCppBackend(Backend):
             raise LoadError(f"llama.cpp cannot make a cache for {name}. {self.memory_advice}", "out_of_memory")
         tuning.attach_adapter(self._context)
         self._memory = llama.llama_get_memory(self._context)
-        self._batch = llama.llama_batch_init(most_tokens, 0, 1)  # no embeddings, and one sequence for each token
+        self._batch = llama.llama_batch_init(max_batch_tokens, 0, 1)  # no embeddings, and one sequence for each token
 
     def unload(self) -> None:
         self.tokenizer.close()
@@ -106,3 +112,37 @@ class LlamaCppBackend(Backend):
 
     def _copy_whole(self, source: Slot, target: Slot) -> None:
         llama.llama_memory_seq_cp(self._memory, source.index, target.index, -1, -1)  # it copies whole sequences only
+
+
+class RecurrentLlamaCppBackend(CheckpointingBackend[_State], LlamaCppBackend):
+    """All slots still share a batch."""
+
+    def measure_slot(self, max_seq_len: int) -> int:
+        """The bytes that a full slot and its bookmarks take. It leaves two tokens in the first slot."""
+        slot = self.slots[0]
+        sizes = []
+        for _ in range(2):
+            self.forward([Feed(slot, [0], 0)])
+            sizes.append(llama.llama_state_seq_get_size(self._context, slot.index))
+        bytes_per_token: int = sizes[1] - sizes[0]
+        return max_seq_len * bytes_per_token + (1 + MAX_BOOKMARKS) * self._save(slot).nbytes
+
+    def _save(self, slot: Slot) -> _State:
+        size = llama.llama_state_seq_get_size_ext(self._context, slot.index, _WITHOUT_KV_CACHE)
+        state = np.empty(size, np.uint8)
+        address = state.ctypes.data_as(_BytePointer)
+        if not llama.llama_state_seq_get_data_ext(self._context, address, size, slot.index, _WITHOUT_KV_CACHE):
+            raise RuntimeError(f"llama.cpp cannot save this model's state: {recent_errors()}")
+        return state
+
+    def _restore(self, slot: Slot, length: int, state: _State) -> None:
+        address = state.ctypes.data_as(_BytePointer)
+        if not llama.llama_state_seq_set_data_ext(self._context, address, state.nbytes, slot.index, _WITHOUT_KV_CACHE):
+            raise RuntimeError(f"llama.cpp cannot restore this model's state: {recent_errors()}")
+        self._cut(slot, length)  # allowed only now that the state is no further on
+
+    def _clear(self, slot: Slot) -> None:
+        self._cut(slot, 0)
+
+    def _duplicate(self, source: Slot, target: Slot) -> None:
+        self._copy_whole(source, target)

@@ -9,10 +9,9 @@ from ...models.options import LoadOptions
 from ...progress import progress_bar
 from ...runtime.cpu.processors import default_threads
 from ..base import Backend, CacheShape
-from .backend import LlamaCppBackend
+from .backend import LlamaCppBackend, RecurrentLlamaCppBackend
+from .context_options import context_options_for
 from .library import ModelPointer, head_width, llama, recent_errors, silence
-from .recurrent import RecurrentBackend
-from .tuning import tuning_for
 
 _ALL_LAYERS = 9999
 _DEFAULT_CHUNK_SIZE = 512
@@ -57,19 +56,19 @@ def _load_weights(file: Path, name: str, options: LoadOptions) -> ModelPointer:
 def _backend_for(model: ModelPointer, name: str, options: LoadOptions, on_gpu: bool) -> Backend:
     max_seq_len = options.context(llama.llama_model_n_ctx_train(model))
     threads = options.threads or default_threads()
-    tuning = replace(tuning_for(model, options), flash_attention=on_gpu)
+    tuning = replace(context_options_for(model, options), flash_attention=on_gpu)
 
     def shape(slot_bytes: int) -> CacheShape:
         spare_slots = options.spare_slots(slot_bytes, on_gpu)
         return CacheShape(max_seq_len, options.chunk_size or _DEFAULT_CHUNK_SIZE, options.active_slots, spare_slots)
 
     if llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model):
-        trial = RecurrentBackend(model, name, _TRIAL_SHAPE, threads, tuning)
+        trial = RecurrentLlamaCppBackend(model, name, _TRIAL_SHAPE, threads, tuning)
         try:
             slot_bytes = trial.measure_slot(max_seq_len)
         finally:
             trial.free_cache()
-        return RecurrentBackend(model, name, shape(slot_bytes), threads, tuning)
-    keys_a_token = llama.llama_model_n_layer(model) * llama.llama_model_n_head_kv(model) * head_width(model)
-    slot_bytes = 2 * keys_a_token * _FLOAT16_BYTES * max_seq_len  # there are as many values as keys
+        return RecurrentLlamaCppBackend(model, name, shape(slot_bytes), threads, tuning)
+    keys_per_token = llama.llama_model_n_layer(model) * llama.llama_model_n_head_kv(model) * head_width(model)
+    slot_bytes = 2 * keys_per_token * _FLOAT16_BYTES * max_seq_len  # there are as many values as keys
     return LlamaCppBackend(model, name, shape(slot_bytes), threads, tuning)

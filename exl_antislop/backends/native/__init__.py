@@ -8,14 +8,14 @@ from ...runtime.checkpoint import Checkpoint
 from ...runtime.errors import Unsupported
 from ...runtime.gpus import gpu_count
 from ..base import Backend
-from ..entry import LORA_AND_ROPE, BackendEntry
+from ..loader import LORA_AND_ROPE, BackendLoader
 
 
-class Entry(BackendEntry):
-    """The registry's view of this backend."""
+class NativeLoader(BackendLoader):
+    """Says which models this backend runs, and loads them."""
 
     name = "native"
-    needs = "a model folder of EXL2, EXL3, 4-bit GPTQ or plain weights, in .safetensors files"
+    formats = "a model folder of EXL2, EXL3, 4-bit GPTQ or plain weights, in .safetensors files"
     options = frozenset({"device", "gpu_layers", "threads", "cache_mode"}) | LORA_AND_ROPE
 
     def reads(self, model: ModelInfo) -> bool:
@@ -23,7 +23,7 @@ class Entry(BackendEntry):
             return False
         return model.method in (None, "exl2", "exl3") or model.quantisation == Quantisation("gptq", 4)
 
-    def reason_to_pass(self, model: ModelInfo) -> str | None:
+    def reason_to_skip(self, model: ModelInfo) -> str | None:
         if model.method is None and gpu_count() and not importlib.util.find_spec("triton"):
             return "it needs Triton to use a GPU"
         return None

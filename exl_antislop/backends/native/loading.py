@@ -21,18 +21,18 @@ from ...runtime.gpus import GpuUnusable, free_vram, release_vram
 from ...runtime.kv_cache import PAGE, CacheMode, PagePool, pages_for
 from ...runtime.loader import Weights
 from ...runtime.lora import adapter_bytes, read_adapter
-from ...runtime.memory_estimate import CHUNK_ON_A_GPU, ModelSize, Needs, measure
+from ...runtime.memory_estimate import GPU_CHUNK_SIZE, MemoryEstimate, ModelSize, measure
 from ...runtime.placement import Placement, place
 from ...runtime.rope import Rope
 from ...runtime.spec import Linear, parts
-from ...tokenizers.folder import load_tokenizer
+from ...tokenizers.loading import load_tokenizer
 from ..base import Backend, CacheShape
-from ..checkpoints import MOST_BOOKMARKS
+from ..checkpoints import MAX_BOOKMARKS
 from .backend import BRANCH_PAGES, NativeBackend, RecurrentNativeBackend
 
-_CHUNK_ON_A_CPU = 256
+_CPU_CHUNK_SIZE = 256
 _SHARE_OF_FREE_MEMORY = 0.5  # that full slots may take, of what the weights leave
-_SHARE_FOR_A_DRAFT = 0.1
+_DRAFT_MODEL_SHARE = 0.1
 _SHORT_CONVERSATION = 128  # tokens
 _SAVED_PREFIX_FORMAT = 1
 
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
 
 
 def load(model: ModelInfo, options: LoadOptions) -> Backend:
-    """Load a folder with which `Entry` has no problem."""
+    """Load a folder with which `NativeLoader` has no problem."""
     unsized = Weights.open(model.path, model.config)
     size, trained = measure(unsized, cache_mode(options)), unsized.spec.trained_context
     free = free_vram(options.device, options.gpu_layers)
@@ -71,17 +71,17 @@ def cache_mode(options: LoadOptions) -> CacheMode:
 def make_plan(size: ModelSize, trained_context: int, options: LoadOptions, free: Mapping[int, int]) -> Plan:
     """The sizes that the options give, and for the others, the best that cost no weights their place in `free` VRAM."""
     ram, on_gpu = psutil.virtual_memory().available, bool(free)
-    chunk_size = options.chunk_size or (CHUNK_ON_A_GPU if on_gpu else _CHUNK_ON_A_CPU)
+    chunk_size = options.chunk_size or (GPU_CHUNK_SIZE if on_gpu else _CPU_CHUNK_SIZE)
     adapter = adapter_bytes(Path(options.lora)) if options.lora else 0
     # A draft model is loaded first, and must leave the VRAM to the large one.
-    share = _SHARE_FOR_A_DRAFT if on_gpu and isinstance(options, DraftModelOptions) else _SHARE_OF_FREE_MEMORY
+    share = _DRAFT_MODEL_SHARE if on_gpu and isinstance(options, DraftModelOptions) else _SHARE_OF_FREE_MEMORY
 
     def placed(context: int, slots: int, tokens: int, sequences: int) -> Placement:
-        needs = Needs(size, context, tokens, sequences, chunk_size + slots * Backend.max_scored, adapter)
-        return place(needs, free, options.gpu_layers, ram)
+        estimate = MemoryEstimate(size, context, tokens, sequences, chunk_size + slots * Backend.max_scored, adapter)
+        return place(estimate, free, options.gpu_layers, ram)
 
     def slot_bytes(tokens: int) -> int:
-        return tokens * size.cache_per_token + (1 + MOST_BOOKMARKS) * size.state
+        return tokens * size.cache_per_token + (1 + MAX_BOOKMARKS) * size.state
 
     def fits(context: int, slots: int) -> bool:
         placement = placed(context, slots, int(slots * context / share), slots)
@@ -106,11 +106,11 @@ def make_plan(size: ModelSize, trained_context: int, options: LoadOptions, free:
 
 
 def _load(model: ModelInfo, checkpoint: Checkpoint, options: LoadOptions, plan: Plan) -> Backend:
-    shape, placement, needs = plan.shape, plan.placement, plan.placement.needs
+    shape, placement, estimate = plan.shape, plan.placement, plan.placement.estimate
     spec = read_spec(model.config, shape.max_seq_len, options.rope_scaling)
     adapter = read_adapter(Path(options.lora), options.lora_scale) if options.lora else {}
     weights = Weights(spec, checkpoint, model.config.get("quantization_config"), adapter)
-    pool = PagePool(needs.tokens // PAGE, shape.total_slots, shape.max_seq_len)
+    pool = PagePool(estimate.tokens // PAGE, shape.total_slots, shape.max_seq_len)
     machine = Machine(chosen_processor(), options.threads or default_threads())
     where = f"with {placement.describe()}" if placement.gpus else f"on the CPU's {machine.processor.name} kernels"
     logger.info("It runs %s, with --max-seq-len %d and --slots %d", where, shape.max_seq_len, shape.active_slots)
@@ -124,8 +124,8 @@ def _load(model: ModelInfo, checkpoint: Checkpoint, options: LoadOptions, plan: 
             done.add(linear.name)
 
         weights.on_read = count
-        decoder = Decoder(weights, CacheLayout(pool, cache_mode(options), needs.rows), machine, placement)
-    kind = RecurrentNativeBackend if needs.size.state else NativeBackend
+        decoder = Decoder(weights, CacheLayout(pool, cache_mode(options), estimate.rows), machine, placement)
+    kind = RecurrentNativeBackend if estimate.size.state else NativeBackend
     backend = kind(decoder, model.name, tokenizer, shape, plan.spare_pages)
     backend.fingerprint = _fingerprint(weights, options, placement)
     backend.reset()  # a trial pass, so that a model that cannot run is refused now

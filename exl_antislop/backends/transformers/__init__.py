@@ -3,14 +3,14 @@
 from ...models.inspection import ModelInfo, Quantisation
 from ...models.options import LoadOptions
 from ..base import Backend
-from ..entry import LORA_AND_ROPE, BackendEntry
+from ..loader import LORA_AND_ROPE, BackendLoader
 
 
-class Entry(BackendEntry):
-    """The registry's view of this backend."""
+class TransformersLoader(BackendLoader):
+    """Says which models this backend runs, and loads them."""
 
     name = "transformers"
-    needs = "a model folder"
+    formats = "a model folder"
     options = frozenset({"device", "dtype", "load_in_4bit", "load_in_8bit", "gpu_layers", "threads"}) | LORA_AND_ROPE
 
     def reads(self, model: ModelInfo) -> bool:

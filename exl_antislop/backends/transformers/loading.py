@@ -11,20 +11,40 @@ from ...errors import LoadError, first_line, import_extra
 from ...models.options import LoadOptions
 from ...runtime.gpus import GpuUnusable, free_vram, release_vram
 from ...runtime.lora import read_adapter
-from ...runtime.memory_estimate import CHUNK_ON_A_GPU
+from ...runtime.memory_estimate import GPU_CHUNK_SIZE
 from ...runtime.placement import place
-from ...tokenizers.folder import load_tokenizer
+from ...tokenizers.base import Tokenizer
+from ...tokenizers.loading import load_tokenizer
 from ..base import Backend, CacheShape
-from .limits import trained_context
+from .backend import TransformersBackend
+from .device_map import CPU
 from .lora import apply_adapter
-from .needs import measure_needs
-from .own_cache import own_cache_backend
+from .memory_estimate import HYBRID_LAYERS, KV_CACHE_LAYERS, estimate_memory, trained_context
 from .packed import load_packed
 from .pretrained import read_pretrained
 from .rope import scale_rope
-from .splitting import CPU
+
+_RECURRENT = {"linear_attention", "conv", "mamba"} | HYBRID_LAYERS
+_WITHOUT_MEMORY = {"mlp", "moe"}
 
 logger = logging.getLogger("exl_antislop")
+
+
+def create_backend(model: PreTrainedModel, name: str, tokenizer: Tokenizer, shape: CacheShape) -> TransformersBackend:
+    """A backend that leaves the model as it is. One whose past cannot be rewound is a LoadError."""
+    config = model.config.get_text_config()
+    kinds = set(getattr(config, "layer_types", None) or ())
+    is_stateful = getattr(model, "_is_stateful", False)
+    if kinds <= KV_CACHE_LAYERS and not is_stateful:
+        return TransformersBackend(model, name, tokenizer, shape)
+    refusal = f"{config.model_type} models keep a state that cannot be rewound in transformers"
+    if not hasattr(transformers.cache_utils, "LinearAttentionLayer"):
+        raise LoadError(f"{refusal} {transformers.__version__}. Upgrade it, or take a GGUF copy")
+    if not kinds & _RECURRENT or kinds - KV_CACHE_LAYERS - _RECURRENT - _WITHOUT_MEMORY:
+        raise LoadError(f"{refusal}, so bans cannot work. A GGUF copy may run")
+    from .recurrent import RecurrentTransformersBackend
+
+    return RecurrentTransformersBackend(model, name, tokenizer, shape)
 
 
 def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend:
@@ -51,7 +71,7 @@ def _load_packed_on_gpus(folder: Path, options: LoadOptions) -> PreTrainedModel 
     free = free_vram(options.device, options.gpu_layers)
     if not free:
         return None
-    placement = place(measure_needs(folder, options), free, options.gpu_layers)
+    placement = place(estimate_memory(folder, options), free, options.gpu_layers)
     if options.gpu_layers is None:
         placement.warn_if_partial()
     if not placement.gpus:
@@ -65,7 +85,7 @@ def _load_packed_on_gpus(folder: Path, options: LoadOptions) -> PreTrainedModel 
     else:
         # Torch takes now what the cache will grow into, so that whatever is loaded next cannot count on it.
         for index, layers in placement.gpus.items():
-            torch.empty(placement.needs.cache(layers), dtype=torch.uint8, device=torch.device("cuda", index))
+            torch.empty(placement.estimate.cache(layers), dtype=torch.uint8, device=torch.device("cuda", index))
         return model
     release_vram()
     return None
@@ -79,11 +99,11 @@ def _backend_for(model: PreTrainedModel, folder: Path, name: str, options: LoadO
         logger.warning("The slots take turns: the transformers backend does not batch them")
     if getattr(config, "attn_logit_softcapping", None):
         model.set_attn_implementation("eager")  # the default one leaves the cap out
-    trial = own_cache_backend(model, name, tokenizer, CacheShape(context, chunk_size=1))
+    trial = create_backend(model, name, tokenizer, CacheShape(context, chunk_size=1))
     spare_slots = options.spare_slots(trial.slot_bytes(), on_gpu)
     trial.unload()
-    chunk_size = options.chunk_size or (CHUNK_ON_A_GPU if on_gpu else 256)
-    return own_cache_backend(model, name, tokenizer, CacheShape(context, chunk_size, options.active_slots, spare_slots))
+    chunk_size = options.chunk_size or (GPU_CHUNK_SIZE if on_gpu else 256)
+    return create_backend(model, name, tokenizer, CacheShape(context, chunk_size, options.active_slots, spare_slots))
 
 
 def _load_with_transformers(folder: Path, options: LoadOptions) -> PreTrainedModel:

@@ -1,8 +1,8 @@
 """Builds a transformers model around a folder's quantised weights, for an architecture that the runtime lacks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import accelerate
 import torch
@@ -17,15 +17,80 @@ from ...runtime.cpu.processors import chosen_processor
 from ...runtime.formats import PLAIN, check_matrix_size, format_of, read_matrix
 from ...runtime.gpus import as_unusable
 from ...runtime.loader import Projection
-from .packed_layers import Expert, Experts, JoinedLinear, PackedLinear
+from .device_map import CPU, connect_parts, devices_of_parts
 from .pretrained import read_transformers_config
-from .splitting import CPU, connect_parts, devices_of_parts
+
+if TYPE_CHECKING:
+    from ...runtime.gpu.linear import GpuLinear
 
 if TYPE_CHECKING:
     from ...runtime.gpu.linear import GpuLinear, GpuLinears
 
 # EXL2 stores these as the layers that they are made of, in this order.
 _FUSED_LAYERS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+
+
+class PackedLinear(torch.nn.Module):
+    """A linear layer on the runtime's kernels. It takes and gives float32."""
+
+    def __init__(self, linear: "CpuLinear | GpuLinear") -> None:
+        super().__init__()
+        self._linear = linear
+        self.in_features, self.out_features = linear.inputs, linear.outputs
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        rows = inputs.detach().float().reshape(-1, self.in_features)
+        outputs = (
+            torch.from_numpy(self._linear(rows.numpy())) if isinstance(self._linear, CpuLinear) else self._linear(rows)
+        )
+        return outputs.reshape(*inputs.shape[:-1], self.out_features)
+
+
+class JoinedLinear(torch.nn.Module):
+    """A fused layer, such as Phi-3's `qkv_proj`, which EXL2 stores as the layers that it is made of."""
+
+    def __init__(self, parts: Sequence[torch.nn.Module]) -> None:
+        super().__init__()
+        self.parts = tuple(parts)
+        self.in_features = parts[0].in_features
+        self.out_features = sum(cast(int, part.out_features) for part in parts)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return torch.cat([part(inputs) for part in self.parts], -1)
+
+
+class Expert(torch.nn.Module):
+    """One gated feed-forward network of a mixture."""
+
+    def __init__(
+        self,
+        gate: torch.nn.Module,
+        up: torch.nn.Module,
+        down: torch.nn.Module,
+        activation: Callable[[torch.Tensor], torch.Tensor],
+    ) -> None:
+        super().__init__()
+        self.gate, self.up, self.down, self.activation = gate, up, down, activation
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        outputs: torch.Tensor = self.down(self.activation(self.gate(inputs)) * self.up(inputs))
+        return outputs
+
+
+class Experts(torch.nn.Module):
+    """Takes the place of the module in which transformers 5 stacks all experts' weights."""
+
+    def __init__(self, experts: Sequence[Expert]) -> None:
+        super().__init__()
+        self.experts = torch.nn.ModuleList(experts)
+
+    def forward(self, inputs: torch.Tensor, chosen: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+        """For each row of `inputs`, `chosen` has some experts' numbers, and `shares` what each one counts for."""
+        outputs = torch.zeros_like(inputs)
+        for number in chosen.unique().tolist():
+            rows, ranks = torch.nonzero(chosen == number, as_tuple=True)
+            outputs[rows] += self.experts[number](inputs[rows]) * shares[rows, ranks, None]
+        return outputs
 
 
 class _Shape(NamedTuple):

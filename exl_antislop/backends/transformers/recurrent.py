@@ -11,8 +11,8 @@ from transformers.cache_utils import DynamicLayer, LinearAttentionAndFullAttenti
 from ...errors import LoadError
 from ...tokenizers.base import Tokenizer
 from ..base import CacheShape, Slot
-from ..checkpoints import MOST_BOOKMARKS, CheckpointingBackend
-from .cached import CachedBackend
+from ..checkpoints import MAX_BOOKMARKS, CheckpointingBackend
+from .backend import TransformersBackend
 
 # What a layer of the cache calls its recurrent state, and its count of tokens.
 _MEMORIES = ("conv_states", "recurrent_states")
@@ -30,7 +30,7 @@ class _State:
         return sum(tensor.nbytes for tensor in self.tensors)
 
 
-class RecurrentBackend(CheckpointingBackend[_State], CachedBackend):
+class RecurrentTransformersBackend(CheckpointingBackend[_State], TransformersBackend):
     """`unload` leaves the model as it was."""
 
     def __init__(self, model: PreTrainedModel, name: str, tokenizer: Tokenizer, shape: CacheShape) -> None:
@@ -42,7 +42,7 @@ class RecurrentBackend(CheckpointingBackend[_State], CachedBackend):
 
     def slot_bytes(self) -> int:
         state = sum(tensor.nbytes for tensor in _state_tensors(self._trial_cache()))
-        return super().slot_bytes() + (1 + MOST_BOOKMARKS) * state
+        return super().slot_bytes() + (1 + MAX_BOOKMARKS) * state
 
     def _new_cache(self) -> DynamicCache:
         cache = DynamicCache(config=self.model.config)

@@ -1,4 +1,4 @@
-"""How many guesses a pass are worth making, by how often they have been right and how long steps have taken."""
+"""Tunes the number of draft tokens per forward pass, by their acceptance rate and the time that steps take."""
 
 _PRIOR_ACCEPTANCE = 0.6
 _EVIDENCE_KEPT = 0.98  # each step. As evidence fades, a draft that was given up is tried again.
@@ -9,7 +9,7 @@ _MISSES_FORGIVEN = 16
 _LONGEST_REST = 256  # steps
 
 
-class Payoff:
+class DepthTuner:
     """Picks the depth that should give the most tokens a second. Timing decides only that, and never the text.
 
     A draft that keeps missing rests for longer each time, whatever the clock says. Noise can make a step with guesses
@@ -30,11 +30,11 @@ class Payoff:
             return 0
         acceptance = (self._right + _PRIOR_ACCEPTANCE) / (self._checked + 1)
         useful_rows = 0.0
-        seconds_a_row = []
+        seconds_per_row = []
         for depth, seconds in enumerate(self._seconds):
             useful_rows += acceptance**depth
-            seconds_a_row.append(seconds / useful_rows)
-        best = seconds_a_row.index(min(seconds_a_row))
+            seconds_per_row.append(seconds / useful_rows)
+        best = seconds_per_row.index(min(seconds_per_row))
         trial, since = divmod(self._steps, _STEPS_BETWEEN_TRIALS)
         if best and not since:
             return min(best + (1 if trial % 2 else -1), len(self._seconds) - 1)

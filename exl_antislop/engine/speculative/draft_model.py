@@ -1,4 +1,4 @@
-"""A small model that guesses what the large one will write, clichés and their replacements included."""
+"""A small model that drafts what the target model will write, clichés and their replacements included."""
 
 import logging
 import time
@@ -14,7 +14,7 @@ from ...generation.loop import Generation
 from ...logits import HostLogits, Logits
 from ...tokenizers.base import Tokenizer
 from ..prefix_cache import PrefixCache, common_prefix_length
-from .depth import Payoff
+from .depth import DepthTuner
 from .drafter import Tail
 
 _READ_WITH_A_GUESS = 4  # so few unread tokens cost no more than one
@@ -31,7 +31,7 @@ class DraftModel:
         self.drafters = 0
         self._large_vocabulary = backend.tokenizer.size
         # A step's time depends on how many jobs share it, so each number of them has a record of its own.
-        self.payoffs: defaultdict[int, Payoff] = defaultdict(lambda: Payoff(max_depth))
+        self.payoffs: defaultdict[int, DepthTuner] = defaultdict(lambda: DepthTuner(max_depth))
 
     def pair_with(self, large: Backend) -> None:
         """Refuse a model whose tokens mean something else. The two vocabularies may be padded to different sizes."""
@@ -89,7 +89,7 @@ class ModelDrafter:
         model.drafters += 1
 
     def propose(self, generation: Generation, base: int) -> Iterator[Tail]:
-        depth = self._payoff.best_depth()
+        depth = self._tuner.best_depth()
         self._depth = None
         if len(generation.tokens) + depth > self._backend.shape.max_seq_len:
             return
@@ -101,14 +101,14 @@ class ModelDrafter:
 
     def record(self, proposed: int, accepted: int) -> None:
         if self._depth is not None:
-            self._payoff.record(self._depth, proposed, accepted, time.perf_counter() - self._started)
+            self._tuner.record(self._depth, proposed, accepted, time.perf_counter() - self._started)
 
     def close(self) -> None:
         self._model.slots.release(self._slot)
         self._model.drafters -= 1
 
     @property
-    def _payoff(self) -> Payoff:
+    def _tuner(self) -> DepthTuner:
         return self._model.payoffs[self._model.drafters]
 
     def _guesses(self, fork: Generation, base: int, depth: int) -> Iterator[Tail]:

@@ -1,4 +1,4 @@
-"""One pass's check of a job's guesses."""
+"""Verifies a job's draft tokens in one forward pass."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from ..prefix_cache import PrefixCache, common_prefix_length
 from .drafter import Tail
 
 
-class Speculation:
+class DraftVerifier:
     """Lays out guesses as feeds. Call `add` for each, run `feeds`, ask for `logits_by_tail`, and then `settle`.
 
     Guesses form a tree, since a guessed cliché is followed by a guess at its replacement. The first branch goes on in

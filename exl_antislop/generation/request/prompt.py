@@ -21,9 +21,9 @@ from .settings import Settings
 
 RenderChat = Callable[[Sequence[Message]], str]
 
-_CHARACTERS_A_TOKEN = 8  # a first guess, which is doubled while it proves too low
+_CHARACTERS_PER_TOKEN = 8  # a first guess, which is doubled while it proves too low
 _SHORTEST_SAMPLE = 16_384  # in characters. A shorter text is tokenised whole
-_TOKENS_AT_A_CUT = 256  # a sample may end inside a word, and so have a few tokens that the whole text lacks
+_BOUNDARY_TOKENS = 256  # a sample may end inside a word, and so have a few tokens that the whole text lacks
 
 _SHORTEST_STEPPED = 64  # in tokens. A shorter prompt is cheap to prefill, and keeps all that fits
 _TOKENS_RANKED = 32  # enough that a speaker's name or a stock phrase does not make two places alike
@@ -87,7 +87,7 @@ def _chat_prompt(
 def _trimmed_prompt(given: str | Sequence[int], add_bos: bool, tokenizer: Tokenizer, length: int) -> Prompt:
     """A BOS stays in front, since models go wrong without it."""
     if isinstance(given, str):
-        tokens = _encode_ending(given, add_bos, tokenizer, at_least=2 * length + _TOKENS_AT_A_CUT)
+        tokens = _encode_ending(given, add_bos, tokenizer, at_least=2 * length + _BOUNDARY_TOKENS)
     else:
         tokens = list(given)
     if len(tokens) <= length:
@@ -103,7 +103,7 @@ def _encode_ending(text: str, add_bos: bool, tokenizer: Tokenizer, at_least: int
     for size in _sample_sizes(text, at_least):
         ending = tokenizer.encode(text[-size:])
         if len(ending) >= at_least:
-            first = tokenizer.encode(text[:_TOKENS_AT_A_CUT], add_bos)[:1]
+            first = tokenizer.encode(text[:_BOUNDARY_TOKENS], add_bos)[:1]
             return first + ending if first == [tokenizer.bos_id] else ending
     return tokenizer.encode(text, add_bos)
 
@@ -122,14 +122,14 @@ def is_longer(text: str, length: int, tokenizer: Tokenizer, add_bos: bool = True
 def _is_surely_longer(text: str, length: int, tokenizer: Tokenizer) -> bool:
     """Whether the start of a long text already has more than `length` tokens."""
     limits.check("characters in the text", len(text), limits.PROMPT_CHARACTERS)
-    enough = length + _TOKENS_AT_A_CUT
+    enough = length + _BOUNDARY_TOKENS
     return any(len(tokenizer.encode(text[:size])) > enough for size in _sample_sizes(text, enough))
 
 
 def _sample_sizes(text: str, tokens: int) -> list[int]:
     """Ever larger numbers of characters that may hold this many tokens, while they are far below the text's."""
     sizes = []
-    size = max(_SHORTEST_SAMPLE, tokens * _CHARACTERS_A_TOKEN)
+    size = max(_SHORTEST_SAMPLE, tokens * _CHARACTERS_PER_TOKEN)
     while 2 * size <= len(text):
         sizes.append(size)
         size *= 2

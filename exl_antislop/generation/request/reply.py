@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...errors import InvalidRequest
-from ...text.parts import Splitter
-from ...text.thoughts import ThoughtFormat, thought_format
-from ...text.tools.formats import HERMES, Calling, native_tools, tool_format
+from ...text.parts import ReplyParser
+from ...text.reasoning import ReasoningFormat, reasoning_format
+from ...text.tools.formats import HERMES, ToolCallConfig, native_tools, tool_format
 from ...tokenizers import chat
 from ...tokenizers.base import Tokenizer
 from .prompt import is_longer
@@ -17,28 +17,28 @@ from .settings import Settings
 class Reply:
     """The markup that is looked for in a reply. By default there is none, and all of it is the answer."""
 
-    thoughts: ThoughtFormat | None = None
-    calling: Calling | None = None
+    thoughts: ReasoningFormat | None = None
+    calling: ToolCallConfig | None = None
     so_far: str = ""  # the end of the prompt that already belongs to the reply
 
-    def splitter(self, structured: bool) -> Splitter | None:
+    def splitter(self, structured: bool) -> ReplyParser | None:
         """What tells this reply's parts apart, if it can have any."""
         if self.thoughts is None and self.calling is None:
             return None
-        return Splitter(self.thoughts, self.calling, structured)
+        return ReplyParser(self.thoughts, self.calling, structured)
 
 
-def calling_for(settings: Settings, tokenizer: Tokenizer) -> Calling | None:
+def calling_for(settings: Settings, tokenizer: Tokenizer) -> ToolCallConfig | None:
     """The calls that the reply may make. A model whose template has no format for them is taught the commonest."""
     if not settings.offered_tools:
         return None
     call_format = tool_format(tokenizer.template_for(with_tools=True)) or HERMES
     tools = {tool.name: tool for tool in settings.offered_tools}
     parallel = settings.parallel_tool_calls and not settings.tool_choice.once
-    return Calling(call_format, tools, parallel, settings.stream_tool_calls)
+    return ToolCallConfig(call_format, tools, parallel, settings.stream_tool_calls)
 
 
-def template_variables(settings: Settings, calling: Calling | None) -> dict[str, object]:
+def template_variables(settings: Settings, calling: ToolCallConfig | None) -> dict[str, object]:
     """What the request hands to the chat template."""
     variables: dict[str, object] = {}
     if settings.reasoning_effort is not None:
@@ -49,7 +49,7 @@ def template_variables(settings: Settings, calling: Calling | None) -> dict[str,
     return variables | settings.chat_template_kwargs
 
 
-def check_room_for_tools(settings: Settings, tokenizer: Tokenizer, calling: Calling, max_seq_len: int) -> None:
+def check_room_for_tools(settings: Settings, tokenizer: Tokenizer, calling: ToolCallConfig, max_seq_len: int) -> None:
     """Name the tools if no chat at all would fit beside them. Some front ends attach thousands of tokens of them."""
     shortest = tokenizer.render_chat([{"role": "user", "content": "Hi"}], template_variables(settings, calling))
     if is_longer(shortest, max_seq_len - 1, tokenizer):
@@ -60,7 +60,7 @@ def check_room_for_tools(settings: Settings, tokenizer: Tokenizer, calling: Call
         )
 
 
-def warnings_for(settings: Settings, tokenizer: Tokenizer, calling: Calling | None) -> tuple[str, ...]:
+def warnings_for(settings: Settings, tokenizer: Tokenizer, calling: ToolCallConfig | None) -> tuple[str, ...]:
     """What the request asked of a template that cannot give it."""
     template = tokenizer.template_for(with_tools=calling is not None)
     warnings = []
@@ -76,12 +76,12 @@ def warnings_for(settings: Settings, tokenizer: Tokenizer, calling: Calling | No
     return tuple(warnings)
 
 
-def reply_for(settings: Settings, tokenizer: Tokenizer, prompt: Sequence[int], calling: Calling | None) -> Reply:
+def reply_for(settings: Settings, tokenizer: Tokenizer, prompt: Sequence[int], calling: ToolCallConfig | None) -> Reply:
     """The reply that follows `prompt`."""
     if not settings.splits_reasoning:
         return Reply(calling=calling)
     template = tokenizer.template_for(with_tools=calling is not None)
-    thoughts = thought_format(template, tokenizer.control_tokens)
+    thoughts = reasoning_format(template, tokenizer.control_tokens)
     text = tokenizer.decode(prompt)
     if settings.messages is None:
         return Reply(thoughts, calling, _last_thought_onwards(text, thoughts, tokenizer))
@@ -90,7 +90,7 @@ def reply_for(settings: Settings, tokenizer: Tokenizer, prompt: Sequence[int], c
     return Reply(thoughts, calling, chat.thought_tags_at_end(generation_prompt, thoughts) + begun)
 
 
-def _last_thought_onwards(prompt: str, thoughts: ThoughtFormat, tokenizer: Tokenizer) -> str:
+def _last_thought_onwards(prompt: str, thoughts: ReasoningFormat, tokenizer: Tokenizer) -> str:
     """The end of a plain prompt, from a thought that is still open, or from one that has just been closed."""
     _, opener, rest = prompt.rpartition(thoughts.opener)
     if not opener or thoughts.closer in rest or any(name in rest for name in tokenizer.control_tokens):

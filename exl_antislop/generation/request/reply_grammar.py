@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from ...errors import InvalidRequest
 from ...sampling.grammar import Source, json_source
 from ...text.parts import Place
+from ...text.reasoning import ReasoningFormat
 from ...text.schemas import ANNOTATIONS, Schema, enforceable, followed, standing_alone
-from ...text.thoughts import ThoughtFormat
 from ...text.tools.calls import Tool
-from ...text.tools.formats import ANY_SPACE, CALL_NUMBER, Calling, Pairs
+from ...text.tools.formats import ANY_SPACE, CALL_NUMBER, Pairs, ToolCallConfig
 
 _GAP = r"/[ \n]{1,4}/?"
 _ANY_TEXT = "/(?s:.*)/"
@@ -35,7 +35,7 @@ class ReplyGrammar:
         return "\n".join(self._literals)
 
     def structured(
-        self, place: Place, thoughts: ThoughtFormat | None, answer: Source | None, calling: Calling | None
+        self, place: Place, thoughts: ReasoningFormat | None, answer: Source | None, calling: ToolCallConfig | None
     ) -> list[Source]:
         """The grammar of a reply that stands at `place`, and must go on to `answer` or to calls."""
         bodies = []
@@ -53,7 +53,9 @@ class ReplyGrammar:
                 lead = f"({_GAP} {self._literal(thoughts.opener)} {lead})?"
         return self._sources(f"{lead} ({' | '.join(bodies)})")
 
-    def free_with_strict_calls(self, place: Place, thoughts: ThoughtFormat | None, calling: Calling) -> list[Source]:
+    def free_with_strict_calls(
+        self, place: Place, thoughts: ReasoningFormat | None, calling: ToolCallConfig
+    ) -> list[Source]:
         """The grammar of a reply that may say anything, but in which a call to a strict tool fits its schema."""
         call_format = calling.format
         tools = [tool if tool.is_strict else tool.loosened() for tool in calling.tools.values()]
@@ -77,7 +79,7 @@ class ReplyGrammar:
         return self._sources(body)
 
     @staticmethod
-    def _opener_of(form: str, calling: Calling) -> str:
+    def _opener_of(form: str, calling: ToolCallConfig) -> str:
         """The start of a call's `form`, after which nothing but a call can follow."""
         if calling.format.only_if:
             return "".join(form.partition('"name"')[:2])
@@ -87,7 +89,7 @@ class ReplyGrammar:
         parts = [{**source, "name": f"part_{number}"} for number, source in enumerate(self._parts.values())]
         return [{"lark_grammar": "\n".join([f"start: {start}", *self._rules])}, *parts]
 
-    def _rest_of_block(self, calling: Calling, arguments: Mapping[str, str]) -> str:
+    def _rest_of_block(self, calling: ToolCallConfig, arguments: Mapping[str, str]) -> str:
         """Its calls and its end. The lexer is greedy, so white space that may lead to either is a lexeme of its own."""
         calls = call = self._call(calling.format.call, arguments)
         separator = calling.format.separator
@@ -102,7 +104,7 @@ class ReplyGrammar:
         calls = [f"{self._literal(before.replace('NAME', name))} {rule}" for name, rule in arguments.items()]
         return self._rule(f"({' | '.join(calls)}) {self._literal(after)}")
 
-    def _arguments_of(self, calling: Calling, tools: Iterable[Tool]) -> dict[str, str]:
+    def _arguments_of(self, calling: ToolCallConfig, tools: Iterable[Tool]) -> dict[str, str]:
         """The rule for each tool's arguments."""
         pairs = calling.format.pairs
         rules = {}

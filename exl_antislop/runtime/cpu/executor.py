@@ -24,7 +24,7 @@ from .ops import CpuOps
 from .plan import Plan
 
 _ROTATED_AT_ONCE = 256  # positions
-_MOST_SPARE_STATES = 4  # fresh memory costs a page fault for every few kilobytes
+_MAX_SPARE_STATES = 4  # fresh memory costs a page fault for every few kilobytes
 
 
 class CpuExecutor(Executor):
@@ -139,5 +139,5 @@ class _States:
 
 
 def _keep_spare(spare: list[Floats], memory: Floats) -> None:
-    if len(spare) < _MOST_SPARE_STATES:
+    if len(spare) < _MAX_SPARE_STATES:
         spare.append(memory)

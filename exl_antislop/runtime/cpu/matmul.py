@@ -21,9 +21,9 @@ from .processors import Processor
 from .values import FLOAT, INT32, INT64, Value
 
 ROWS_IN_GROUP = 64  # their sums stay in the first cache, and their records in the second
-MOST_TILES_IN_CHUNK = 4
+MAX_TILES_IN_CHUNK = 4
 GROUP_MATRIX, GROUP_FIRST_ROW, GROUP_ROWS, GROUP_COLUMNS = range(4)
-_LEAST_BYTES_IN_CHUNK = 2**16
+_MIN_BYTES_IN_CHUNK = 2**16
 _BIAS, _SECTIONS, _FIRST_SECTION = range(3)
 _PREPARE, _PREPARE_ARGUMENTS, _MULTIPLY, _MULTIPLY_ARGUMENTS, _WORDS_BEFORE, _SECTION_COLUMNS = range(6)
 
@@ -44,7 +44,7 @@ class Section(NamedTuple):
 
 def tile_sums(code: Code, tile: Value | int) -> Array:
     """Where the sums of a chunk's nth tile are: TILE of them for each row. Ask before any other scratch memory."""
-    return code.scratch(FLOAT, MOST_TILES_IN_CHUNK * ROWS_IN_GROUP * TILE).at(code.index(tile) * (ROWS_IN_GROUP * TILE))
+    return code.scratch(FLOAT, MAX_TILES_IN_CHUNK * ROWS_IN_GROUP * TILE).at(code.index(tile) * (ROWS_IN_GROUP * TILE))
 
 
 def piece_of(count: Value, piece: Value, pieces: Value) -> tuple[Value, Value]:
@@ -115,8 +115,8 @@ class Product:
         self.width = matrices[0].width
         self.record_words = max(matrix.record_words for matrix in matrices)
         together = max(section.tiles_together for matrix in matrices for section in matrix.sections)
-        worthwhile = _LEAST_BYTES_IN_CHUNK // sum(section.tile_bytes for section in matrices[0].sections)
-        most = min(MOST_TILES_IN_CHUNK, self.width // TILE // (2 * threads))
+        worthwhile = _MIN_BYTES_IN_CHUNK // sum(section.tile_bytes for section in matrices[0].sections)
+        most = min(MAX_TILES_IN_CHUNK, self.width // TILE // (2 * threads))
         self._tiles_in_chunk = max(together, min(worthwhile, most))
 
     def prepare(self, x: Tensor, sources: Integers, rows: Rows, records: Floats) -> Step:

@@ -62,7 +62,7 @@ class CpuOps:
 
     def __init__(self, weights: Weights, layout: CacheLayout, machine: Machine) -> None:
         self._weights, self._layout, self._machine = weights, layout, machine
-        self.inputs = PassInputs(layout.most_rows, len(layout.pool.tables))
+        self.inputs = PassInputs(layout.max_rows, len(layout.pool.tables))
         self.stages: list[Stage] = []
         self.caches: dict[int, NDArray[np.uint8]] = {}  # by layer, with a row for each page
         self.state_size = 0  # floats, for each slot

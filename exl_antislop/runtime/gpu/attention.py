@@ -23,7 +23,7 @@ SPAN_SLOT, SPAN_FIRST_ROW, SPAN_ROWS, SPAN_FIELDS = map(tl.constexpr, range(4)) 
 _PAGE, _LANES = tl.constexpr(kv_cache.PAGE), tl.constexpr(16)
 _HIDDEN, _LARGEST_HALF = tl.constexpr(-1e30), tl.constexpr(65504.0)
 _NO_WINDOW = 2**30
-_LEAST_QUERIES, _SUMS_IN_PROGRAM = 16, 8192
+_MIN_QUERIES, _SUMS_IN_PROGRAM = 16, 8192
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,7 @@ class AttentionLayer:
         """`q` has any gates. The results go straight to a `following` product, if there is one."""
         gpu, spec, inputs, sizes = self.gpu, self.spec, self.inputs, self._sizes()
         rows, dim = len(queries), sizes["DIM"]
-        at_once = (
-            _LEAST_QUERIES if is_step or not gpu.has_mma else min(max(_LEAST_QUERIES, _SUMS_IN_PROGRAM // dim), 64)
-        )
+        at_once = _MIN_QUERIES if is_step or not gpu.has_mma else min(max(_MIN_QUERIES, _SUMS_IN_PROGRAM // dim), 64)
         tiles = -(-inputs.longest_span * spec.heads // spec.kv_heads // at_once)
         result: Input
         if following:

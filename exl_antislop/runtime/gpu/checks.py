@@ -37,7 +37,7 @@ class Trial:
 
     def __init__(self, weights: Weights, layout: CacheLayout, executor: Executor, most: int = _TOKENS) -> None:
         self._pool, self._executor = layout.pool, executor
-        self.length = min(most, layout.most_rows, layout.pool.tables.shape[1] * PAGE)
+        self.length = min(most, layout.max_rows, layout.pool.tables.shape[1] * PAGE)
         tokens = np.random.default_rng(0).integers(weights.spec.embedding.tokens, size=self.length)
         self._inputs = Embeddings(weights, copy=False).look_up(tokens.tolist())
 

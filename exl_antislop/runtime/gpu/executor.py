@@ -24,10 +24,10 @@ from ..rope import Rope
 from ..spec import Attention, parts
 from .attention import PassInputs
 from .cache import KvCache
-from .device import MOST_STEP_ROWS, Gpu, Recorder
+from .device import MAX_STEP_ROWS, Gpu, Recorder
 from .ops import GpuOps
 
-_MOST_GRAPHS = 48
+_MAX_GRAPHS = 48
 _INTEGER_ARRAYS = 5
 _ALIGNMENT = 4  # words
 
@@ -59,15 +59,15 @@ class GpuExecutor(Executor):
         self._cache = cache or KvCache(parts(own, Attention), layout.pool.pages, layout.mode, gpu.device)
         self._ops = GpuOps(gpu, weights, own, self._cache, len(layout.pool.tables), in_ram)
         self._ropes = list(dict.fromkeys(parts(own, Rope)))
-        self._staged = torch.empty(self._most_words(layout), dtype=torch.int32, pin_memory=True)
+        self._staged = torch.empty(self._max_words(layout), dtype=torch.int32, pin_memory=True)
         widest = max(self._spec.embedding.width, self._spec.head.outputs * (layers.stop == len(self._spec.layers)))
-        self._results = torch.empty(min(layout.most_rows, MOST_STEP_ROWS) * widest, pin_memory=True)
+        self._results = torch.empty(min(layout.max_rows, MAX_STEP_ROWS) * widest, pin_memory=True)
         self._recorder: Recorder | None = Recorder(gpu)
-        self._graphs: LRUCache[_Shape, Callable[[], None]] = LRUCache(_MOST_GRAPHS)
+        self._graphs: LRUCache[_Shape, Callable[[], None]] = LRUCache(_MAX_GRAPHS)
         self._result_shapes: dict[_Shape, tuple[int, ...]] = {}
 
     def run(self, batch: Batch, inputs: Inputs[Floats]) -> Floats:
-        if len(batch.positions) > MOST_STEP_ROWS:
+        if len(batch.positions) > MAX_STEP_ROWS:
             return self.evaluate(batch, inputs, self.layers, is_step=False)
         shape = self._stage(batch, inputs)
         with torch.cuda.device(self.gpu.device):
@@ -172,12 +172,12 @@ class GpuExecutor(Executor):
         del ops.inputs
         return ops.computed(result)
 
-    def _most_words(self, layout: CacheLayout) -> int:
+    def _max_words(self, layout: CacheLayout) -> int:
         spec = self._spec
         row = spec.embedding.width + sum(rope.width + 1 for rope in self._ropes) + 6
         if spec.per_layer_embedding:
             row += spec.embedding.width + spec.per_layer_embedding.table.width
-        return layout.most_rows * row + layout.pool.tables.size + _ALIGNMENT * (_INTEGER_ARRAYS + len(self._ropes) + 3)
+        return layout.max_rows * row + layout.pool.tables.size + _ALIGNMENT * (_INTEGER_ARRAYS + len(self._ropes) + 3)
 
 
 def _aligned(words: int) -> int:

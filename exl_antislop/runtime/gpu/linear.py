@@ -4,7 +4,7 @@ import torch
 
 from ..loader import Projection
 from .checks import check_format
-from .device import MOST_STEP_ROWS, Gpu
+from .device import MAX_STEP_ROWS, Gpu
 from .formats import lay_out
 from .matmul import Part, Product
 
@@ -19,7 +19,7 @@ class GpuLinear:
     def __call__(self, numbers: torch.Tensor) -> torch.Tensor:
         """From (rows, inputs) float32 activations to (rows, outputs)."""
         with torch.cuda.device(self._device):
-            return self._product(numbers.contiguous(), is_step=len(numbers) <= MOST_STEP_ROWS)[0].contiguous()
+            return self._product(numbers.contiguous(), is_step=len(numbers) <= MAX_STEP_ROWS)[0].contiguous()
 
 
 class GpuLinears:

@@ -41,8 +41,8 @@ from .formats import (
 )
 from .pointwise import ACTIVATIONS, HEADROOM, PIECE, activate, is_last_to_arrive, rotate
 
-_MOST_SPLITS, _LEAST_ROWS_FOR_DOT = tl.constexpr(8), tl.constexpr(16)
-_LEAST_CHUNKS_IN_SPLIT = 2
+_MAX_SPLITS, _MIN_ROWS_FOR_DOT = tl.constexpr(8), tl.constexpr(16)
+_MIN_CHUNKS_IN_SPLIT = 2
 _STRIPS_FOR_EACH_MULTIPROCESSOR = 3  # in a step, so that some load while others compute
 
 
@@ -101,7 +101,7 @@ class Product:
         # Whether the kernel that makes its inputs can put them in their places.
         self.takes_scattered = not (self._is_rotated or self._is_streamed or is_padded)
         wanted = _STRIPS_FOR_EACH_MULTIPROCESSOR * gpu.properties.multi_processor_count / (starts[-1] * top_k)
-        self._splits = max(1, min(round(wanted), every[0].chunks // _LEAST_CHUNKS_IN_SPLIT, _MOST_SPLITS.value))
+        self._splits = max(1, min(round(wanted), every[0].chunks // _MIN_CHUNKS_IN_SPLIT, _MAX_SPLITS.value))
 
         data, table = _join((part, start) for parts in experts for part, start in zip(parts, starts, strict=False))
         self._data, self._table = gpu.pin(data) if in_ram else gpu.send(data), gpu.send(table)
@@ -261,7 +261,7 @@ def _sum_split(
     """One piece of each of a tile's sums, as (columns, rows)."""
     chunks = number_in(entry + CHUNKS)
     first, end = split * chunks // splits, (split + 1) * chunks // splits
-    if x.shape[1] < _LEAST_ROWS_FOR_DOT:
+    if x.shape[1] < _MIN_ROWS_FOR_DOT:
         apart = tl.zeros((columns.shape[0], CHUNK, x.shape[1]), tl.float32)
         sums = tl.sum(LOOP(apart, data, entry, columns, x, live, first, end), 1)
     else:
@@ -273,7 +273,7 @@ def _sum_split(
 def _add_splits(partials: Tensor, stride: Tensor, splits: Tensor, live: Tensor, SPREAD: tl.constexpr) -> Tensor:
     total = tl.load(partials, live, 0.0, cache_modifier=".cg")
     if SPREAD and splits > 1:
-        for split in tl.static_range(1, _MOST_SPLITS):
+        for split in tl.static_range(1, _MAX_SPLITS):
             total += tl.load(partials + split * stride, tl.where(live, splits, 0) > split, 0.0, cache_modifier=".cg")
     return total
 

@@ -15,7 +15,7 @@ from ..kv_cache import PAGE, PagePool, pages_for
 from ..loader import Weights
 from ..spec import Attention, Linear, parts
 from .cache import KvCache
-from .device import MOST_STEP_ROWS, Gpu
+from .device import MAX_STEP_ROWS, Gpu
 from .executor import GpuExecutor
 
 
@@ -51,7 +51,7 @@ class OffloadedExecutor(Executor):
         )
 
     def run(self, batch: Batch, inputs: Inputs[Floats]) -> Floats:
-        short = [span for span in batch.spans if span.rows <= MOST_STEP_ROWS]
+        short = [span for span in batch.spans if span.rows <= MAX_STEP_ROWS]
         if len(short) == len(batch.spans):
             return self._on_cpu.run(batch, inputs)
         hidden = np.empty_like(inputs.hidden)

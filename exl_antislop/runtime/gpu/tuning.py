@@ -20,7 +20,7 @@ from ..cpu.compiler import cache_folder
 from ..executor import CacheLayout
 from ..loader import Weights
 from .checks import Trial
-from .device import MOST_STEP_ROWS, Tile
+from .device import MAX_STEP_ROWS, Tile
 from .executor import GpuExecutor
 
 _PROMPT_ROWS = 512
@@ -46,7 +46,7 @@ def tune(executor: GpuExecutor, weights: Weights, layout: CacheLayout) -> None:
                     times.append(perf_counter() - start)
             return min(times)
 
-        for is_step in (True, False) if trial.length > MOST_STEP_ROWS else (True,):
+        for is_step in (True, False) if trial.length > MAX_STEP_ROWS else (True,):
             tiles = gpu.candidates[is_step]
             file = _file_for(gpu.properties.name, weights, tiles)
             gpu.tiles[is_step] = _remembered(file, tiles, partial(seconds, is_step=is_step))

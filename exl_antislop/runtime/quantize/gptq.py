@@ -8,7 +8,7 @@ from .rounding import GROUP, Feedback, by_input, pack, round_groups
 
 _TOKENS_AT_ONCE = 2048  # products of bfloat16 are rounded to it, so they are summed in pieces
 _BLOCK = 512  # inputs
-_LEAST_DAMPING = 0.25  # other text has other correlations
+_MIN_DAMPING = 0.25  # other text has other correlations
 _DAMPING_FOR_FEW_TOKENS = 0.6  # more, for each input that there is to a token
 
 
@@ -27,7 +27,7 @@ class Hessian:
         variances = covariance.diagonal().clone()
         variances += variances.median().clamp(min=1e-6) / 10  # an input that the text left idle still counts
         # Correlations that few tokens show are largely chance, and damping discounts them.
-        damping = _LEAST_DAMPING + _DAMPING_FOR_FEW_TOKENS * len(order) / max(len(x), 1)
+        damping = _MIN_DAMPING + _DAMPING_FOR_FEW_TOKENS * len(order) / max(len(x), 1)
         for attempt in range(8):
             covariance.diagonal().copy_(variances * (1 + damping * 4**attempt))
             factor, failed = torch.linalg.cholesky_ex(covariance)

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import regex
 
 from .calls import ToolCall
-from .readers import GEMMA_QUOTE, Draft, Reader, Tools, without_start_of
+from .parsers import GEMMA_QUOTE, CallParser, PartialCall, Tools, without_start_of
 
 # In the text of a call, these stand for how many calls came before it, and for any white space or none.
 CALL_NUMBER = "\0"
@@ -52,7 +52,7 @@ class ToolFormat:
     name: str
     signs: tuple[str, ...]  # a template that holds all of these writes this format
     tags: tuple[Tags, ...]
-    read: Callable[[Reader], None]
+    read: Callable[[CallParser], None]
     # The usual form, to which a grammar holds a call: `block` around one or more of `call`, with `separator` between.
     call: str
     block: str = "CALLS"
@@ -94,7 +94,7 @@ class ToolFormat:
 class Reading(NamedTuple):
     """What a block holds. Without an `error` it is wholly calls, each to a tool that was offered."""
 
-    drafts: list[Draft]
+    drafts: list[PartialCall]
     error: Exception | None
 
     @property
@@ -103,7 +103,7 @@ class Reading(NamedTuple):
         return tuple(draft.call for draft in self.drafts if draft.call)
 
 
-class Calling(NamedTuple):
+class ToolCallConfig(NamedTuple):
     """The calls that a reply may make."""
 
     format: ToolFormat
@@ -118,7 +118,7 @@ class Calling(NamedTuple):
         if not tags.are_content:
             block = block.removeprefix(tags.opener)
             block = block.removesuffix(tags.closer) if final else without_start_of(tags.closer + " ", block)
-        reader = Reader(block, self.tools, final)
+        reader = CallParser(block, self.tools, final)
         error = None
         try:
             self.format.read(reader)
@@ -141,7 +141,9 @@ def _wrapped_json(name: str, opener: str, closer: str, calls: str, separator: st
     """Objects with a name and arguments, all between one pair of tags."""
     call = '{"name": "NAME", "arguments": ARGUMENTS}'
     tags = (Tags(opener, closer),)
-    return ToolFormat(name, (opener, "arguments"), tags, Reader.json_objects, call, opener + calls + closer, separator)
+    return ToolFormat(
+        name, (opener, "arguments"), tags, CallParser.json_objects, call, opener + calls + closer, separator
+    )
 
 
 def _invoked(name: str, signs: tuple[str, ...], wrapper: str, prefix: str = "", marks_strings: str = "") -> ToolFormat:
@@ -169,7 +171,7 @@ HERMES = ToolFormat(
     "Hermes",
     signs=("<tool_call>", '"name', '"arguments'),
     tags=(_TOOL_CALL,),
-    read=Reader.json_objects,
+    read=CallParser.json_objects,
     call='<tool_call>\n{"name": "NAME", "arguments": ARGUMENTS}\n</tool_call>',
 )
 _QWEN = ToolFormat(
@@ -177,7 +179,7 @@ _QWEN = ToolFormat(
     signs=("<tool_call>", "<parameter="),
     tags=(_TOOL_CALL, Tags("<function=", "</function>", are_content=True)),  # Qwen3-Coder often omits the first
     read=partial(
-        Reader.tagged_pairs,
+        CallParser.tagged_pairs,
         header=r"<function=([^>]+)>",
         key=r"<parameter=([^>]+)>\n?",
         after_value=r"\n?</parameter>",
@@ -195,7 +197,7 @@ _GLM = ToolFormat(
     signs=("<tool_call>", "<arg_key>"),
     tags=(_TOOL_CALL,),
     read=partial(
-        Reader.tagged_pairs,
+        CallParser.tagged_pairs,
         header=r"([^\s<]+)",
         key=r"<arg_key>([^<]*)</arg_key>\s*<arg_value>",
         after_value="</arg_value>",
@@ -214,7 +216,7 @@ FORMATS = (
             Tags(opener, "}", are_content=True)
             for opener in ("<|channel|>commentary to=", "<|channel|>analysis to=", "to=functions.")
         ),
-        read=partial(Reader.headed_json, header=r"[^=]*=functions\.([^\s<]++).*?<\|message\|>"),
+        read=partial(CallParser.headed_json, header=r"[^=]*=functions\.([^\s<]++).*?<\|message\|>"),
         call="<|channel|>commentary to=functions.NAME <|constrain|>json<|message|>ARGUMENTS",
         separator=None,
         loose_calls=(
@@ -227,7 +229,7 @@ FORMATS = (
         "Gemma 4",
         signs=("<|tool_call>",),
         tags=(Tags("<|tool_call>", "<tool_call|>"),),
-        read=Reader.gemma,
+        read=CallParser.gemma,
         call="<|tool_call>call:NAME{ARGUMENTS}<tool_call|>",
         separator="",
         pairs=Pairs("KEY:", separator=",", quote=GEMMA_QUOTE),
@@ -236,14 +238,14 @@ FORMATS = (
         "LFM2, as llama.cpp's template has it",
         signs=("<|tool_call_start|>", '"arguments": '),
         tags=_LFM_TAGS,
-        read=Reader.pythonic,
+        read=CallParser.pythonic,
         call='<|tool_call_start|>{"name": "NAME", "arguments": ARGUMENTS}<|tool_call_end|>',
     ),
     ToolFormat(
         "LFM2",
         signs=("List of tools: ",),
         tags=_LFM_TAGS,
-        read=Reader.pythonic,
+        read=CallParser.pythonic,
         call="NAME(ARGUMENTS)",
         block="<|tool_call_start|>[CALLS]<|tool_call_end|>",
         separator=", ",
@@ -269,7 +271,7 @@ FORMATS = (
         signs=("<|tool_calls_section_begin|>",),
         tags=(Tags("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),),
         read=partial(
-            Reader.headed_json,
+            CallParser.headed_json,
             header=r"<\|tool_call_begin\|>\s*(?:functions\.)?([^\s<]+?)(?::\d+)?\s*<\|tool_call_argument_begin\|>",
             footer=r"<\|tool_call_end\|>",
         ),
@@ -282,7 +284,7 @@ FORMATS = (
         "Mistral",
         signs=("[TOOL_CALLS]", "[ARGS]"),
         tags=(Tags("[TOOL_CALLS]", "}", are_content=True),),
-        read=partial(Reader.headed_json, header=r"\[TOOL_CALLS\]\s*([^\s\[]+)(?:\[CALL_ID\]\w*)?\[ARGS\]"),
+        read=partial(CallParser.headed_json, header=r"\[TOOL_CALLS\]\s*([^\s\[]+)(?:\[CALL_ID\]\w*)?\[ARGS\]"),
         call="[TOOL_CALLS]NAME[ARGS]ARGUMENTS",
         separator="",
         ids="short",
@@ -291,7 +293,7 @@ FORMATS = (
         "Mistral Nemo",
         signs=("[TOOL_CALLS]",),
         tags=(Tags("[TOOL_CALLS]", "]", are_content=True),),
-        read=partial(Reader.json_objects, lead=r"\[TOOL_CALLS\]"),
+        read=partial(CallParser.json_objects, lead=r"\[TOOL_CALLS\]"),
         call='{"name": "NAME", "arguments": ARGUMENTS}',
         block="[TOOL_CALLS][CALLS]",
         separator=", ",
@@ -302,7 +304,7 @@ FORMATS = (
         signs=(_CALL_BEGIN, "```json"),
         tags=(Tags(_CALLS_BEGIN, _CALLS_END),),
         read=partial(
-            Reader.headed_json, header=rf"{_CALL_BEGIN}function{_SEP}(\S+)\s*```json", footer=rf"```\s*{_CALL_END}"
+            CallParser.headed_json, header=rf"{_CALL_BEGIN}function{_SEP}(\S+)\s*```json", footer=rf"```\s*{_CALL_END}"
         ),
         call=f"{_CALL_BEGIN}function{_SEP}NAME\n```json\nARGUMENTS\n```{_CALL_END}",
         block=f"{_CALLS_BEGIN}CALLS{_CALLS_END}",
@@ -312,7 +314,7 @@ FORMATS = (
         "DeepSeek V3.1",
         signs=(_CALL_BEGIN,),
         tags=(Tags(_CALLS_BEGIN, _CALLS_END),),
-        read=partial(Reader.headed_json, header=rf"{_CALL_BEGIN}\s*([^\s<]+)\s*{_SEP}", footer=_CALL_END),
+        read=partial(CallParser.headed_json, header=rf"{_CALL_BEGIN}\s*([^\s<]+)\s*{_SEP}", footer=_CALL_END),
         call=f"{_CALL_BEGIN}NAME{_SEP}ARGUMENTS{_CALL_END}",
         block=f"{_CALLS_BEGIN}CALLS{_CALLS_END}",
         separator="",
@@ -321,7 +323,7 @@ FORMATS = (
         "Llama 3",
         signs=("<|start_header_id|>", '"parameters"'),
         tags=tuple(Tags(opener, "}", are_content=True) for opener in ("{", ";", "<|python_tag|>")),
-        read=partial(Reader.json_objects, lead=r"<\|python_tag\|>"),
+        read=partial(CallParser.json_objects, lead=r"<\|python_tag\|>"),
         call='{"name": "NAME", "parameters": ARGUMENTS}',
         separator=None,
         loose_calls=tuple(

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from .calls import ToolCall, ToolCallDelta, new_call_id
-from .formats import Calling
+from .formats import ToolCallConfig
+from .parsers import PartialCall
 from .partial_json import as_json, completed, json_so_far
-from .readers import Draft
 
 _GROWTH = 256  # a block is read again once it has grown by this fraction, which keeps the cost nearly linear
 
@@ -24,7 +24,7 @@ class _Sent:
 class CallStream:
     """Takes the released text of a reply's calls, a block at a time."""
 
-    def __init__(self, calling: Calling) -> None:
+    def __init__(self, calling: ToolCallConfig) -> None:
         self._calling = calling
         self._calls_begun = 0
         self._block = ""
@@ -50,7 +50,7 @@ class CallStream:
         self._block, self._read, self._sent = "", 0, []
         return events
 
-    def _deltas(self, drafts: list[Draft], final: bool) -> list[ToolCallDelta]:
+    def _deltas(self, drafts: list[PartialCall], final: bool) -> list[ToolCallDelta]:
         for draft in drafts[len(self._sent) :]:
             self._sent.append(_Sent(self._calls_begun, draft.name))
             self._calls_begun += 1
@@ -64,7 +64,7 @@ class CallStream:
         return deltas
 
 
-def _more_of(draft: Draft, sent: str, is_whole: bool) -> str:
+def _more_of(draft: PartialCall, sent: str, is_whole: bool) -> str:
     """The text that takes `sent` on to the draft's arguments."""
     text = ""
     with suppress(ValueError, TypeError, RecursionError):  # what JSON cannot carry makes the call a broken one

@@ -8,7 +8,7 @@ import regex
 
 from ... import limits
 from ...errors import InvalidFile, InvalidRequest, shown
-from ...text.characters import fold_loosely
+from ...text.folding import fold_loosely
 from ...text.phrases import PhraseMatcher
 from .headings import NOTE_WORDS
 

@@ -14,7 +14,7 @@ import regex
 from ... import limits
 from ...errors import InvalidRequest, shown
 from ...ocr.blocks import join_text
-from ...text.characters import UNSPACED_CHARACTER
+from ...text.folding import UNSPACED_CHARACTER
 
 MARKER = regex.compile(r"\{\d+\}")
 _MOST_TAGS_SHOWN = 4  # karaoke has a tag for each syllable, which no translation has a place for

@@ -20,7 +20,7 @@ from exl_antislop.generation.request.settings import Settings, parse_settings
 from exl_antislop.models.options import LoadOptions
 from exl_antislop.translate.task import Preset
 
-_OWN_TO_A_REQUEST = ("prompt", "messages", "logprobs", "prompt_logprobs")
+_PER_REQUEST_SETTINGS = ("prompt", "messages", "logprobs", "prompt_logprobs")
 _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
@@ -115,7 +115,7 @@ def _settings(value: object) -> Keywords:
     settings = _with_switches(Settings, section(value))
     if isinstance(variables := settings.get("chat_template_kwargs"), dict):  # a template takes any text for true
         settings["chat_template_kwargs"] = {name: _as_switch(item) for name, item in variables.items()}
-    for name in _OWN_TO_A_REQUEST:
+    for name in _PER_REQUEST_SETTINGS:
         if name in settings:
             raise ValueError(f"cannot hold {name}, which only a request can give")
     parse_settings({"prompt": "", **settings})

@@ -20,8 +20,8 @@ from ..json_messages import JsonObject
 from ..limits import IGNORED_FIELDS
 from ..models.catalog import Catalog, ModelSpec
 from ..service import Service
+from .dependencies import read_body, service_of
 from .errors import error_body
-from .incoming import read_body, service_of
 from .reply import DeferredResponse, Reply
 
 logger = logging.getLogger("exl_antislop")

@@ -18,9 +18,9 @@ from ..aliases import resolve_aliases
 from ..json_messages import JsonObject, ListField, ObjectField
 from .chat_parts import Conversation, function_tool, hosted_tools_warning, text_of
 from .completions.request import refuse_unsupported
+from .dependencies import client_of, read_body, service_of
 from .errors import anthropic_error_body
 from .formatter import Block, BlockFormatter, send_generation
-from .incoming import client_of, read_body, service_of
 from .reply import DeferredResponse, Reply
 
 router = APIRouter()

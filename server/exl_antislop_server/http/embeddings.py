@@ -22,7 +22,7 @@ from exl_antislop.files import to_json
 from ..json_messages import JsonObject
 from ..service import Service
 from ..ticket import Ticket, without_server_details
-from .incoming import client_of, read_body, service_of
+from .dependencies import client_of, read_body, service_of
 from .reply import DeferredResponse, Reply
 
 router = APIRouter()

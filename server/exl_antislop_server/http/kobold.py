@@ -17,9 +17,9 @@ from exl_antislop.generation.request.settings import parse_settings
 from ..aliases import ResolvedFields, resolve_aliases, without_reply_parts
 from ..json_messages import JsonObject
 from ..ticket import NEVER_STARTED, Withdrawn, cancel
+from .dependencies import client_of, read_body, service_of
 from .errors import kobold_error_body
 from .formatter import Formatter, send_generation
-from .incoming import client_of, read_body, service_of
 from .reply import DeferredResponse, Reply
 
 router = APIRouter(prefix="/api")

@@ -10,7 +10,7 @@ from .. import access
 from ..json_messages import JsonObject
 from ..service import Service
 from .completions.request import plain_messages
-from .incoming import client_of, read_body, service_of
+from .dependencies import client_of, read_body, service_of
 
 router = APIRouter()
 

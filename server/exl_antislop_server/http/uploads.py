@@ -18,7 +18,7 @@ from ..json_messages import JsonObject, parse_message
 from ..limits import UPLOAD_BYTES, UPLOAD_BYTES_A_SECOND, UPLOAD_FILES
 from ..workbench.opening import PICTURE_SUFFIXES
 from ..workbench.sent_files import SentFile
-from .incoming import service_of
+from .dependencies import service_of
 
 
 class Upload(NamedTuple):

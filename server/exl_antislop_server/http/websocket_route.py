@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 
 from ..ws.connection import Connection
-from .incoming import client_of, service_of
+from .dependencies import client_of, service_of
 
 router = APIRouter()
 

@@ -18,7 +18,7 @@ from exl_antislop.files import to_json
 from exl_antislop.limits import FILE_BYTES, MESSAGE_BYTES
 from exl_antislop.translate.languages import language
 
-from ..client_threads import Result
+from ..admission import Result
 from ..json_messages import JsonObject
 from ..limits import UPLOAD_BYTES, UPLOAD_FILES
 from ..workbench import images
@@ -26,8 +26,8 @@ from ..workbench.ban_box import read_box
 from ..workbench.opening import PICTURE_SUFFIXES, contents_of, terms_in
 from ..workbench.revising import Languages, ReviewFields, review
 from ..workbench.sent_files import reading
+from .dependencies import client_of, service_of
 from .errors import error_body
-from .incoming import client_of, service_of
 from .reply import DeferredResponse, Reply
 from .uploads import uploaded
 

@@ -34,7 +34,7 @@ async def generate(exchange: Exchange) -> JsonObject:
 
 
 async def translate(exchange: Exchange) -> JsonObject:
-    """Translate a page. An answer is held until it has been judged, since a retry must not unsay released text."""
+    """Translate a page. An answer is held until it has been checked, since a retry must not unsay released text."""
     with suppress(Withdrawn):
         return await _translate(exchange)
     return {"event": "done", "regions": [], "finish_reason": "cancelled", "usage": asdict(NEVER_STARTED.usage)}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from exl_antislop.errors import InvalidRequest, shown
 
 from ..access import Caller
-from ..client_threads import Result
+from ..admission import Result
 from ..json_messages import JsonObject
 from ..service import Service
 from ..ticket import Ticket

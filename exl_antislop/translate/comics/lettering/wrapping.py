@@ -7,7 +7,7 @@ import pyphen
 import regex
 from uniseg.linebreak import line_break_units
 
-from ....text.characters import UNSPACED_CHARACTER
+from ....text.folding import UNSPACED_CHARACTER
 
 _WORD = regex.compile(r"[\p{L}\p{M}]{6,}")  # shorter ones read badly when hyphenated
 _PLAIN_WORD = regex.compile(r"""[.…"“(¿¡]*[\p{Latin}\p{Cyrillic}\p{Greek}\d'’]*[.,:;!?…"”)]*\s*""")

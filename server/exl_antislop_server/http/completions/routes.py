@@ -14,12 +14,12 @@ from exl_antislop.generation.events import Event, Logprob
 from exl_antislop.generation.loop import Generation
 
 from ...access import Caller
-from ...client_threads import Result
+from ...admission import Result
 from ...json_messages import JsonObject
 from ...service import Service
 from ...ticket import Ticket
+from ..dependencies import client_of, read_body, service_of
 from ..errors import error_body
-from ..incoming import client_of, read_body, service_of
 from ..reply import DeferredResponse, Reply, SendEvent
 from .bodies import ChatChoice, TextChoice, heading, usage_body
 from .request import CompletionRequest, parse_completion_request

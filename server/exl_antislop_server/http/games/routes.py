@@ -14,8 +14,8 @@ from exl_antislop.translate.validation.wrong_language import identify
 
 from ... import access
 from ...json_messages import parse_message
+from ..dependencies import client_of, read_bytes, service_of
 from ..errors import error_response
-from ..incoming import client_of, read_bytes, service_of
 from ..reply import DeferredResponse, Reply
 from . import protocols
 from .protocols import DEEPLX, LIBRETRANSLATE, SUGOI, XUNITY, Body, Fields, Protocol

@@ -18,7 +18,7 @@ from ...service import Service
 from ...ticket import Ticket
 from .protocols import Answer, Order
 
-_MOST_WARNINGS = 10  # they go into a header
+_MAX_WARNINGS = 10  # they go into a header
 
 
 async def translate_order(service: Service, ticket: Ticket, order: Order) -> Answer:
@@ -42,7 +42,7 @@ async def translate_order(service: Service, ticket: Ticket, order: Order) -> Ans
     flagged = [
         f"text {number} is flagged: {text.status}" for number, text in enumerate(page.regions, 1) if text.flagged
     ]
-    ticket.warn(flagged[:_MOST_WARNINGS])
+    ticket.warn(flagged[:_MAX_WARNINGS])
     ticket.outcome = "stop"
     return Answer(
         [text.translation for text in page.regions], language(request["source_language"]).code or "", confidence

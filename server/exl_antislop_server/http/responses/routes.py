@@ -9,8 +9,8 @@ from exl_antislop.files import to_json
 
 from ...json_messages import JsonObject
 from ..completions.request import end_user
+from ..dependencies import client_of, read_body, service_of
 from ..formatter import send_generation
-from ..incoming import client_of, read_body, service_of
 from ..reply import DeferredResponse, Reply
 from .output import ResponseFormatter
 from .request import ResponsesRequest, messages_of, parse_request
