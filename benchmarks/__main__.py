@@ -25,7 +25,7 @@ from . import (
     stories,
     structured,
     translation,
-    verdicts,
+    translation_checks,
     writing,
 )
 from .common import Lists
@@ -51,7 +51,7 @@ BENCHMARKS = {
     "step": step.run,
     "translation": translation.large,
     "translation-small": translation.small,
-    "verdicts": verdicts.run,
+    "translation_checks": translation_checks.run,
     "chapter": chapter.run,
     "structured": structured.run,
     "scaling": scaling.run,

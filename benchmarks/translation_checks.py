@@ -1,4 +1,4 @@
-"""How many broken answers are mended or flagged, and how many right ones are flagged. No model runs."""
+"""How many broken answers are fixed or flagged, and how many right ones are flagged. No model runs."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -16,12 +16,12 @@ from exl_antislop.translate.translator import Attempt, Translator
 
 from .common import Lists, Row
 
-SETS = {"first set": "verdicts_tuning.jsonl", "second set": "verdicts_held_out.jsonl"}
+SETS = {"first set": "translation_checks_tuning.jsonl", "second set": "translation_checks_held_out.jsonl"}
 _MODEL = ModelProfile(8192, len)
 
 
 class Case(BaseModel):
-    """An answer and its label. `mended` is the translation within a broken answer, if it holds one."""
+    """An answer and its label. `cleaned` is the translation within a broken answer, if it holds one."""
 
     by: str
     label: Literal["right", "broken", "mistranslated"]
@@ -29,7 +29,7 @@ class Case(BaseModel):
     pair: tuple[str, str]
     source: str
     answer: str
-    mended: str | None = None
+    cleaned: str | None = None
     cut: bool = False
     earlier: list[tuple[str, str]] = []
     glossary: list[tuple[str, str]] = []
@@ -40,7 +40,7 @@ def run(lists: Lists) -> Iterator[Row]:
     for name, file in SETS.items():
         cases = load_cases(file)
         for label, measure in (
-            ("broken", "Broken answers mended or flagged"),
+            ("broken", "Broken answers fixed or flagged"),
             ("right", "Right answers flagged or altered"),
             ("mistranslated", "Fluent mistranslations flagged"),
         ):
@@ -79,7 +79,7 @@ def is_caught(case: Case, result: Translation) -> bool:
         return True
     if case.label == "right":
         return result.translation not in (case.answer.strip(), case.source)
-    return result.translation == case.mended
+    return result.translation == case.cleaned
 
 
 def _row(measure: str, cases: Sequence[Case]) -> Row:

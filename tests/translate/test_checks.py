@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.verdicts import Case, is_caught, load_cases, result_of
+from benchmarks.translation_checks import Case, is_caught, load_cases, result_of
 from exl_antislop.translate.glossary.terms import Glossary, Term
 from tests.scripted import Answers
 from tests.translate.test_translator import Translates, translate
@@ -10,7 +10,7 @@ from tests.translate.test_translator import Translates, translate
 UMBRELLA = "I forgot my umbrella."
 
 
-def judged(source, answer, pair="ja en", **more):
+def checked(source, answer, pair="ja en", **more):
     result = result_of(
         Case(by="written", label="right", kind="", pair=pair.split(), source=source, answer=answer, **more)
     )
@@ -52,7 +52,7 @@ def test_the_translation_is_found_within_the_reply(make_engine, reply, preset):
     ],
 )
 def test_a_useless_answer_leaves_the_source(pair, source, answer, status):
-    assert judged(source, answer, pair) == (source, status)
+    assert checked(source, answer, pair) == (source, status)
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_useless_answer_leaves_the_source(pair, source, answer, status):
     ],
 )
 def test_a_right_answer_that_looks_wrong_stands(pair, source, answer):
-    assert judged(source, answer, pair) == (answer, "ok")
+    assert checked(source, answer, pair) == (answer, "ok")
 
 
 @pytest.mark.parametrize(
@@ -92,18 +92,18 @@ def test_a_right_answer_that_looks_wrong_stands(pair, source, answer):
     ],
 )
 def test_numbers_and_what_looks_like_code_must_survive(pair, source, answer, status):
-    assert judged(source, answer, pair) == (answer, status)
+    assert checked(source, answer, pair) == (answer, status)
 
 
 def test_a_glossary_is_matched_by_whole_words():
     glossary = [("リン", "Rin"), ("Bonbon", "Bonbon"), ("凛", "凛")]
-    assert judged("プリンを持ってくる。", "I'll bring pudding.", glossary=glossary)[1] == "ok"
-    assert judged("リンが持ってくる。", "Lynn will bring it", glossary=glossary) == ("Lynn will bring it", "glossary")
-    assert judged("リンの指輪", "Lynn's ring", glossary=glossary)[1] == "glossary"
-    assert judged("Bonbon !", "Bonbon!", "fr en", glossary=glossary)[1] == "ok"
-    assert judged("凛が来た。", "凛 is here.", glossary=glossary)[1] == "ok"
-    assert judged("민호가 왔다.", "Min-ho is here.", "ko en", glossary=[("민호", "Minho")])[1] == "glossary"
-    assert judged("유리창이 깨졌다.", "The window broke.", "ko en", glossary=[("유리", "Yuri")])[1] == "ok"
+    assert checked("プリンを持ってくる。", "I'll bring pudding.", glossary=glossary)[1] == "ok"
+    assert checked("リンが持ってくる。", "Lynn will bring it", glossary=glossary) == ("Lynn will bring it", "glossary")
+    assert checked("リンの指輪", "Lynn's ring", glossary=glossary)[1] == "glossary"
+    assert checked("Bonbon !", "Bonbon!", "fr en", glossary=glossary)[1] == "ok"
+    assert checked("凛が来た。", "凛 is here.", glossary=glossary)[1] == "ok"
+    assert checked("민호가 왔다.", "Min-ho is here.", "ko en", glossary=[("민호", "Minho")])[1] == "glossary"
+    assert checked("유리창이 깨졌다.", "The window broke.", "ko en", glossary=[("유리", "Yuri")])[1] == "ok"
     names = Glossary([Term("リン", "Rin"), Term("トオサカ", "Tohsaka")])
     assert names.with_targets("トオサカリンとリンゴ") == "TohsakaRinとリンゴ"
 
@@ -135,7 +135,7 @@ def test_no_flagged_line_enters_the_history(make_engine):
 
 
 def test_the_labelled_answers_meet_their_targets():
-    cases = load_cases("verdicts_tuning.jsonl")
+    cases = load_cases("translation_checks_tuning.jsonl")
 
     def share_caught(label):
         caught = [is_caught(case, result_of(case)) for case in cases if case.label == label]
