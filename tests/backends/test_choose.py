@@ -115,7 +115,7 @@ def test_choosing_for_a_gguf_file_imports_no_runtime(tmp_path):
     (tmp_path / "config.json").write_text("{}")  # as many repositories of GGUF files have
     script = (
         "import sys; from exl_antislop.backends.registry import *; options = LoadOptions();"
-        "print(choose_backend(find_model(sys.argv[1], options), None, options).entry.name,"
+        "print(choose_backend(find_model(sys.argv[1], options), None, options).loader.name,"
         "*{'torch', 'transformers', 'exllamav2', 'llama_cpp'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).strip() == "llama_cpp"

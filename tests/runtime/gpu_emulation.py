@@ -224,7 +224,7 @@ def emulated_gpus(*sizes, checks=(), tuning=False):
             skipped = ["linear.check_format"] * (not checks) + [
                 f"checks.check_{name}" for name in CHECKS if name not in checks
             ]
-            for name in skipped + ["starting.tune"] * (not tuning):
+            for name in skipped + ["startup.tune"] * (not tuning):
                 stack.enter_context(mock.patch(f"exl_antislop.runtime.gpu.{name}", lambda *_: None))
             stack.enter_context(mock.patch("exl_antislop.runtime.gpu.device.Gpu._launch", gpus.launch))
         stack.enter_context(mock.patch.multiple(torch.cuda, **stand_ins))
