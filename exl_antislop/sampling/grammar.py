@@ -17,6 +17,8 @@ from .gbnf import gbnf_to_lark
 
 Source = Mapping[str, object]  # one grammar as llguidance takes it: in Lark's notation, or a JSON schema
 
+_PARSER_ITEMS_PER_STEP = 1_000_000  # with llguidance's 50,000, an ambiguous recursive grammar fails within a few words
+
 
 def gbnf_source(text: str) -> Source:
     """A grammar in llama.cpp's notation."""
@@ -47,7 +49,8 @@ class Grammar:
         self._tokenizer = tokenizer
         as_text = frozenset(token for name, token in tokenizer.control_tokens.items() if name in markup)
         vocabulary = _vocabulary(tokenizer, as_text - tokenizer.eos_ids)
-        self._matcher = llguidance.LLMatcher(vocabulary, json.dumps({"grammars": sources}), log_level=0)
+        effort = llguidance.LLParserLimits(step_max_items=_PARSER_ITEMS_PER_STEP)
+        self._matcher = llguidance.LLMatcher(vocabulary, json.dumps({"grammars": sources}), log_level=0, limits=effort)
         self._consumed = 0
         if self._matcher.is_error():
             raise InvalidRequest(f"the grammar or schema cannot be used: {self._problem()}")
