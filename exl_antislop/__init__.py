@@ -12,7 +12,7 @@ from .slop.lists import load_slop_list
 from .slop.regex_lists import load_regex_list
 from .text.stops import StopBuffer, StopStatus
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AntislopError",
