@@ -1,8 +1,10 @@
 """Backtracking: the positions that can still be rewound, which token a ban rejects, and when to give up."""
 
 import copy
+import math
 from collections import deque
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from .. import limits
@@ -13,6 +15,9 @@ from ..text.matches import Match
 from ..text.transcript import Transcript
 from .events import Logprob
 from .logprobs import logprob_of
+from .request.settings import Settings
+
+MILDEST_STRONG_BAN = 1000  # a ban that divides a phrase's odds by less than this leaves it alone where it is likely
 
 
 class HeldPositions:
@@ -72,6 +77,17 @@ class HeldPositions:
                 break
         return count
 
+    def are_likely(self, first: int, last: int) -> bool:
+        """Whether the model alone gives the tokens at these places more probability than all other text together."""
+        logprob = 0.0
+        for position in islice(self._positions, first, last + 1):
+            if position.scores is None:
+                return False
+            logprob += logprob_of(position.scores.raw_logits, position.token, 0).logprob
+            if logprob <= math.log(0.5):
+                return False
+        return True
+
     def _logprob_at(self, position: Position) -> Logprob | None:
         if self._alternatives is None:
             return None
@@ -90,7 +106,8 @@ class Rejection(NamedTuple):
 class BanEnforcer:
     """Decides what each match costs: nothing, or one held token. It remembers the soft bans' matches that survived."""
 
-    def __init__(self, sampler: Sampler, transcript: Transcript, held: HeldPositions) -> None:
+    def __init__(self, settings: Settings, sampler: Sampler, transcript: Transcript, held: HeldPositions) -> None:
+        self._settings = settings
         self._sampler = sampler
         self._transcript = transcript
         self._held = held
@@ -99,7 +116,7 @@ class BanEnforcer:
 
     def copy(self, sampler: Sampler, transcript: Transcript, held: HeldPositions) -> "BanEnforcer":
         """One with the same memory, for copies of what this one works on."""
-        other = BanEnforcer(sampler, transcript, held)
+        other = BanEnforcer(self._settings, sampler, transcript, held)
         other._survivors = self._survivors.copy()
         other._decisions = self._decisions
         return other
@@ -107,7 +124,7 @@ class BanEnforcer:
     def first_rejection(self, matches: list[Match]) -> Rejection | None:
         """The rejection for the first match that does not survive its ban."""
         for match in matches:
-            position = self._held[self._transcript.token_at(match.start) - self._transcript.settled]
+            position = self._held[self._place_of(match.start)]
             if not match.weight:
                 return self._enforce(match, position)
             if not self._weigh(match, position):
@@ -132,13 +149,24 @@ class BanEnforcer:
     def _weigh(self, match: Match, position: Position) -> bool:
         """Lower the token for a soft ban, unless that has been done, and return whether the match stays."""
         cause = (match.start, match.rule)
-        if cause not in self._survivors and not position.was_adjusted_for(cause):
+        if cause not in self._survivors and not position.was_adjusted_for(cause) and not self._is_spared(match):
             self._decisions += 1
             chance_to_stay = self._sampler.lower(position, match.weight, cause)
             if self._sampler.chance(position.index, self._decisions, "allow") >= chance_to_stay:
                 return False
         self._survivors.add(cause)
         return True
+
+    def _is_spared(self, match: Match) -> bool:
+        """A word that the model is sure of is a fact or a story's own name, and any other would be wrong."""
+        is_mild = match.weight**self._settings.adjustment_strength * MILDEST_STRONG_BAN > 1
+        if not (is_mild and "likely" in self._settings.exemptions):
+            return False
+        return self._held.are_likely(self._place_of(match.start), self._place_of(match.end - 1))
+
+    def _place_of(self, offset: int) -> int:
+        """Among the held positions, that of the token which holds this character."""
+        return self._transcript.token_at(offset) - self._transcript.settled
 
 
 @dataclass(slots=True)

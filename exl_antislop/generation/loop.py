@@ -60,7 +60,7 @@ class Generation:
         self._ended_by_token = False
 
         self._held = HeldPositions(tokenizer.size, settings.logprobs)
-        self._enforcer = BanEnforcer(self._sampler, self._transcript, self._held)
+        self._enforcer = BanEnforcer(settings, self._sampler, self._transcript, self._held)
         self._character_mask = character_mask_for(request, tokenizer)
         self._backtracking = BacktrackState(self._character_mask.rule if self._character_mask else None)
         self._grammar_may_dead_end = bool(self._grammar and (self._transcript.has_bans or settings.banned_tokens))

@@ -123,3 +123,26 @@ def test_a_fence_in_a_continued_thought_does_not_reach_into_the_answer(begun, re
 def test_an_allowed_phrase_overrides_the_ban_inside_it(make_engine, path, text):
     bans = {"slop_phrases": ["tapestry"], "allowed_phrases": ["Bayeux Tapestry", "tapestry room"]}
     assert written(make_engine, path, **bans) == text
+
+
+@pytest.mark.parametrize(
+    ("gap", "settings", "text"),
+    [
+        (1.0, {"match": "forms"}, "By Emily."),  # 1 : 0.37 : 0.14 gives it 0.67
+        (0.3, {"match": "forms"}, "By Anne."),  # 1 : 0.74 : 0.55 gives it 0.44
+        (1.0, {"match": "forms", "adjustment_strength": 70}, "By Anne."),  # 0.9 ** 70 is 1 / 1,596
+        (1.0, {"match": "forms", "slop_exempt": []}, "By Anne."),
+        (1.0, {}, "By Anne."),
+        (1.0, {"slop_exempt": ["likely"]}, "By Emily."),
+    ],
+)
+def test_a_mild_ban_spares_what_is_likelier_than_all_else(make_engine, gap, settings, text):
+    engine = make_engine(Wants("By· Emily·.", "By· Anne·.", "By· Jane·.", gap=gap))
+    assert Run(engine, slop_phrases={"Emily": 0.9}, temperature=0, **settings).text == text
+
+
+def test_a_phrase_is_likely_only_if_all_its_tokens_together_are(make_engine):
+    paths = ("So· dimly· lit·.", "So· dimly· seen·.", "So· dark·.")  # 0.73 for "dimly", and then 0.62 for "lit"
+    for phrase, text in (("dimly", "So dimly lit."), ("dimly lit", "So dark.")):
+        engine = make_engine(Wants(*paths, gap=0.5))
+        assert Run(engine, slop_phrases={phrase: 0.9}, match="forms", temperature=0).text == text

@@ -18,7 +18,7 @@ from .tool_settings import ToolChoice
 
 JsonSchema = dict[str, object]
 
-Exemption = Literal["names", "code", "reasoning", "tool_calls"]
+Exemption = Literal["names", "code", "likely", "reasoning", "tool_calls"]
 
 _NO_PHRASES = PhraseList(())
 _LIST_SUFFIXES = (".json", ".txt", ".csv", ".tsv")
@@ -171,7 +171,10 @@ class Settings(SamplerSettings):
     @property
     def exemptions(self) -> frozenset[Exemption]:
         """What the bans leave alone."""
-        return frozenset({"reasoning", "tool_calls"}) if self.slop_exempt is None else self.slop_exempt
+        if self.slop_exempt is not None:
+            return self.slop_exempt
+        usual: frozenset[Exemption] = frozenset({"reasoning", "tool_calls"})
+        return usual | {"likely"} if self.match_mode == "forms" else usual
 
     @property
     def offered_tools(self) -> list[Tool]:
