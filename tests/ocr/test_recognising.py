@@ -1,4 +1,5 @@
 import io
+import itertools
 import shutil
 import subprocess
 from pathlib import Path
@@ -103,6 +104,37 @@ def test_a_spread_is_read_page_by_page_although_its_tiers_line_up():
     tiers = [(left, top, left + 720, top + 500) for left in (40, 840) for top in (40, 560)]
     boxes = at((300, 100), (300, 700), (1200, 100), (1200, 700))
     assert order_by_panels(panels((1600, 1100), *tiers), boxes, leftward=True) == [2, 3, 0, 1]
+
+
+@pytest.mark.parametrize("lefts", [(430, 40), (1230, 840, 430, 40)], ids=["a page", "a spread"])
+def test_4_koma_strips_are_read_downwards_one_after_another(lefts):
+    corners = [(left, top) for left in lefts for top in (110, 355, 600, 845)]
+    titles = [(left, 40, left + 330, 95) for left in lefts]
+    page = panels((400 * len(lefts), 1100), *titles, *((left, top, left + 330, top + 230) for left, top in corners))
+    boxes = at(*((left + 200, top + 40) for left, top in corners))
+    assert order_by_panels(page, boxes, leftward=True) == list(range(len(boxes)))
+
+
+def test_other_grids_are_read_across():
+    def order(tops, leftward, undivided=None):
+        frames = [
+            (left, top, right, bottom - 15)
+            for top, bottom in itertools.pairwise(tops)
+            for left, right in ([(40, 760)] if top == undivided else [(40, 395), (405, 760)])
+        ]
+        boxes = at(*((left, top + 40) for top in tops[:-1] for left in ((600, 200) if leftward else (200, 600))))
+        return order_by_panels(panels((800, 1100), *frames), boxes, leftward)
+
+    even = (40, 300, 560, 820, 1080)
+    assert order(even, False) == order(even, True, 560) == order((40, 240, 560, 780, 1080), True) == list(range(8))
+
+
+@pytest.mark.parametrize("line", [(200, 400, 760, 190), (40, 200, 380, 200)], ids=["a roof", "a shelf"])
+def test_a_line_of_the_drawing_is_no_border(line):
+    image = Image.fromarray(panels((800, 1100), (40, 40, 760, 400), (40, 420, 760, 1060))).copy()
+    ImageDraw.Draw(image).rectangle((43, 43, 757, 397), 190)
+    ImageDraw.Draw(image).line(line, 0, 3)
+    assert order_by_panels(np.asarray(image), at((650, 220), (100, 90), (400, 600)), leftward=True) == [0, 1, 2]
 
 
 def written(size, *lines, ground=255):
