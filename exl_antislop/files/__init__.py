@@ -2,7 +2,9 @@
 
 from .json_text import JsonPath, json_tokens, parse_edited_json, parse_json, starts_like_json, to_json
 from .paths import (
+    NamedBytes,
     PathLike,
+    Readable,
     check_writable,
     files_under,
     locked,
@@ -20,7 +22,9 @@ __all__ = [
     "TABLE_SUFFIXES",
     "JsonPath",
     "Line",
+    "NamedBytes",
     "PathLike",
+    "Readable",
     "Row",
     "check_writable",
     "codec_name",

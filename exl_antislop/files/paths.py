@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,8 +17,22 @@ PathLike = str | os.PathLike[str]
 _TEMPORARY = re.compile(r"\.+(?P<name>.+?)(\.record)?(\.next)?\.\d+\.tmp")  # as `replacing` names one
 
 
+@dataclass(frozen=True)
+class NamedBytes:
+    """A file in memory, such as an upload. Its name is for its suffix and for messages, and is never opened."""
+
+    name: str
+    data: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Readable = PathLike | NamedBytes
+
+
 @contextmanager
-def naming_the_file(path: PathLike) -> Iterator[None]:
+def naming_the_file(path: Readable) -> Iterator[None]:
     """Put the file's name in front of whatever goes wrong with it."""
     try:
         yield
@@ -27,9 +42,9 @@ def naming_the_file(path: PathLike) -> Iterator[None]:
         raise InvalidFile(f"{path}: {error}") from error
 
 
-def suffix_of(path: PathLike) -> str:
+def suffix_of(path: Readable) -> str:
     """A file's suffix in lower case, such as `.csv`."""
-    return Path(path).suffix.lower()
+    return Path(path.name if isinstance(path, NamedBytes) else path).suffix.lower()
 
 
 def files_under(folder: Path) -> list[Path]:

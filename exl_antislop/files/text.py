@@ -12,7 +12,7 @@ import filetype
 
 from .. import limits
 from ..errors import InvalidFile, InvalidRequest, shown
-from .paths import PathLike
+from .paths import NamedBytes, Readable
 
 _FENCED = re.compile(r"(?s)(?P<above>\s*+)```\w*[ \t]*(?P<body>\n.*\n)```\s*")
 _ADVICE = "save it as UTF-8, or name its encoding with --encoding, such as cp932, gbk, cp1252 or cp1250"
@@ -36,13 +36,15 @@ def without_code_fence(text: str) -> str:
     return fenced["above"] + fenced["body"] if fenced else text
 
 
-def read_bytes(path: PathLike) -> bytes:
+def read_bytes(path: Readable) -> bytes:
     """A file's content, if it is within the limit. Call it inside `naming_the_file`."""
+    if isinstance(path, NamedBytes):
+        return path.data
     limits.check("bytes", os.stat(path).st_size, limits.FILE_BYTES)
     return Path(path).read_bytes()
 
 
-def read_text(path: PathLike, encoding: str | None = None) -> str:
+def read_text(path: Readable, encoding: str | None = None) -> str:
     """A file's text, as `decode` gives it. Call it inside `naming_the_file`."""
     return decode(read_bytes(path), encoding)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..errors import AntislopError, InvalidFile, InvalidRequest, shown
-from ..files import PathLike, naming_the_file, parse_edited_json, read_text
+from ..files import Readable, naming_the_file, parse_edited_json, read_text
 from .formats import google_vision, icdar, markup, mokuro, paddle, polygon_lines, records, tesseract
 from .pages import Page
 from .printed import parse_printed, starts_like_printed
@@ -28,7 +28,7 @@ VALUE_FORMATS: dict[str, Callable[[object], list[Page] | None]] = {
 _WRAPPERS = ("res", "prunedResult", "result", "ocrResults", "responses", "regions")
 
 
-def read_ocr(path: PathLike, *, encoding: str | None = None) -> list[Page]:
+def read_ocr(path: Readable, *, encoding: str | None = None) -> list[Page]:
     """The pages of an OCR file in any format of docs/translate.md. `encoding` is for a file that is not UTF-8."""
     with naming_the_file(path):
         return parse_ocr(read_text(path, encoding))

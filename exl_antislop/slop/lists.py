@@ -7,7 +7,7 @@ from pathlib import Path
 from ..errors import InvalidFile
 from ..files import (
     TABLE_SUFFIXES,
-    PathLike,
+    Readable,
     naming_the_file,
     parse_edited_json,
     parse_yaml,
@@ -26,7 +26,7 @@ logger = logging.getLogger("exl_antislop")
 _BUILTIN = Path(__file__).with_name("builtin.txt")
 
 
-def load_slop_list(path: PathLike, *, encoding: str | None = None) -> Mapping[str, float]:
+def load_slop_list(path: Readable, *, encoding: str | None = None) -> Mapping[str, float]:
     """Read a list as a mapping of phrase to weight. `"builtin"` is the starter list, which matches in all forms.
 
     `encoding` is for a file that is not UTF-8. The mapping is read-only and compiles once, so pass the same one with
@@ -48,7 +48,7 @@ def list_as_json(entries: Iterable[tuple[str, float]]) -> str:
     return "[" + ",".join(f"\n  {to_json(entry)}" for entry in entries) + "\n]\n"
 
 
-def _parse(text: str, path: PathLike) -> object:
+def _parse(text: str, path: Readable) -> object:
     """The file's content, in any shape that `slop_phrases` takes."""
     suffix = suffix_of(path)
     if not text.strip():

@@ -4,7 +4,7 @@ import re
 
 from ..errors import InvalidFile, InvalidRequest
 from ..files import (
-    PathLike,
+    Readable,
     naming_the_file,
     numbered_lines,
     parse_edited_json,
@@ -22,7 +22,7 @@ _SET_OF_QUOTES = re.compile(r'\s*\["[^"\n]*\]')  # a pattern that starts like ["
 _JSON_STRING_FIRST = re.compile(r'\s*\["[^"\n]*"\s*[,\]]')
 
 
-def load_regex_list(path: PathLike, *, encoding: str | None = None, flags: str = "") -> list[str]:
+def load_regex_list(path: Readable, *, encoding: str | None = None, flags: str = "") -> list[str]:
     """Read regex bans: a JSON list, or a pattern a line, bare or in double quotes. Each one is checked.
 
     `"builtin"` is the starter set of sentence patterns. `encoding` is for a file that is not UTF-8, and `flags`, such

@@ -61,6 +61,9 @@ def test_a_files_name_is_never_a_path(serve, tmp_path):
     name = str(tmp_path / "page.png")
     (item,) = events(post(server, "open", LANGUAGES, [(name, blank_png(30, 20))]))
     assert (item["name"], item["width"], item["height"]) == (name, 30, 20) and not list(tmp_path.iterdir())
+    (tmp_path / "list.txt").write_text("on the server")
+    for listed in (str(tmp_path / "list.txt"), "builtin"):
+        assert post(server, "bans", {"text": ""}, [(listed, b"sent")]).json()["phrases"] == {"sent": 0}
     packed = post(server, "pack", {"pages": 2}, [("../b.jpg", b"1"), ("c\\a.png", b"2")]).content
     assert zipfile.ZipFile(io.BytesIO(packed)).namelist() == ["0001-b.jpg", "0002-a.png"]
 
@@ -100,12 +103,29 @@ def test_saved_work_is_known_however_it_was_edited(serve):
     assert failure["error"]["message"].startswith("new.json: it has format version 2")
 
 
-def test_a_dropped_font_letters_the_page(serve):
+def test_no_message_advises_a_flag(serve, monkeypatch):
+    pytest.importorskip("rapidocr")
+    server, page = serve(Wants("ok")), ("a.png", blank_png(200, 100))
+    line = {"polygon": [[20, 20], [180, 80]], "source": "猫", "translation": "Cat \U00013000", "status": "ok"}
+    monkeypatch.setattr("shutil.which", lambda program: None)
+    replies = {
+        "save it as UTF-8": post(server, "open", LANGUAGES, [("a.txt", "猫がいる".encode("cp932"))]),
+        "is a preset": post(server, "bans", {"text": ""}, [("a.json", b'{"banned_strings": ["delve"], "temp": 1}')]),
+        "Drop a font": post(server, "letter", LANGUAGES | {"lines": [line]}, [page]),
+        "tesseract-ocr-kor": post(server, "recognise", LANGUAGES | {"source_language": "ko"}, [page]),
+    }
+    for advice, reply in replies.items():
+        assert advice in reply.text and " --" not in reply.text
+
+
+@pytest.mark.parametrize("name", ["Space Mono", "mine.ttf"])
+def test_a_dropped_font_letters_the_page(serve, name):
     font = pytest.importorskip("pymupdf_fonts").myfont("spacemo")
     server = serve(Wants("ok"))
     (item,) = events(post(server, "open", LANGUAGES, [("mine.ttf", font)]))
+    assert item["family"] == "Space Mono Regular"
     line = {"polygon": [[20, 20], [180, 80]], "source": "猫", "translation": "Cat", "status": "ok"}
-    fields = LANGUAGES | {"lines": [line | {"style": {"font": item["family"]}}]}
+    fields = LANGUAGES | {"lines": [line | {"style": {"font": name}}]}
     page = ("a.png", blank_png(200, 100))
     assert "drop its file here" in post(server, "letter", fields, [page]).json()["problems"][0]["message"]
     lettered = post(server, "letter", fields, [page, ("mine.ttf", font)]).json()

@@ -9,7 +9,7 @@ from ...errors import InvalidFile, shown
 from ...files import (
     TABLE_SUFFIXES,
     Line,
-    PathLike,
+    Readable,
     Row,
     naming_the_file,
     numbered_lines,
@@ -35,7 +35,7 @@ _HEADING_ROWS = 5  # titles may stand above a heading
 
 
 def load_glossary(
-    path: PathLike,
+    path: Readable,
     *,
     source_language: str | None = None,
     target_language: str | None = None,
@@ -50,7 +50,7 @@ def load_glossary(
         return Terms(terms_of(_parse(text, path, Direction(source_language, target_language))))
 
 
-def _parse(text: str, path: PathLike, direction: Direction) -> object:
+def _parse(text: str, path: Readable, direction: Direction) -> object:
     """The file's content, in any shape that the `glossary` field takes."""
     text = _COMMENT.sub("", text)
     lines = numbered_lines(text)

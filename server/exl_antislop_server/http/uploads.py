@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import NamedTuple
 
 from fastapi import Request
@@ -13,21 +14,21 @@ from starlette.requests import ClientDisconnect
 from exl_antislop.errors import AntislopError, InvalidRequest
 from exl_antislop.files import suffix_of
 from exl_antislop.limits import FILE_BYTES, MESSAGE_BYTES
+from exl_antislop.ocr.pictures import Picture
 
 from ..json_messages import JsonObject, parse_message
 from ..limits import UPLOAD_BYTES, UPLOAD_BYTES_A_SECOND, UPLOAD_FILES
 from ..workbench.opening import PICTURE_SUFFIXES
-from ..workbench.sent_files import SentFile
 from .dependencies import service_of
 
 
 class Upload(NamedTuple):
-    """A request's fields and its files."""
+    """A request's fields and its files, whose names are the client's and never become paths."""
 
     fields: JsonObject
-    files: list[SentFile]
+    files: list[Picture]
 
-    def only_file(self) -> SentFile:
+    def only_file(self) -> Picture:
         """The file, for a route that takes exactly one."""
         if len(self.files) != 1:
             raise InvalidRequest(f"expected one file, got {len(self.files)}")
@@ -36,7 +37,7 @@ class Upload(NamedTuple):
 
 @asynccontextmanager
 async def uploaded(request: Request) -> AsyncIterator[Upload]:
-    """The request's form. Large parts lie in temporary files until the block ends."""
+    """The request's form. Its files can be read until the block ends."""
     form = await _read_form(request)
     try:
         head = form.get("fields")
@@ -48,13 +49,18 @@ async def uploaded(request: Request) -> AsyncIterator[Upload]:
         names = fields.pop("names", [])
         if not isinstance(names, list) or len(names) != len(parts):
             raise InvalidRequest(f"names must be a list with a name for each of the {len(parts)} files")
-        files = [SentFile(str(name), part.file) for name, part in zip(names, parts, strict=True)]
+        files = [Picture(str(name), partial(_content, part)) for name, part in zip(names, parts, strict=True)]
         for file, part in zip(files, parts, strict=True):
             limit = FILE_BYTES if suffix_of(file.name) in PICTURE_SUFFIXES else MESSAGE_BYTES
             _check_size(file.name, part.size or 0, limit)
         yield Upload(fields, files)
     finally:
         await form.close()
+
+
+def _content(part: UploadFile) -> bytes:
+    part.file.seek(0)
+    return part.file.read()
 
 
 async def _read_form(request: Request) -> FormData:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, NonNegativeInt, StrictBool, StrictStr
 
 from exl_antislop import AntislopError
 from exl_antislop.fields import build
-from exl_antislop.files import to_json
+from exl_antislop.files import NamedBytes, to_json
 from exl_antislop.limits import FILE_BYTES, MESSAGE_BYTES
 from exl_antislop.translate.languages import language
 
@@ -23,9 +23,9 @@ from ..json_messages import JsonObject
 from ..limits import UPLOAD_BYTES, UPLOAD_FILES
 from ..workbench import images
 from ..workbench.ban_box import read_box
+from ..workbench.messages import for_the_page
 from ..workbench.opening import PICTURE_SUFFIXES, contents_of, terms_in
 from ..workbench.revising import Languages, ReviewFields, review
-from ..workbench.sent_files import reading
 from .dependencies import client_of, service_of
 from .errors import error_body
 from .reply import DeferredResponse, Reply
@@ -75,7 +75,7 @@ async def bans(request: Request) -> Response:
             if fields.add:
                 box = box.with_more({fields.add: 0})
             for file in upload.files:
-                box = box.with_file(file, fields.of_regexes)
+                box = box.with_file(NamedBytes(file.name, file.read()), fields.of_regexes)
             return asdict(box)
 
         return _json(await service_of(request).threads.run(client_of(request), read))
@@ -88,9 +88,9 @@ async def glossary(request: Request) -> Response:
         languages = build(Languages, upload.fields)
 
         def read() -> JsonObject:
-            warnings: list[str] = []
-            with reading(upload.only_file(), warnings) as path:
-                terms = terms_in(path, languages)
+            file = upload.only_file()
+            with for_the_page() as warnings:
+                terms = terms_in(NamedBytes(file.name, file.read()), languages)
             return {"terms": terms, "warnings": warnings}
 
         return _json(await service_of(request).threads.run(client_of(request), read))

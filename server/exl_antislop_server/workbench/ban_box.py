@@ -1,16 +1,15 @@
 """The page's box of bans. It is a list file, in which a line may also be `/a regex/flags` or `phrase = weight`."""
 
-import io
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from exl_antislop import load_regex_list, load_slop_list
 from exl_antislop.errors import InvalidRequest, shown
-from exl_antislop.files import starts_like_json, to_json, without_code_fence
+from exl_antislop.files import NamedBytes, starts_like_json, to_json, without_code_fence
 from exl_antislop.generation.request.settings import parse_settings
 
-from .sent_files import SentFile, reading
+from .messages import for_the_page
 
 _REGEX = re.compile(r"/(?P<source>[^/*].*)/(?P<flags>[A-Za-z]*)")  # // and /* start comments
 _INLINE_FLAGS = re.compile(r"\(\?(?P<flags>[imsa]+)\)(?P<source>.+)")
@@ -38,12 +37,11 @@ class BanBox:
         added = [*_phrase_lines(stricter), *(_regex_line(regex) for regex in regexes if regex not in self.regexes)]
         return read_box("\n".join([text, *added]).lstrip("\n"))
 
-    def with_file(self, file: SentFile, of_regexes: bool) -> "BanBox":
+    def with_file(self, file: NamedBytes, of_regexes: bool) -> "BanBox":
         """The box with the bans of a file that `--slop` reads, or else `--regex-file`."""
-        warnings: list[str] = []
-        with reading(file, warnings) as path:
-            phrases = {} if of_regexes else load_slop_list(path)
-            regexes = load_regex_list(path) if of_regexes else []
+        with for_the_page() as warnings:
+            phrases = {} if of_regexes else load_slop_list(file)
+            regexes = load_regex_list(file) if of_regexes else []
         # To a list file `moonlit = 0.5` is a phrase, and to the box that it may have been saved from it is a weight.
         weighted = [phrase for phrase, weight in phrases.items() if not weight and _EQUALS_A_WEIGHT.search(phrase)]
         phrases = {phrase: weight for phrase, weight in phrases.items() if phrase not in weighted}
@@ -63,9 +61,8 @@ def read_box(text: str) -> BanBox:
         else:
             lines.append(_EQUALS_A_WEIGHT.sub("\t", line.rstrip()))
     if any(lines):
-        listed = SentFile("The list", io.BytesIO("\n".join(lines).encode(errors="replace")))
-        with reading(listed, box.warnings) as path:
-            box.phrases = dict(load_slop_list(path))
+        with for_the_page() as box.warnings:
+            box.phrases = dict(load_slop_list(NamedBytes("The list", "\n".join(lines).encode(errors="replace"))))
     quoted = {line.strip() for line in lines if line.lstrip().startswith('"')}
     if suspects := [one for one in box.phrases if _LOOKS_LIKE_A_REGEX.search(one) and to_json(one) not in quoted]:
         box.warnings.append(f"These are read as plain phrases, since a regex is written /…/: {shown(suspects)}")

@@ -2,21 +2,21 @@
 
 import base64
 from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import PureWindowsPath
 from typing import BinaryIO
 
 from exl_antislop import limits
 from exl_antislop.errors import InvalidRequest
+from exl_antislop.files import NamedBytes
 from exl_antislop.ocr.archives import write_archive
 from exl_antislop.ocr.pages import Box, translation_from
 from exl_antislop.ocr.pictures import SUFFIXES_OF_FORMAT, Picture, decode_image, encode_like
 from exl_antislop.ocr.recognising import Recogniser
 
 from ..json_messages import JsonObject
+from .messages import for_the_page, without_flags
 from .opening import waiting_lines
-from .sent_files import SentFile, on_disk
 
 _MOST_FONTS = 32
 _MARGIN = 4  # pixels
@@ -24,18 +24,19 @@ _MARGIN = 4  # pixels
 _recogniser_for = lru_cache(maxsize=1)(Recogniser)
 
 
-def recognise(files: Sequence[SentFile], has_above: bool, language_code: str | None) -> JsonObject:
+def recognise(files: Sequence[Picture], has_above: bool, language_code: str | None) -> JsonObject:
     """The lines and bubbles on a page. The images before and after it, if sent, may be slices of its strip."""
     if not 1 <= len(files) - has_above <= 2:
         raise InvalidRequest(f"expected an image and its neighbours, got {len(files)} files")
-    images = [decode_image(file.content.read()) for file in files]
+    images = [decode_image(file.read()) for file in files]
     above = images.pop(0) if has_above else None
-    reading = _recogniser_for(language_code).read_slice(above, images[0], images[1] if len(images) > 1 else None)
+    with for_the_page():
+        reading = _recogniser_for(language_code).read_slice(above, images[0], images[1] if len(images) > 1 else None)
     return {"units": waiting_lines(reading, language_code)}
 
 
 def letter(
-    files: Sequence[SentFile], pages: Sequence[Sequence[JsonObject] | None], language_code: str | None
+    files: Sequence[Picture], pages: Sequence[Sequence[JsonObject] | None], language_code: str | None
 ) -> JsonObject:
     """A page lettered, and what a person should look at, by the line's index.
 
@@ -54,19 +55,15 @@ def letter(
     regions = [list(map(translation_from, lines or ())) for lines in pages]
     longest = max((len(region.translation) for page in regions for region in page), default=0)
     limits.check("characters in a region", longest, limits.REGION_LENGTH)
-    sent = (Picture(file.name, cache(file.content.read)) for file in files)
+    sent = iter(files)
     pictures = [None if lines is None else next(sent) for lines in pages]
     own = pictures[1]
     assert own
-    with ExitStack() as stack:
-        fonts = [stack.enter_context(on_disk(font)) for font in files[image_count:]]
-        lettered = ChapterLetterer(Letterer(language_code, fonts), pictures).letter(1, *regions)
-        image_format, data = encode_like(lettered.image, own.read())
+    fonts = [NamedBytes(font.name, font.read()) for font in files[image_count:]]
+    lettered = ChapterLetterer(Letterer(language_code, fonts), pictures).letter(1, *regions)
+    image_format, data = encode_like(lettered.image, own.read())
     name = PureWindowsPath(own.name).stem + SUFFIXES_OF_FORMAT[image_format][0]
-    problems = [
-        {"index": problem.region, "message": problem.message.replace("give its file with --font", "drop its file here")}
-        for problem in lettered.problems
-    ]
+    problems = [{"index": problem.region, "message": without_flags(problem.message)} for problem in lettered.problems]
     return {
         "name": name,
         "type": f"image/{image_format}",
@@ -81,9 +78,9 @@ def _with_margin(box: Box) -> list[int]:
     return [round(side + _MARGIN * direction) for side, direction in zip(box, (-1, -1, 1, 1), strict=True)]
 
 
-def pack(files: Sequence[SentFile], page_count: int, archive: BinaryIO) -> None:
+def pack(files: Sequence[Picture], page_count: int, archive: BinaryIO) -> None:
     """Write a CBZ of pages and then other files. Readers sort by name, so each page's starts with its number."""
     names = [PureWindowsPath(file.name).name.lstrip(".") or "file" for file in files]
     names[:page_count] = (f"{number:04}-{name}" for number, name in enumerate(names[:page_count], 1))
     by_name = dict(zip(names, files, strict=True))
-    write_archive(archive, ((name, file.content.read()) for name, file in by_name.items()))
+    write_archive(archive, ((name, file.read()) for name, file in by_name.items()))

@@ -15,7 +15,7 @@ from fontTools.ttLib import TTFont
 from PIL import ImageFont, features
 
 from ....errors import InvalidFile, InvalidRequest, first_line, shown
-from ....files import naming_the_file
+from ....files import NamedBytes, Readable, naming_the_file
 
 _MEASURING_SIZE = 200
 _INVISIBLE = regex.compile(r"[\n\p{Default_Ignorable_Code_Point}]")
@@ -31,7 +31,7 @@ def characters(text: str) -> list[str]:
 class Font:
     """One typeface, at any size."""
 
-    def __init__(self, source: Path | bytes) -> None:
+    def __init__(self, source: Readable) -> None:
         self._source = source
         self.at = lru_cache(maxsize=16)(self._load)
         try:
@@ -43,8 +43,8 @@ class Font:
         except Exception as error:  # a damaged table fails in any way at all
             raise InvalidFile(f"this is not a TrueType or OpenType font ({first_line(error)})") from None
         self.family, self.face = (name or "" for name in self._measuring.getname())
-        self.names = [source.stem, source.name] if isinstance(source, Path) else []
-        self.names += [self.family, f"{self.family} {self.face}"]
+        file_name = Path(str(source))
+        self.names = [*filter(None, (file_name.stem, file_name.name)), self.family, f"{self.family} {self.face}"]
         self.is_italic = "Italic" in self.face or "Oblique" in self.face
 
     def _load(self, size: int) -> ImageFont.FreeTypeFont:
@@ -59,7 +59,7 @@ class Font:
         return all(letter in self._characters or _INVISIBLE.match(letter) for letter in text)
 
     def _file(self) -> str | io.BytesIO:
-        return io.BytesIO(self._source) if isinstance(self._source, bytes) else str(self._source)
+        return io.BytesIO(self._source.data) if isinstance(self._source, NamedBytes) else str(self._source)
 
 
 class Run(NamedTuple):
@@ -112,7 +112,7 @@ class FontStack:
 class Fonts:
     """The user's fonts, and then those that come with the extra, which are loaded as they are needed."""
 
-    def __init__(self, paths: Sequence[Path]) -> None:
+    def __init__(self, paths: Sequence[Readable]) -> None:
         self._chosen = []
         for path in paths:
             with naming_the_file(path):
@@ -148,10 +148,10 @@ class Fonts:
 
 @cache
 def _packaged(code: str) -> Font:
-    return Font(pymupdf_fonts.myfont(code))
+    return Font(NamedBytes("", pymupdf_fonts.myfont(code)))
 
 
 @cache
 def _noto_sans_cjk() -> Font:
     """Chinese, Japanese and Korean."""
-    return Font(Path(str(noto_cjk_sans_jp_regular.FONT_PATH)))
+    return Font(str(noto_cjk_sans_jp_regular.FONT_PATH))

@@ -4,7 +4,6 @@ import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ import regex
 from PIL import Image
 
 from ....errors import InvalidRequest
+from ....files import Readable
 from ....ocr.artwork import is_sound_effect
 from ....ocr.bubbles import Bubble
 from ....ocr.masks import share
@@ -78,7 +78,7 @@ class Letterer:
     """Letters pages in one language. It keeps nothing from page to page."""
 
     def __init__(
-        self, language_code: str | None, fonts: Sequence[Path] = (), style: Style | None = None, clean: bool = False
+        self, language_code: str | None, fonts: Sequence[Readable] = (), style: Style | None = None, clean: bool = False
     ) -> None:
         """The code picks the hyphenation, and the regional forms of Chinese characters.
 
