@@ -1,6 +1,7 @@
 """A backend whose logits a test dictates. It keeps a cache of its own, so a missed rewind changes its answers."""
 
 import hashlib
+import threading
 import time
 
 import numpy as np
@@ -163,6 +164,18 @@ class CheckpointBackend(ScriptedBackend):
 
 def engine_on(backend, draft=0, draft_backend=None):
     return Engine(lambda: backend, DraftOptions(draft, draft_backend and (lambda: draft_backend)))
+
+
+def endless(**options):
+    """A policy and a backend's options, with which a request outlasts a test's time limit unless it is ended."""
+    return Babbles(["a", " ", "b"], memory=3), {"pause": 0.005, "max_seq_len": 100_000, **options}
+
+
+def gated(engine):
+    """Hold every forward pass until the event that this returns is set."""
+    gate = threading.Event()
+    backend_of(engine).before_pass = lambda feeds: gate.wait(60)
+    return gate
 
 
 def backend_of(engine):

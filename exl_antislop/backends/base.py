@@ -20,7 +20,7 @@ class CacheShape:
     """The sizes of a KV cache, and of the passes that fill it."""
 
     max_seq_len: int  # tokens that one slot holds
-    chunk_size: int  # prompt tokens that one pass takes
+    chunk_size: int  # prompt tokens that one forward pass takes
     active_slots: int = 1  # requests that run at once
     spare_slots: int = 0  # further slots, in which the prefix cache keeps idle conversations
 
@@ -68,7 +68,7 @@ class Backend(ABC):
         self.evaluated_tokens = 0
 
     def forward(self, feeds: Sequence[Feed]) -> list[list[Logits]]:
-        """Evaluate every feed, in one pass where the runtime can, and return the rows of logits of each."""
+        """Evaluate every feed, in one forward pass where the runtime can, and return the rows of logits of each."""
         rows = iter(self._forward(feeds))
         self._record(feeds)
         return [[next(rows) for _ in range(feed.scored)] for feed in feeds]

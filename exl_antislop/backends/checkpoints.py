@@ -53,7 +53,7 @@ class Checkpoints(Generic[State]):
     def add_for_rewinds(self, length: int, state: State) -> None:
         """Past the bound in bytes, they are thinned out where they are densest.
 
-        The first one stays, and so does this one, to which a wrong guess returns.
+        The first one stays, and so does this one, to which a wrong draft token returns.
         """
         self.for_rewinds[length] = state
         room = max(_FEWEST_FOR_REWINDS, REWIND_BYTES // state.nbytes)
@@ -78,7 +78,7 @@ class Checkpoints(Generic[State]):
 
 
 class CheckpointingBackend(Backend, Generic[State]):
-    """Saves a slot's state before a pass that a rewind may undo, and at its bookmarks.
+    """Saves a slot's state before a forward pass that a rewind may undo, and at its bookmarks.
 
     The layers of a hybrid model that have a KV cache are cut back as usual, so a checkpoint leaves them out.
     """

@@ -45,14 +45,14 @@ def load_backend(model: str | os.PathLike[str] | None, backend: str | None, opti
     return _load(found, backend, options)
 
 
-def load_draft_backend(model: str | os.PathLike[str], large: LoadOptions) -> Backend:
-    """Load a draft model with the best backend for it. It shares the large model's options for the machine."""
+def load_draft_backend(model: str | os.PathLike[str], target: LoadOptions) -> Backend:
+    """Load a draft model with the best backend for it. It shares the target model's options for the machine."""
     shared = {"max_seq_len", "slots", "chunk_size", "prefix_cache", "threads", "progress"}
-    options = DraftModelOptions(revision=large.draft_revision, **large.model_dump(include=shared))
+    options = DraftModelOptions(revision=target.draft_revision, **target.model_dump(include=shared))
     found = find_model(model, options)
-    stays_on_cpu = large.device == "cpu" or large.gpu_layers == 0
+    stays_on_cpu = target.device == "cpu" or target.gpu_layers == 0
     if found.format != "gguf":
-        options = options.model_copy(update={"device": "cpu" if stays_on_cpu else large.device})
+        options = options.model_copy(update={"device": "cpu" if stays_on_cpu else target.device})
     elif stays_on_cpu:
         options = options.model_copy(update={"gpu_layers": 0})
     return _load(found, None, options)

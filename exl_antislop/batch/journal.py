@@ -6,10 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-import filelock
-
 from ..errors import AntislopError, InvalidFile, InvalidRequest, shown
-from ..files import naming_the_file, parse_json, to_json
+from ..files import locked, naming_the_file, parse_json, to_json
 from .inputs import InputRow
 
 VERSION = 1
@@ -19,7 +17,7 @@ _ROW_START = b'{"version": 1, "row": '
 class Journal:
     """Appends one whole line for each finished row. `done` has those rows' numbers, and `failed` counts the errors.
 
-    `earlier_settings` are those that the file's last row records. The first release recorded none.
+    `earlier_settings` are those that the file's last row records. Older files record none.
     """
 
     def __init__(self, path: Path, inputs: Mapping[int, InputRow], settings: Mapping[str, object]) -> None:
@@ -91,15 +89,10 @@ def _is_torn(line: bytes) -> bool:
 @contextlib.contextmanager
 def open_journal(path: Path, inputs: Mapping[int, InputRow], settings: Mapping[str, object]) -> Iterator[Journal]:
     """Open or resume an output file, and keep other runs out of it."""
-    target = path.resolve()
-    with contextlib.ExitStack() as stack:
+    with naming_the_file(path):
+        if path.exists() and not path.is_file():
+            raise InvalidFile("the output must be a regular file, since a rerun reads it")
+    with locked(path):
         with naming_the_file(path):
-            if path.exists() and not path.is_file():
-                raise InvalidFile("the output must be a regular file, since a rerun reads it")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                stack.enter_context(filelock.FileLock(target.with_name(f".{target.name}.lock"), timeout=0))
-            except filelock.Timeout:
-                raise InvalidFile("another run is writing it") from None
             journal = Journal(path, inputs, settings)
         yield journal

@@ -110,11 +110,11 @@ def add_ban_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--slop", "--slop_adjustments_file", metavar="FILE", help='a slop list, or "builtin"')
     group.add_argument("--adjustment-strength", type=float, metavar="X", help="how hard weights bite (default: 20)")
     group.add_argument("--match", choices=get_args(MatchMode), help="default: word; forms for builtin")
-    group.add_argument("--allow", action="append", metavar="TEXT", help="a phrase that the list spares; repeatable")
+    group.add_argument("--allow", action="append", metavar="TEXT", help="a phrase that the list exempts; repeatable")
     group.add_argument(
         "--slop-exempt",
         metavar="KINDS",
-        help=f'what the list spares, with commas between, or "none" (default: {",".join(get_args(Exemption))})',
+        help=f'what the list exempts, with commas between, or "none" (default: {",".join(get_args(Exemption))})',
     )
     group.add_argument("--ban", action="append", metavar="TEXT", help="a string that must never appear; repeatable")
     group.add_argument("--regex", action="append", metavar="PATTERN", help="a regex that must never match; repeatable")
@@ -151,7 +151,7 @@ def _slop_list(args: argparse.Namespace) -> Mapping[str, float]:
 
 
 def _exemptions(args: argparse.Namespace) -> list[str] | None:
-    """A list that a flag gives is a house style, so it spares all that is the user's own."""
+    """A list that a flag gives is a house style, so it exempts all that is the user's own."""
     if args.slop_exempt is None:
         return None if args.slop is None else list(get_args(Exemption))
     if args.slop_exempt == "none":

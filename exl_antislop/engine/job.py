@@ -16,7 +16,7 @@ Outcome = Event | AntislopError
 
 
 class Job:
-    """Once started, a job goes round: `next_feeds`, a pass of the model, `absorb`, and `trim_slot`.
+    """Once started, a job goes round: `next_feeds`, a forward pass, `absorb`, and `trim_slot`.
 
     `deliver` is called on the model thread. Its last item is a Done or an error, exactly once.
     """
@@ -37,7 +37,7 @@ class Job:
         self._cached_tokens = 0
         self._passes = 0
         self._drafter: Drafter | None = None
-        self._speculation: DraftVerifier | None = None  # from `next_feeds` to `trim_slot`
+        self._verifier: DraftVerifier | None = None  # from `next_feeds` to `trim_slot`
         self._prompt_logprobs: list[Logprob] = []
         request = generation.request
         self._unscored = len(request.prompt) - 1 if request.settings.prompt_logprobs else 0
@@ -66,12 +66,12 @@ class Job:
         return self.generation.finish_reason is not None and not self._unscored
 
     def next_feeds(self, chunk_size: int) -> list[Feed]:
-        """The next chunk of unread tokens or, if only the last one is unread, that token and any guesses after it."""
+        """The next chunk of unread tokens or, if only the last one is unread, that token and any draft after it."""
         tokens = self.generation.tokens
         unread = self.unread
         if unread == 1 and self._drafter:
-            self._speculation = self._speculate(self._drafter)
-            return self._speculation.feeds
+            self._verifier = self._speculate(self._drafter)
+            return self._verifier.feeds
         start = len(self.slot.tokens)
         if self._unscored:
             count = min(chunk_size, self._backend.max_scored, self._unscored)
@@ -82,8 +82,8 @@ class Job:
     def absorb(self, rows_of_feeds: Sequence[list[Logits]]) -> None:
         """Use the logits that the feeds produced. It leaves the backend alone, so a fault here is this job's only."""
         self._passes += 1
-        if self._speculation:
-            self._check_guesses(self._speculation, rows_of_feeds)
+        if self._verifier:
+            self._verify_draft(self._verifier, rows_of_feeds)
         elif self._unscored:
             self._score_prompt(rows_of_feeds[0])
         elif rows_of_feeds[0]:
@@ -91,11 +91,11 @@ class Job:
 
     def trim_slot(self) -> None:
         """Leave in the slot only tokens that the generation kept. Call it even if `absorb` has failed."""
-        speculation, self._speculation = self._speculation, None
-        if speculation and self._drafter:
-            self.slot = speculation.settle(self.generation.tokens)
+        verifier, self._verifier = self._verifier, None
+        if verifier and self._drafter:
+            self.slot = verifier.settle(self.generation.tokens)
             self._slots.assign(self.slot, self.owner)
-            self._drafter.record(speculation.guesses, speculation.accepted)
+            self._drafter.record(verifier.proposed, verifier.accepted)
         else:
             # If the backend has to go back further than this, the gap is unread again, and the next feeds fill it.
             self._backend.rewind(self.slot, len(self.generation.tokens) - 1)
@@ -122,18 +122,18 @@ class Job:
     def _speculate(self, drafter: Drafter) -> DraftVerifier:
         tokens = self.generation.tokens
         base = max(0, self.generation.settled - 1)  # so that no tail is empty
-        speculation = DraftVerifier(self._backend, self._slots, self.slot, tokens, base)
-        for guess in drafter.propose(self.generation, base):
-            if not speculation.add(guess):
+        verifier = DraftVerifier(self._backend, self._slots, self.slot, tokens, base)
+        for candidate in drafter.propose(self.generation, base):
+            if not verifier.add(candidate):
                 break
-        return speculation
+        return verifier
 
-    def _check_guesses(self, speculation: DraftVerifier, rows_of_feeds: Sequence[list[Logits]]) -> None:
+    def _verify_draft(self, verifier: DraftVerifier, rows_of_feeds: Sequence[list[Logits]]) -> None:
         """Take steps for as long as the pass has the logits that the next one needs."""
         generation = self.generation
-        known = speculation.logits_by_tail(rows_of_feeds)
+        known = verifier.logits_by_tail(rows_of_feeds)
         steps = 0
-        while not generation.finish_reason and (tail := tuple(generation.tokens[speculation.base :])) in known:
+        while not generation.finish_reason and (tail := tuple(generation.tokens[verifier.base :])) in known:
             self._advance(known[tail])
             steps += 1
-        speculation.accepted = min(steps - 1, speculation.guesses)
+        verifier.accepted = min(steps - 1, verifier.proposed)

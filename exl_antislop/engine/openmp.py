@@ -3,7 +3,7 @@
 import os
 
 # GNU OpenMP's own default is 300,000. While one thread spins that long, another that has lost its core cannot get
-# it back, and that happens at every barrier of a pass. This many still bridge the gap between two operations.
+# it back, and that happens at every barrier of a forward pass. This many still bridge the gap between two operations.
 _SPINS = 20_000
 
 

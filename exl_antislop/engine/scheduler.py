@@ -1,4 +1,4 @@
-"""The model thread: it queues jobs fairly, runs those that have a slot in one pass, and survives faults."""
+"""The model thread: it queues jobs fairly, runs those that have a slot in one forward pass, and survives faults."""
 
 import contextvars
 import logging
@@ -108,7 +108,7 @@ class Scheduler:
     def _serve(self, load: Callable[[], Backend], loaded: Future[Backend]) -> None:
         try:
             with ExitStack() as models:
-                # A draft model goes first, since the large one may take all the room that it finds on a GPU.
+                # A draft model goes first, since the target model may take all the room that it finds on a GPU.
                 self._drafters = Drafters(self._drafting)
                 models.callback(self._drafters.unload)
                 self.backend = load()
@@ -180,7 +180,7 @@ class Scheduler:
             del self._queues[job.client]
 
     def _step(self) -> None:
-        """End the jobs that are over, so that others can have their slots. If none is, run one pass for all."""
+        """End the jobs that are over, so that others can have their slots. If none is, run one forward pass for all."""
         over = [job for job in self._active if job.cancelled or job.finished]
         for job in over:
             self._end(job)

@@ -149,8 +149,8 @@ def bans_for(request: Request, tokenizer: Tokenizer) -> tuple[Bans, str]:
     regexes = None
     if settings.regex_bans:
         regexes = RegexMatcher(settings.regex_bans, settings.regex_window, continues=len(context) > 1)
-    sparing = _exemptions(request, tokenizer, slop, continued[1:], len(context) - 1) if slop else None
-    return Bans(strings, regexes, slop, sparing), context
+    exemptions = _exemptions(request, tokenizer, slop, continued[1:], len(context) - 1) if slop else None
+    return Bans(strings, regexes, slop, exemptions), context
 
 
 def _exemptions(

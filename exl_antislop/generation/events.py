@@ -68,7 +68,7 @@ class Usage:
     completion_tokens: int
     discarded_tokens: int
     rewinds: int
-    model_passes: int = field(default=0, compare=False)  # of the large model; with a draft, it varies from run to run
+    model_passes: int = field(default=0, compare=False)  # of the target model; with a draft, it varies from run to run
 
 
 @dataclass(frozen=True, slots=True)

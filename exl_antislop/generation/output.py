@@ -53,16 +53,16 @@ class OutputCollector:
             tokens.append(settled.token)
             if settled.logprob is not None:
                 logprobs.append(settled.logprob)
-        if piece.stretch.part == "answer":
+        if piece.segment.part == "answer":
             self._answer.append(piece.text)
             return [Released(piece.text, tuple(tokens), tuple(logprobs))]
-        if piece.stretch.part == "reasoning":
+        if piece.segment.part == "reasoning":
             self._reasoning.append(piece.text)
             return [Reasoning(piece.text)]
-        if piece.stretch.part != "tool_calls":
+        if piece.segment.part != "tool_calls":
             return []
         if piece.text:
             return self._stream.feed(piece.text) if self._stream else []
-        events = self._stream.end_block() if self._stream else piece.stretch.calls or ()
+        events = self._stream.end_block() if self._stream else piece.segment.calls or ()
         self.calls += [event for event in events if isinstance(event, ToolCall)]
         return events

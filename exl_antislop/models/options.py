@@ -3,11 +3,21 @@
 import logging
 import math
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Annotated, ClassVar, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator, StrictBool, StrictStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StrictBool,
+    StrictStr,
+    model_validator,
+)
 
 from ..errors import LoadError, shown
 from ..fields import MAX_WHOLE, Metavar, Number, Whole, build, check
@@ -15,9 +25,8 @@ from ..runtime.rope import RopeScaling
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 CacheMode = Literal["fp16", "q8", "q6", "q4"]
-CACHE_MODES: tuple[CacheMode, ...] = get_args(CacheMode)
 
-BRANCH_SLOTS = 2  # spare slots in which a pass may check a draft model's replacements for a cliché
+BRANCH_SLOTS = 2  # spare slots in which a forward pass may check a draft model's replacements for a cliché
 
 _DEFAULT_DRAFT_DEPTH = 6
 _DEFAULT_CONTEXT = 4096  # for a backend that does not say what fits
@@ -42,6 +51,15 @@ def _gpu_split(value: object) -> tuple[float, ...] | None:
     if not any(split) or not all(0 <= size < 1e6 for size in split):
         raise ValueError(f'must be "auto" or gigabytes for each GPU, such as 6,8; got {shown(value)}')
     return split
+
+
+def _chat_template(text: str | None) -> str | None:
+    """Any text is valid Jinja, so the wrong one would become the prompt without an error."""
+    if text and re.match(r'\s*(\{\s*"|```)', text):
+        raise ValueError("must be the Jinja template alone, without JSON or a Markdown fence around it")
+    if text and not ("messages" in text and "{" in text):
+        raise ValueError(f"must be the text of a Jinja template that reads `messages`, got {shown(text)}")
+    return text
 
 
 _PATH_OR_ID = check(lambda value: value is None or isinstance(value, (str, os.PathLike)), "a path or a hub id")
@@ -70,7 +88,7 @@ class LoadOptions(BaseModel):
         default=None, ge=1, le=128, description=f"requests that run at once (default: 1 to {_MAX_DEFAULT_SLOTS})"
     )
     chunk_size: Whole | None = Field(
-        default=None, ge=16, le=65_536, description="prompt tokens a pass; lower it to save memory"
+        default=None, ge=16, le=65_536, description="prompt tokens per forward pass; lower it to save memory"
     )
     prefix_cache: Annotated[Whole | None, Metavar("MIB")] = Field(
         default=None,
@@ -88,14 +106,14 @@ class LoadOptions(BaseModel):
         default=None,
         ge=0,
         le=15,
-        description=f"guess up to N tokens a pass (default: 0, or {_DEFAULT_DRAFT_DEPTH} with a draft model)",
+        description=f"draft up to N tokens a step (default: 0, or {_DEFAULT_DRAFT_DEPTH} with a draft model)",
     )
     draft_model: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID, Metavar("MODEL")] = Field(
-        default=None, description="a small model with the same vocabulary, to guess in place of the prompt"
+        default=None, description="a small model with the same vocabulary, to draft in place of the prompt"
     )
     draft_revision: StrictStr | None = Field(default=None, description="the branch of a draft model's hub id")
     # In Python this is the template's text. The flag names a file, which the command reads.
-    chat_template: Annotated[StrictStr | None, Metavar("FILE")] = Field(
+    chat_template: Annotated[StrictStr | None, AfterValidator(_chat_template), Metavar("FILE")] = Field(
         default=None, description="a Jinja file to use instead of the model's template"
     )
     lora: Annotated[str | os.PathLike[str] | None, _PATH_OR_ID, Metavar("ADAPTER")] = Field(
@@ -168,7 +186,7 @@ class LoadOptions(BaseModel):
 
     @property
     def draft_depth(self) -> int:
-        """The most guesses that a pass checks."""
+        """The most draft tokens that a forward pass checks."""
         if self.draft is None:
             return _DEFAULT_DRAFT_DEPTH if self.draft_model else 0
         return self.draft
@@ -214,7 +232,7 @@ class LoadOptions(BaseModel):
         return self.prefix_cache * _MIB
 
     def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:
-        """How many sequences of this size fit the prefix cache, and the slots that a draft model's guesses borrow."""
+        """How many sequences of this size fit the prefix cache, and the slots that a draft's branches borrow."""
         fitting = int(self.prefix_cache_bytes(on_gpu) // max(slot_bytes, 1))
         if self.prefix_cache and not fitting:
             size = math.ceil(slot_bytes / _MIB)
@@ -230,7 +248,7 @@ class DraftModelOptions(LoadOptions):
 
     @property
     def active_slots(self) -> int:
-        """It is loaded first, so it must have as many as the large model may choose."""
+        """It is loaded first, so it must have as many as the target model may choose."""
         return self.slots or _MAX_DEFAULT_SLOTS
 
     def sizes(self, trained: int, fits: Callable[[int, int], bool]) -> tuple[int, int]:
@@ -241,7 +259,7 @@ class DraftModelOptions(LoadOptions):
         return trained if self.max_seq_len == -1 else min(trained, self.max_seq_len or default)
 
     def prefix_cache_bytes(self, on_gpu: bool) -> int:
-        """`prefix_cache` is the large model's memory, so here it can only lower the default."""
+        """`prefix_cache` is the target model's memory, so here it can only lower the default."""
         return min(LoadOptions().prefix_cache_bytes(on_gpu), super().prefix_cache_bytes(on_gpu))
 
     def spare_slots(self, slot_bytes: float, on_gpu: bool) -> int:

@@ -1,4 +1,4 @@
-"""A model's input: tables of embeddings in main memory, of which a pass reads a few rows."""
+"""A model's input: tables of embeddings in main memory, of which a forward pass reads a few rows."""
 
 from collections.abc import Sequence
 from typing import Any

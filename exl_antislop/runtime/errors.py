@@ -8,7 +8,7 @@ class Unsupported(LoadError):
 
 
 class OutOfRange(ArithmeticError):
-    """A pass met a number that is not finite, or that the cache cannot hold."""
+    """A forward pass met a number that is not finite, or that the cache cannot hold."""
 
     def __init__(self, number: float) -> None:
         super().__init__(

@@ -16,7 +16,7 @@ Arrays = dict[str, NDArray[Any]]
 
 
 class Span(NamedTuple):
-    """The rows of a pass that go on one slot's sequence."""
+    """The rows of a forward pass that go on one slot's sequence."""
 
     slot: int
     first_row: int
@@ -25,7 +25,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Batch:
-    """The tokens of one pass, a row each, with no padding. Their slots already have the pages for them."""
+    """The tokens of one forward pass, a row each, with no padding. Their slots already have the pages for them."""
 
     spans: list[Span]
     positions: Integers  # each row's, in its sequence
@@ -39,7 +39,7 @@ class CacheLayout:
 
     pool: PagePool
     mode: CacheMode
-    max_rows: int  # in a pass
+    max_rows: int  # in a forward pass
 
 
 class Executor(ABC):

@@ -75,7 +75,7 @@ def _phi3(build: LayerBuilder) -> LayerSpec:
 
 
 def _phi3_config(config: Config) -> Config:
-    """The first release called LongRoPE "yarn"."""
+    """Phi-3's first configs call LongRoPE "yarn"."""
     if config.rope_scaling and "long_factor" in config.rope_scaling:
         return config.model_copy(update={"rope_scaling": config.rope_scaling | {"rope_type": "longrope"}})
     return config

@@ -9,7 +9,7 @@ from .loader import Weights
 from .spec import Attention, GatedDelta, Linear, MoE, indivisible_runs, parts
 
 MIB = 2**20
-GPU_CHUNK_SIZE = 512  # prompt tokens in a pass, by default
+GPU_CHUNK_SIZE = 512  # prompt tokens in a forward pass, by default
 _SLACK = 1.06  # a GPU's matrices are padded and carry tables, and torch cannot fill all the memory that it takes
 _FIXED_VRAM = 384 * MIB  # kernels, graphs, and a matrix while it is laid out
 _BYTES_FOR_EACH_WORD = 3 * 64 * 4  # of the vocabulary: a step's logits, their partial sums, and a graph's
@@ -34,7 +34,7 @@ class ModelSize:
     layers: tuple[LayerSize, ...]
     head: int  # even if it is the embedding, since a GPU needs a copy of its own
     vocabulary: int
-    activations: int  # for each row of a pass
+    activations: int  # for each row of a forward pass
 
     @property
     def cache_per_token(self) -> int:
@@ -109,7 +109,7 @@ def measure(weights: Weights, mode: CacheMode) -> ModelSize:
 
 
 def activation_bytes(width: int, widest: int) -> int:
-    """For each row of a pass, given the hidden state's width and that of the widest projection."""
+    """For each row of a forward pass, given the hidden state's width and that of the widest projection."""
     return 4 * (8 * width + 4 * widest)
 
 

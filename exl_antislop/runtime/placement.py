@@ -14,7 +14,7 @@ logger = logging.getLogger("exl_antislop")
 
 @dataclass(frozen=True)
 class Placement:
-    """The CPU has the first layers, so a pass crosses to each device once."""
+    """The CPU has the first layers, so a forward pass crosses to each device once."""
 
     estimate: MemoryEstimate
     gpus: Mapping[int, range] = field(default_factory=dict)  # by index, in the order of their layers

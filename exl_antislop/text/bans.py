@@ -22,7 +22,7 @@ class BanCursor(NamedTuple):
     undecided: int  # from here on, text is held for a match that could still start
     phrases: tuple[PhraseCursor, ...]
     regexes: RegexCursor | None
-    sparing: ExemptionCursor | None
+    exemptions: ExemptionCursor | None
     deferred: tuple[Match, ...]  # certain, but behind one that is not yet
     json: str = ""  # all of the output, if a schema has sets
     in_escape: bool = False  # whether JSON ends with the backslash that starts one
@@ -31,7 +31,7 @@ class BanCursor(NamedTuple):
 class Bans:
     """Runs phrase lists and regexes side by side, and reports their matches in one order.
 
-    `sparing` lets off some matches of `slop`. Those of `strings` and `regexes` are absolute.
+    `exemptions` covers some matches of `slop`. Those of `strings` and `regexes` are absolute.
     """
 
     def __init__(
@@ -39,12 +39,12 @@ class Bans:
         strings: Sequence[PhraseMatcher] = (),
         regexes: RegexMatcher | None = None,
         slop: Sequence[PhraseMatcher] = (),
-        sparing: Exemptions | None = None,
+        exemptions: Exemptions | None = None,
     ) -> None:
         self._phrases = [*strings, *slop]
         self._slop = slop
         self._regexes = regexes
-        self._exemptions = sparing
+        self._exemptions = exemptions
         self._is_json = False
         self._schema: Schema | None = None
 
@@ -66,8 +66,8 @@ class Bans:
         boundary, context = before[:1], before[1:]
         phrases = tuple(matcher.begin(boundary) for matcher in self._phrases)
         regexes = self._regexes.begin(boundary, -len(context)) if self._regexes else None
-        sparing = self._exemptions.begin(boundary, continues=bool(context)) if self._exemptions else None
-        cursor, _ = self.advance(BanCursor(-len(context), 0, phrases, regexes, sparing, ()), context)
+        exemptions = self._exemptions.begin(boundary, continues=bool(context)) if self._exemptions else None
+        cursor, _ = self.advance(BanCursor(-len(context), 0, phrases, regexes, exemptions, ()), context)
         return cursor
 
     def advance(self, cursor: BanCursor, text: str, final: bool = False) -> tuple[BanCursor, list[Match]]:
@@ -95,12 +95,12 @@ class Bans:
             if found:
                 (slop_matches if matcher in self._slop else matches).extend(found)
 
-        sparing = cursor.sparing
-        if self._exemptions and sparing:
-            sparing, slop_matches = self._exemptions.advance(
-                sparing, prose, cursor.offset, slop_matches, open_from, final
+        exemptions = cursor.exemptions
+        if self._exemptions and exemptions:
+            exemptions, slop_matches = self._exemptions.advance(
+                exemptions, prose, cursor.offset, slop_matches, open_from, final
             )
-            for match in sparing.pending:
+            for match in exemptions.pending:
                 uncertain.append(match)
                 undecided = min(undecided, match.start)
         matches += slop_matches
@@ -128,7 +128,7 @@ class Bans:
             matches = [match for match in matches if match <= first]
             for match in deferred:
                 undecided = min(undecided, match.start)
-        cursor = BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, sparing, deferred, json, in_escape)
+        cursor = BanCursor(end, undecided, tuple(phrase_cursors), regex_cursor, exemptions, deferred, json, in_escape)
         return cursor, sorted(matches)
 
 

@@ -1,4 +1,4 @@
-"""The stops and then the bans, over one stretch of a reply."""
+"""The stops and then the bans, over one segment of a reply."""
 
 from typing import NamedTuple
 
@@ -8,13 +8,13 @@ from .stops import StopCursor, StopMatcher
 
 
 class CheckCursor(NamedTuple):
-    """How far a stretch has been checked. It never changes, so a rewind just takes an older one."""
+    """How far a segment has been checked. It never changes, so a rewind just takes an older one."""
 
-    start: int  # of the stretch, from which the bans count their offsets
+    start: int  # of the segment, from which the bans count their offsets
     stops: StopCursor
     bans: BanCursor
     uncleared: str = ""  # the text that the stops hold, which the bans have not seen
-    stop: str | None = None  # the one that ended the stretch
+    stop: str | None = None  # the one that ended the segment
 
     @property
     def cleared(self) -> int:
@@ -30,13 +30,13 @@ class Checks:
         self.bans = bans
 
     def begin(self, start: int, before: str) -> CheckCursor:
-        """The cursor for a stretch that starts at `start`, after the text `before`, as `Bans.begin` takes it."""
+        """The cursor for a segment that starts at `start`, after the text `before`, as `Bans.begin` takes it."""
         return CheckCursor(start, (), self.bans.begin(before))
 
     def advance(
         self, cursor: CheckCursor, text: str, control_text: str = "", final: bool = False
     ) -> tuple[CheckCursor, list[Match]]:
-        """Read `text` and then a control token's, and return the bans completed. If `final`, the stretch ends here."""
+        """Read `text` and then a control token's, and return the bans completed. If `final`, the segment ends here."""
         first = cursor.cleared
         uncleared = cursor.uncleared + text
         end = first + len(uncleared)

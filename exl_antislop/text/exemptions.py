@@ -139,14 +139,14 @@ class ExemptionCursor(NamedTuple):
     """A position in the text."""
 
     allowed: tuple[PhraseCursor, ...]
-    code: CodeCursor | None  # None if code is not spared
-    spans: tuple[Span, ...]  # spared text in which a match may yet be reported
+    code: CodeCursor | None  # None if code is not exempt
+    spans: tuple[Span, ...]  # exempt text in which a match may yet be reported
     pending: tuple[Match, ...]  # matches inside what may yet become an allowed phrase
     unread: str = ""  # most tokens bring no match, so text is read in batches
 
 
 class Exemptions:
-    """`allowed` finds the allowed phrases and the names. If code is spared, `code` is its first cursor."""
+    """`allowed` finds the allowed phrases and the names. If code is exempt, `code` is its first cursor."""
 
     def __init__(self, allowed: Sequence[PhraseMatcher], code: CodeCursor | None) -> None:
         self._allowed = allowed
@@ -160,7 +160,7 @@ class Exemptions:
     def advance(
         self, cursor: ExemptionCursor, text: str, offset: int, matches: list[Match], open_from: int, final: bool
     ) -> tuple[ExemptionCursor, list[Match]]:
-        """Read `text` at `offset`, in which `matches` were found. Returns those that are now sure not to be spared.
+        """Read `text` at `offset`, in which `matches` were found. Returns those that are now sure not to be exempt.
 
         No later match starts before `open_from`.
         """

@@ -13,7 +13,7 @@ class Match(NamedTuple):
 
 
 class Span(NamedTuple):
-    """A stretch of the output."""
+    """A range of the output."""
 
     start: int
     end: int

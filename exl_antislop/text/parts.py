@@ -28,8 +28,8 @@ class Place(Enum):
     END = auto()  # the one call that was allowed has been made
 
 
-class Stretch(NamedTuple):
-    """From `start` until the next stretch, the text belongs to `part`."""
+class ReplySegment(NamedTuple):
+    """From `start` until the next segment, the text belongs to `part`."""
 
     start: int
     part: Part
@@ -121,20 +121,20 @@ class ReplyParser:
             for tag, target in self._tags[cursor.place].items()
         )
 
-    def advance(self, cursor: PartCursor, text: str, final: bool = False) -> tuple[PartCursor, list[Stretch]]:
-        """Read `text`, and return the stretches that it starts. If `final`, nothing stays pending."""
-        stretches: list[Stretch] = []
+    def advance(self, cursor: PartCursor, text: str, final: bool = False) -> tuple[PartCursor, list[ReplySegment]]:
+        """Read `text`, and return the segments that it starts. If `final`, nothing stays pending."""
+        segments: list[ReplySegment] = []
         cursor = cursor._replace(pending=cursor.pending + text)
         while cursor.pending or (final and cursor.streamed):
             after, calls = self._step(cursor, final)
             if after.place is cursor.place and after.decided == cursor.decided:
-                return after, stretches
+                return after, segments
             if after.part != cursor.part:
-                stretches.append(Stretch(cursor.decided, after.part))
+                segments.append(ReplySegment(cursor.decided, after.part))
             if calls is not None:
-                stretches.append(Stretch(after.decided, after.part, calls))
+                segments.append(ReplySegment(after.decided, after.part, calls))
             cursor = after
-        return cursor, stretches
+        return cursor, segments
 
     def _step(self, cursor: PartCursor, final: bool) -> _Step:
         """Decide the first piece of the pending text, or move to another place. If it can do neither, it waits."""

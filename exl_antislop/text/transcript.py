@@ -9,17 +9,17 @@ from .. import limits
 from .checks import CheckCursor, Checks
 from .detokenizer import decode
 from .matches import Match
-from .parts import Part, PartCursor, Place, ReplyParser, Stretch
+from .parts import Part, PartCursor, Place, ReplyParser, ReplySegment
 
 _ALL_ANSWER = PartCursor(Place.ANSWER, "answer")
 
 
 class Piece(NamedTuple):
-    """Text that has become final, and the stretch of the reply that it belongs to. An empty one ends some calls."""
+    """Text that has become final, and the segment of the reply that it belongs to. An empty one ends some calls."""
 
     text: str
     end: int
-    stretch: Stretch
+    segment: ReplySegment
 
 
 class _Mark(NamedTuple):
@@ -28,8 +28,8 @@ class _Mark(NamedTuple):
     length: int  # of the text so far, markup included, in whole characters
     unfinished: bytes  # the start of a character that a later token must finish
     parts: PartCursor
-    stretches: Sequence[Stretch]  # those that this token started
-    checks: CheckCursor  # of the last stretch
+    segments: Sequence[ReplySegment]  # those that this token started
+    checks: CheckCursor  # of the last segment
     ended: bool = False
 
     @property
@@ -60,7 +60,7 @@ class Transcript:
         self.has_bans = any(part.bans for part in checks.values())
         self._splitter = splitter
         parts = splitter.begin(reply_so_far) if splitter else _ALL_ANSWER
-        self._stretches = deque([Stretch(0, parts.part)])  # those of settled tokens, until they are wholly released
+        self._segments = deque([ReplySegment(0, parts.part)])  # those of settled tokens, until they are wholly released
         # The mark after the last settled token, and then one for each token that can still be rewound.
         self._marks = [_Mark(0, b"", parts, (), checks[parts.part].begin(0, before))]
 
@@ -126,19 +126,19 @@ class Transcript:
         text, unfinished = decode(before.unfinished, piece, is_last)
         self._held += text
         parts = before.parts
-        stretches: Sequence[Stretch] = ()
+        segments: Sequence[ReplySegment] = ()
         checks = before.checks
         matches: list[Match] = []
         if self._splitter:
-            parts, stretches = self._splitter.advance(parts, text, final=is_last or bool(control_text))
+            parts, segments = self._splitter.advance(parts, text, final=is_last or bool(control_text))
             is_last = is_last or parts.place is Place.END
-            checks, matches, stretches = self._close_stretches(before, stretches)
-            text = self._slice(stretches[-1].start if stretches else before.parts.decided, parts.decided)
+            checks, matches, segments = self._close_stretches(before, segments)
+            text = self._slice(segments[-1].start if segments else before.parts.decided, parts.decided)
         if not checks.stop:
             checks, found = self._checks[parts.part].advance(checks, text, control_text, final=is_last)
             matches += found
         length = self.released + len(self._held)
-        self._marks.append(_Mark(length, unfinished, parts, stretches, checks, is_last or bool(checks.stop)))
+        self._marks.append(_Mark(length, unfinished, parts, segments, checks, is_last or bool(checks.stop)))
         return matches
 
     def token_at(self, offset: int) -> int:
@@ -164,7 +164,7 @@ class Transcript:
         reaches = []
         for mark in self._marks[1 : count + 1]:
             reaches.append(mark.reach)
-            self._stretches += mark.stretches
+            self._segments += mark.segments
         del self._marks[:count]
         self.settled += count
         # Only what was cleared *before* the first rewindable token is safe: a redraw may yet finish a tag or a stop.
@@ -176,7 +176,7 @@ class Transcript:
     def copy(self) -> "Transcript":
         """One that goes its own way from here."""
         other = copy.copy(self)
-        other._stretches = self._stretches.copy()
+        other._segments = self._segments.copy()
         other._marks = self._marks.copy()
         return other
 
@@ -195,33 +195,33 @@ class Transcript:
         return count
 
     def _close_stretches(
-        self, before: _Mark, stretches: Sequence[Stretch]
-    ) -> tuple[CheckCursor, list[Match], Sequence[Stretch]]:
-        """Check to its end each stretch that a new one follows. A stop in one of them drops the rest."""
+        self, before: _Mark, segments: Sequence[ReplySegment]
+    ) -> tuple[CheckCursor, list[Match], Sequence[ReplySegment]]:
+        """Check to its end each segment that a new one follows. A stop in one of them drops the rest."""
         checks, part, read = before.checks, before.parts.part, before.parts.decided
         matches: list[Match] = []
-        for index, stretch in enumerate(stretches):
-            checks, found = self._checks[part].advance(checks, self._slice(read, stretch.start), final=True)
+        for index, segment in enumerate(segments):
+            checks, found = self._checks[part].advance(checks, self._slice(read, segment.start), final=True)
             matches += found
             if checks.stop:
-                return checks, matches, stretches[:index]
-            part, read = stretch.part, stretch.start
+                return checks, matches, segments[:index]
+            part, read = segment.part, segment.start
             checks = self._checks[part].begin(read, before="\n")
-        return checks, matches, stretches
+        return checks, matches, segments
 
     def _release_up_to(self, safe: int) -> list[Piece]:
         pieces = []
-        stretches = self._stretches
+        segments = self._segments
         while True:
-            while len(stretches) > 1 and stretches[1].start <= self.released:
-                stretches.popleft()
-                if stretches[0].calls is not None:
-                    pieces.append(Piece("", self.released, stretches[0]))
+            while len(segments) > 1 and segments[1].start <= self.released:
+                segments.popleft()
+                if segments[0].calls is not None:
+                    pieces.append(Piece("", self.released, segments[0]))
             if self.released >= safe:
                 return pieces
-            end = min(safe, stretches[1].start) if len(stretches) > 1 else safe
+            end = min(safe, segments[1].start) if len(segments) > 1 else safe
             length = end - self.released
-            pieces.append(Piece(self._held[:length], end, stretches[0]))
+            pieces.append(Piece(self._held[:length], end, segments[0]))
             self._held = self._held[length:]
             self.released = end
 

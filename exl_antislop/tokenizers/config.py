@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..files import read_text
+from ..files import naming_the_file, read_text
 from ..models.inspection import read_config
 from .base import EosIds
 
@@ -51,7 +51,7 @@ class TokenizerConfig:
         if (self.folder / "chat_template.jinja").is_file():
             files["default"] = self.folder / "chat_template.jinja"
         stored = self.fields.get("chat_template") or read_config(self.folder, "chat_template.json").get("chat_template")
-        return templates_by_name(stored) | {name: read_text(file) for name, file in files.items()}
+        return templates_by_name(stored) | {name: _read_template(file) for name, file in files.items()}
 
     def listed_ids(self, role: str) -> list[EosIds]:
         """What the model's own configs give as the id of a token such as `eos_token`."""
@@ -63,6 +63,11 @@ def templates_by_name(stored: StoredTemplates) -> dict[str, str]:
     if isinstance(stored, list):
         return {entry["name"]: entry["template"] for entry in stored}
     return {"default": stored} if isinstance(stored, str) else dict(stored or {})
+
+
+def _read_template(file: Path) -> str:
+    with naming_the_file(file.name):
+        return read_text(file)
 
 
 def _text(entry: str | Mapping[str, Any]) -> str:

@@ -183,3 +183,17 @@ def test_a_draft_model_has_a_revision_of_its_own(monkeypatch, small_folder):
 def test_a_missing_extra_says_how_to_install_it():
     with pytest.raises(AntislopError, match=re.escape('pip install ".[ray]"')):
         import_extra("not_installed_anywhere", "ray")
+
+
+@pytest.mark.parametrize(
+    ("template", "complaint"),
+    [
+        ("chatml", "reads `messages`, got 'chatml'"),
+        ("templates/messages.jinja", "the text of a Jinja template"),
+        ('{\n "chat_template": "{{ messages[0].content }}"}', "without JSON"),
+        ("```jinja\n{{ messages[0].content }}\n```", "Markdown fence"),
+    ],
+)
+def test_a_chat_template_that_is_something_else_is_refused_before_loading(template, complaint):
+    with pytest.raises(AntislopError, match=f"chat_template .*{complaint}"):
+        Engine.load("no-such-model", chat_template=template)

@@ -16,7 +16,7 @@ from exl_antislop.backends.checkpoints import CheckpointingBackend
 from exl_antislop.backends.exllamav2 import cuda
 from exl_antislop.backends.registry import load_backend
 from exl_antislop.engine.prefix_cache import PrefixCache
-from exl_antislop.models.options import CACHE_MODES, LoadOptions
+from exl_antislop.models.options import LoadOptions
 from tests import oracle
 from tests.backends import hybrids
 from tests.backends.emulation import gpu_or_emulation, needs_exllamav2
@@ -51,7 +51,7 @@ CASES = [
     *(
         case("exllamav2", "exl2", way, mode, marks=needs_exllamav2)
         for way in ("single", "turns", "paged")
-        for mode in CACHE_MODES
+        for mode in ("fp16", "q8", "q6", "q4")
     ),
     *(
         case("exllamav2", weights, way, "fp16", marks=needs_exllamav2)

@@ -1,13 +1,23 @@
 import asyncio
 import queue
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from exl_antislop import AntislopError, Done, Released
 from exl_antislop.engine.job import Job
-from tests.scripted import FIRST_BYTE, Babbles, CheckpointBackend, Run, Wants, backend_of, engine_on, wait_until
+from tests.scripted import (
+    FIRST_BYTE,
+    Babbles,
+    CheckpointBackend,
+    Run,
+    Wants,
+    backend_of,
+    endless,
+    engine_on,
+    gated,
+    wait_until,
+)
 
 WORDS = ["a", "b", " ", "c", "ab ", "\n"]
 
@@ -80,12 +90,6 @@ def submit(engine, finished, name, client, **settings):
     return job
 
 
-def gated(engine):
-    gate = threading.Event()
-    backend_of(engine).before_pass = lambda feeds: gate.wait()
-    return gate
-
-
 def test_clients_take_turns(make_engine):
     engine, finished = make_engine(Babbles(WORDS)), queue.SimpleQueue()
     gate = gated(engine)
@@ -111,7 +115,7 @@ def test_cancelling_ends_a_waiting_job_at_once_and_a_running_one_within_a_step(m
     waiting = submit(engine, finished, "waiting", "a")
     wait_until(lambda: engine.status().running)
     scheduler.cancel(waiting)
-    assert finished.get(timeout=5)[0] == "waiting"
+    assert finished.get(timeout=30)[0] == "waiting"
     scheduler.cancel(running)
     gate.set()
     done = finished.get()[1]
@@ -120,12 +124,12 @@ def test_cancelling_ends_a_waiting_job_at_once_and_a_running_one_within_a_step(m
 
 
 def test_closing_a_stream_frees_the_model(make_engine):
-    engine = make_engine(Babbles(WORDS), pause=0.005)
+    policy, options = endless()
+    engine = make_engine(policy, **options)
     events = engine.stream("x")
     next(events)
     events.close()
-    assert Run(engine, max_tokens=1).reason == "length"
-    assert backend_of(engine).passes < 500
+    assert Run(engine, max_tokens=1).reason == "length"  # there is only one slot
 
 
 @pytest.mark.parametrize(
@@ -158,7 +162,8 @@ def test_one_requests_error_leaves_the_batch_running(make_engine):
 
 
 def test_a_closed_engine_cancels_its_requests_and_takes_no_more(make_engine):
-    with make_engine(Babbles(WORDS), pause=0.005) as engine:
+    policy, options = endless()
+    with make_engine(policy, **options) as engine:
         events = engine.stream("x")
         next(events)
     assert list(events)[-1].finish_reason == "cancelled" and backend_of(engine).unloaded

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+import time
 from concurrent.futures import Future
 from unittest.mock import patch
 
@@ -26,6 +27,7 @@ class RunningService:
     def __init__(self, service):
         self.service, self.config = service, service.config
         self.port = 0  # any free one, unless a test sets it
+        self._skipped = 0
 
     def __enter__(self):
         sockets = self.sockets = bind(self.config, 0, "--ws-port"), bind(self.config, self.port, "--port")
@@ -53,6 +55,12 @@ class RunningService:
             self.loop.call_soon_threadsafe(self._stop.set)
             self._thread.join(30)
         assert not self._thread.is_alive()
+
+    def skip_ahead(self, seconds):
+        """Move the event loop's clock on, so that a time limit runs out without anyone waiting for it."""
+        self._skipped += seconds
+        self.loop.time = lambda: time.monotonic() + self._skipped
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), self.loop).result(30)
 
     def connect(self, **options):
         return connect(self.ws, max_size=None, **options)

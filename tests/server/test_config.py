@@ -52,13 +52,13 @@ def test_a_switch_may_be_yes_or_no_and_other_values_stay_text(start, zoo, monkey
 
 def test_paths_start_at_the_file(start, zoo):
     write("one", "etc/slop.txt")
-    write("{{ 1 }}", "etc/chat.jinja")
+    write("{{ messages }}", "etc/chat.jinja")
     text = "models_dir: ../models\nmodel: one\nslop: slop.txt\nchat_template: chat.jinja\nlists: {own: slop.txt}"
     server = start(*write(text, "etc/config.yaml"))
     assert (answer(server), answer(server, slop_list="own"), zoo.loads[0].chat_template) == (
         "other",
         "other",
-        "{{ 1 }}",
+        "{{ messages }}",
     )
 
 

@@ -1,9 +1,7 @@
-import json
-
 import pytest
 
-from tests.scripted import BOS, Babbles, Wants
-from tests.server.harness import exchange, receive
+from tests.scripted import BOS, Wants, endless, wait_until
+from tests.server.harness import exchange
 
 POLICY = Wants("One· delve·.·EN·D· more", "One· two·,·EN·D· more")
 V1 = {"request_id": 5, "text": "Say:", "maxNew": "20", "top_p": "0", "top_k": "0", "temp": "0.7", "rep_pen": "1.1"}
@@ -79,20 +77,22 @@ def test_exllamav2s_infer(socket):
 
 
 def test_stop_ends_only_this_connections_requests(serve):
-    server = serve(Babbles(["a"]), {"pause": 0.005, "slots": 2})
-    request = {"action": "infer", "text": ">", "max_new_tokens": 150, "stream": True}
+    server = serve(*endless(slots=2))
+    request = {"action": "infer", "text": ">", "max_new_tokens": 90_000, "stream": True}
     with server.connect() as mine, server.connect() as theirs:
-        theirs.send(json.dumps(request | {"stream": False}))
-        one(mine, request | {"max_new_tokens": 2000})
+        one(theirs, request)
+        one(mine, request)
         assert (
             exchange(mine, {"action": "stop"}, lambda frame: "stop_reason" in frame)[-1]["stop_reason"] == "interrupted"
         )
-        assert receive(theirs)["stop_reason"] == "num_tokens"
+        passes = server.backend.passes
+        wait_until(lambda: server.backend.passes > passes + 3 and server.engine.status().running == 1)
+        exchange(theirs, {"action": "stop"}, lambda frame: "stop_reason" in frame)
 
 
 def test_cancel_ends_a_request_by_its_id(serve):
-    with serve(Babbles(["a"]), {"pause": 0.005}).connect() as socket:
-        one(socket, {"action": "infer", "request_id": 1, "text": ">", "max_new_tokens": 2000, "stream": True})
+    with serve(*endless()).connect() as socket:
+        one(socket, {"action": "infer", "request_id": 1, "text": ">", "max_new_tokens": 90_000, "stream": True})
         frames = exchange(socket, {"action": "cancel", "request_id": 1}, lambda frame: "stop_reason" in frame)
         assert frames[-1]["stop_reason"] == "interrupted"
 

@@ -12,7 +12,7 @@ import pytest
 from exl_antislop import AntislopError
 from exl_antislop.client import Client
 from exl_antislop_server.admission import Admission
-from tests.scripted import Babbles, Wants, wait_until
+from tests.scripted import Babbles, Wants, endless, wait_until
 from tests.server.harness import exchange
 from tests.server.test_websocket import generate
 
@@ -63,7 +63,7 @@ def test_more_choices_than_the_queue_could_ever_hold_are_not_worth_a_retry(serve
 
 
 def test_an_unexpected_exception_ends_only_its_own_request(serve):
-    server = serve(Babbles(["a"], memory=1), {"slots": 2, "pause": 0.002})
+    server = serve(*endless(slots=2))
     prepare = server.engine.prepare
 
     def prepare_with_a_fault(settings):
@@ -74,30 +74,37 @@ def test_an_unexpected_exception_ends_only_its_own_request(serve):
 
     server.engine.prepare = prepare_with_a_fault
     with Client(server.ws) as client:
-        events = client.stream("sound", max_tokens=200)
+        events = client.stream("sound")
         next(events)
         with pytest.raises(AntislopError, match="failed unexpectedly"):
             client.generate("faulty")
-        assert list(events)[-1].text == "a" * 200
+        passes = server.backend.passes
+        wait_until(lambda: server.backend.passes > passes + 3 and server.engine.status().running == 1)
+        events.close()
 
 
-def is_closed_by_the_server(raw):
-    raw.settimeout(20)
+def is_closed_by_the_server(raw, timeout=20):
+    raw.settimeout(timeout)
     try:
         while raw.recv(4096):
             pass
+    except TimeoutError:
+        return False
     except ConnectionResetError:
         pass
     return True
 
 
-@pytest.mark.parametrize("sent", [b"", HEALTH[:20], HEALTH + HEALTH[:20]])
-def test_a_connection_without_a_whole_request_is_closed_but_an_idle_websocket_is_not(serve, sent):
-    server = serve(Wants("ok"), stall_seconds=0.5)
+@pytest.mark.parametrize(("answered", "sent"), [(b"", b""), (b"", HEALTH[:20]), (HEALTH, HEALTH[:20])])
+def test_a_connection_without_a_whole_request_is_closed_but_an_idle_websocket_is_not(serve, answered, sent):
+    server = serve(Wants("ok"), stall_seconds=600)
     with Client(server.ws) as own_port, Client(f"ws://127.0.0.1:{server.port}/ws") as http_port:
         with socket.create_connection(("127.0.0.1", server.port)) as raw:
+            raw.sendall(answered)
+            assert not answered or raw.recv(4096)
             raw.sendall(sent)
-            assert is_closed_by_the_server(raw)
+            assert own_port.generate("x").text == http_port.generate("x").text == "ok"
+            wait_until(lambda: server.skip_ahead(601) or is_closed_by_the_server(raw, timeout=0.05))
         assert own_port.generate("x").text == http_port.generate("x").text == "ok"
 
 

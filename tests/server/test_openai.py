@@ -8,7 +8,7 @@ import pydantic
 import pytest
 
 from tests.generation.test_structured import Spells
-from tests.scripted import Babbles, ScriptedTokenizer, Wants, wait_until
+from tests.scripted import Babbles, ScriptedTokenizer, Wants, endless, wait_until
 
 POLICY = Wants("Hi· delve· 0xF09F·x", "Hi· there·0xF09F·0x9880·.·EN·D·!")
 TEXT = "Hi there😀.END!"
@@ -186,7 +186,7 @@ def test_a_setting_that_we_lack_is_warned_about_by_name(server, caplog):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_models_answers_during_a_generation_and_a_disconnect_cancels_it(serve, stream):
-    server = serve(Babbles(["a"], memory=1), {"pause": 0.005, "max_seq_len": 100_000})
+    server = serve(*endless())
     connection = http.client.HTTPConnection("127.0.0.1", server.port)
     connection.request("POST", "/v1/completions", json.dumps({"prompt": "x", "stream": stream, "n": 2}))
     wait_until(lambda: server.engine.status().running)
@@ -265,7 +265,7 @@ def test_a_stream_with_logprobs_has_one_chunk_for_each_token(server):
 
 
 def test_a_stream_that_its_client_leaves_is_still_counted(serve):
-    server = serve(Babbles(["a"], memory=1), {"pause": 0.005})
+    server = serve(*endless())
     with httpx.stream("POST", f"{server.http}/v1/completions", json={"prompt": "x", "stream": True}) as response:
         next(response.iter_lines())
     wait_until(lambda: 'outcome="cancelled"' in httpx.get(f"{server.http}/metrics").text)

@@ -16,7 +16,7 @@ from exl_antislop.limits import MESSAGE_BYTES
 from exl_antislop_server.config.options import Config
 from exl_antislop_server.limits import CHOICES, REQUESTS_PER_CONNECTION
 from exl_antislop_server.run import bind
-from tests.scripted import Babbles, Wants, wait_until
+from tests.scripted import Babbles, Wants, gated, wait_until
 from tests.server.harness import exchange, receive
 from tests.server.test_websocket import BOX, ENDLESS, generate
 
@@ -145,7 +145,7 @@ def test_a_slow_regex_ends_only_its_own_request(serve):
 
 @pytest.mark.parametrize("way", ["own", "ws", "sse"])
 def test_a_client_that_stops_reading_is_dropped(serve, way, caplog):
-    server = serve(Babbles(["a" * 9000], memory=1), {"pause": 0.001, "max_seq_len": 100_000}, stall_seconds=0.3)
+    server = serve(Babbles(["a" * 9000], memory=1), {"pause": 0.001, "max_seq_len": 100_000}, stall_seconds=600)
     for listener in server.sockets:  # or else, on a busy machine, TCP gives up before the buffers are full
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     port = server.ws_port if way == "own" else server.port
@@ -164,7 +164,7 @@ def test_a_client_that_stops_reading_is_dropped(serve, way, caplog):
             assert b" 101 " in raw.recv(4096)
             raw.sendall(bytes([0x81, 0x80 | len(body), 0, 0, 0, 0]) + body)
         wait_until(lambda: server.engine.status().running)
-        wait_until(lambda: not server.engine.status().running)
+        wait_until(lambda: server.skip_ahead(601) or not server.engine.status().running)
     assert "stopped reading" in caplog.text
 
 
@@ -181,16 +181,21 @@ def test_health_says_when_the_model_is_gone_and_when_it_is_back(serve):
     assert state() == (200, "ok")
 
 
-@pytest.mark.parametrize(("grace", "max_tokens", "reason"), [(30, 150, "length"), (0.5, None, "cancelled")])
-def test_draining_refuses_new_work_and_gives_running_requests_their_grace(serve, grace, max_tokens, reason):
+@pytest.mark.parametrize(("max_tokens", "reason"), [(5, "length"), (None, "cancelled")])
+def test_draining_refuses_new_work_and_gives_running_requests_their_grace(serve, max_tokens, reason):
     server = serve(*ENDLESS)
     with Client(server.ws) as client, Client(server.ws) as late, ThreadPoolExecutor() as pool:
+        gate = gated(server.engine)
         running = pool.submit(client.generate, "> ", max_tokens=max_tokens)
         wait_until(lambda: server.engine.status().running)
-        drained = asyncio.run_coroutine_threadsafe(server.service.drain(grace, asyncio.Event()), server.loop)
+        drained = asyncio.run_coroutine_threadsafe(server.service.drain(600, asyncio.Event()), server.loop)
+        wait_until(lambda: server.service.draining)
         with pytest.raises(AntislopError, match="shutting down"):
             late.generate("> ")
         assert httpx.get(f"{server.http}/health").status_code == 503
+        gate.set()
+        if max_tokens is None:
+            server.skip_ahead(601)
         assert running.result().finish_reason == reason
         drained.result(10)
 

@@ -8,11 +8,11 @@ from websockets.sync.client import connect
 
 from exl_antislop import AntislopError, Done, load_slop_list
 from exl_antislop.client import AsyncClient, Client
-from tests.scripted import Answers, Babbles, Run, Wants, wait_until
+from tests.scripted import Answers, Babbles, Run, Wants, endless, wait_until
 from tests.server.harness import exchange, receive
 
 STORY = Wants("It was· a· testament· to· the", "It was· proof·.")
-ENDLESS = (Babbles(["a", " ", "b"], memory=3), {"pause": 0.005, "max_seq_len": 100_000})
+ENDLESS = endless()
 BOX = [[0.0, 8.0], [252.0, 8.0], [252.0, 27.5], [0, 26]]
 
 

@@ -165,7 +165,7 @@ def test_allowed_phrases_and_code_spare_what_the_oracle_spares(monkeypatch):
             phrase_list(settings[name]).matchers(settings["match"]) for name in ("slop_phrases", "allowed_phrases")
         )
         expected = oracle.slop_spans(text, settings)
-        assert streamed(Bans(slop=slop, sparing=Exemptions(allowed, CodeCursor())), text, rng) == expected, seed
+        assert streamed(Bans(slop=slop, exemptions=Exemptions(allowed, CodeCursor())), text, rng) == expected, seed
         spared += len(oracle.phrase_spans(text, settings["slop_phrases"], settings["match"])) - len(expected)
     assert spared > 750
 

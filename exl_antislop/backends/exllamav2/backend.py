@@ -52,7 +52,7 @@ class ExLlamaV2Backend(Backend):
         super().__init__(name, tokenizer, shape)
         self.model = model
         self.cache = cache
-        self.loras: list[object] | None = None  # the adapters of every pass. ExLlamaV2 fails on an empty list.
+        self.loras: list[object] | None = None  # the adapters of every forward pass. ExLlamaV2 fails on an empty list.
         self._slot_length = cache.max_seq_len // shape.total_slots
 
     def unload(self) -> None:
@@ -67,9 +67,9 @@ class ExLlamaV2Backend(Backend):
         span = pages_for(length) * PAGE  # quantised caches pack several tokens into a block
         for part in CACHE_PARTS:
             for tensor in getattr(self.cache, part):
-                self._stretch(tensor, target)[:, :span] = self._stretch(tensor, source)[:, :span]
+                self._slot_view(tensor, target)[:, :span] = self._slot_view(tensor, source)[:, :span]
 
-    def _stretch(self, tensor: torch.Tensor, slot: Slot) -> torch.Tensor:
+    def _slot_view(self, tensor: torch.Tensor, slot: Slot) -> torch.Tensor:
         """A slot's part of one of the cache's tensors."""
         return tensor.narrow(1, slot.index * self._slot_length, self._slot_length)
 
@@ -94,16 +94,16 @@ class StreamingBackend(ExLlamaV2Backend):
         self._unused_settings = classes.ExLlamaV2Sampler.Settings()
 
     def _view_of_cache(self, slot: Slot) -> upstream.Cache:
-        """A cache whose tensors are the slot's stretch of the whole one's."""
+        """A cache whose tensors are the slot's range of the whole one's."""
         if len(self.slots) == 1:
             return self.cache
         view = copy.copy(self.cache)
         view.max_seq_len = self._slot_length
         for part in CACHE_PARTS:
-            setattr(view, part, [self._stretch(tensor, slot) for tensor in getattr(self.cache, part)])
+            setattr(view, part, [self._slot_view(tensor, slot) for tensor in getattr(self.cache, part)])
         if hasattr(view, "temp_tensors"):
             view.temp_tensors = {
-                gpu: tuple(self._stretch(tensor, slot) for tensor in tensors)
+                gpu: tuple(self._slot_view(tensor, slot) for tensor in tensors)
                 for gpu, tensors in self.cache.temp_tensors.items()
             }
         return view
@@ -182,7 +182,7 @@ class PagedBackend(ExLlamaV2Backend):
         return [row for feed in feeds for row in rows[feed.slot]]
 
     def _batches(self, feeds: Sequence[Feed]) -> Iterator[list[Feed]]:
-        """A pass is a rectangle, so feeds go together when they have the same shape. Next tokens always do."""
+        """A forward pass is a rectangle, so feeds go together when they have the same shape. Next tokens always do."""
         groups: defaultdict[_FeedShape, list[Feed]] = defaultdict(list)
         for feed in feeds:
             groups[_FeedShape(len(feed.tokens), feed.scored)].append(feed)
@@ -228,7 +228,7 @@ class PagedBackend(ExLlamaV2Backend):
         return params
 
     def _truncate(self, slot: Slot) -> None:
-        """Each pass is told the slots' lengths, so there is nothing to cut."""
+        """Each forward pass is told the slots' lengths, so there is nothing to cut."""
 
 
 class UserGeneratorBackend(StreamingBackend):

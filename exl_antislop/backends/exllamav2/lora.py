@@ -20,7 +20,7 @@ _PROJECTION = re.compile(r"model\.layers\.\d+\.(self_attn\.[qkvo]|mlp\.(gate|up|
 
 
 class Lora:
-    """Stands for the adapter in a pass. The layers hold its tensors, under this key."""
+    """Stands for the adapter in a forward pass. The layers hold its tensors, under this key."""
 
     embed_tokens = None  # ExLlamaV2 asks an adapter whether it replaces these
     lm_head = None

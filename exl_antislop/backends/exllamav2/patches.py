@@ -23,7 +23,7 @@ _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacke
 _MASK_ALIGNMENT = 16  # torch copies a mask whose rows are not aligned, in every layer
 _MAX_SCORES = 2**23  # held at once by softcapped attention, so that it fits the memory that autosplit leaves free
 
-# The masks of the passes under way, by GPU and window. They go when a pass's `Params` do.
+# The masks of the passes under way, by GPU and window. They go when a forward pass's `Params` do.
 _masks: WeakKeyDictionary[upstream.Params, dict[tuple[torch.device, int], torch.Tensor]] = WeakKeyDictionary()
 
 
@@ -48,7 +48,7 @@ def patch_layers(model: upstream.Model, architecture: Architecture, gpu_split: c
 
 
 def supports_paging(config: upstream.Config) -> bool:
-    """Whether several sequences can share a pass."""
+    """Whether several sequences can share a forward pass."""
     return not config.no_flash_attn and sys.modules["exllamav2.attn"].has_flash_attn_with_paged
 
 

@@ -79,7 +79,7 @@ class Linear(Module, Protocol):
 
 
 class Params(Protocol):
-    """What every attention layer of one pass is told."""
+    """What every attention layer of one forward pass is told."""
 
     def is_causal(self) -> bool: ...
 

@@ -94,7 +94,7 @@ class LlamaCppBackend(Backend):
         return scored
 
     def _row(self, index: int) -> Logits:
-        """A copy, since the next pass overwrites llama.cpp's own."""
+        """A copy, since the next forward pass overwrites llama.cpp's own."""
         row = np.empty(self.tokenizer.size, np.float32)
         ctypes.memmove(row.ctypes.data, llama.llama_get_logits_ith(self._context, index), row.nbytes)
         return HostLogits(row)

@@ -1,4 +1,4 @@
-"""The backend over a `Decoder`. All slots share each pass, and one pool of pages."""
+"""The backend over a `Decoder`. All slots share each forward pass, and one pool of pages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from ...tokenizers.base import Tokenizer
 from ..base import Backend, CacheShape, Feed, Slot
 from ..checkpoints import CheckpointingBackend
 
-BRANCH_PAGES = 2 * BRANCH_SLOTS  # a branch of guesses shares all but its last pages with the request's own slot
+BRANCH_PAGES = 2 * BRANCH_SLOTS  # a branch of draft tokens shares all but its last pages with the request's own slot
 
 
 class NativeBackend(Backend):

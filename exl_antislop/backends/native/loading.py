@@ -73,7 +73,7 @@ def make_plan(size: ModelSize, trained_context: int, options: LoadOptions, free:
     ram, on_gpu = psutil.virtual_memory().available, bool(free)
     chunk_size = options.chunk_size or (GPU_CHUNK_SIZE if on_gpu else _CPU_CHUNK_SIZE)
     adapter = adapter_bytes(Path(options.lora)) if options.lora else 0
-    # A draft model is loaded first, and must leave the VRAM to the large one.
+    # A draft model is loaded first, and must leave the VRAM to the target model.
     share = _DRAFT_MODEL_SHARE if on_gpu and isinstance(options, DraftModelOptions) else _SHARE_OF_FREE_MEMORY
 
     def placed(context: int, slots: int, tokens: int, sequences: int) -> Placement:
@@ -128,7 +128,7 @@ def _load(model: ModelInfo, checkpoint: Checkpoint, options: LoadOptions, plan: 
     kind = RecurrentNativeBackend if estimate.size.state else NativeBackend
     backend = kind(decoder, model.name, tokenizer, shape, plan.spare_pages)
     backend.fingerprint = _fingerprint(weights, options, placement)
-    backend.reset()  # a trial pass, so that a model that cannot run is refused now
+    backend.reset()  # a trial forward pass, so that a model that cannot run is refused now
     return backend
 
 

@@ -30,6 +30,6 @@ class TransformersLoader(BackendLoader):
 
 
 def stays_packed(model: ModelInfo, options: LoadOptions) -> bool:
-    """Whether our own layers run it. Other quantised models are left to transformers and its plug-ins."""
+    """Whether the runtime's kernels run its linear layers. Other quantised models are left to transformers."""
     is_ours = model.method in ("exl2", "exl3") or model.quantisation == Quantisation("gptq", 4)
     return is_ours and not options.flag_for_plain_weights()

@@ -73,7 +73,7 @@ class TransformersBackend(Backend):
         return self._run_model(cache, tokens, scored)
 
     def _run_model(self, cache: DynamicCache, tokens: list[int], scored: int, **hints: object) -> torch.Tensor:
-        """One pass. Each of the `hints` goes to a model that takes it."""
+        """One forward pass. Each of the `hints` goes to a model that takes it."""
         rows = max(scored, 1)
         optional = {"logits_to_keep": rows, **hints}
         arguments = {name: value for name, value in optional.items() if name in self._parameters}

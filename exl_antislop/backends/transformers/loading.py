@@ -62,7 +62,7 @@ def load(folder: Path, name: str, options: LoadOptions, packed: bool) -> Backend
     if options.rope_scaling:
         scale_rope(model, options.rope_scaling)
     backend = _backend_for(model, folder, name, options, on_gpu=on_gpus is not None or model.device.type != "cpu")
-    backend.reset()  # a trial pass, so that a model that cannot run is refused now
+    backend.reset()  # a trial forward pass, so that a model that cannot run is refused now
     return backend
 
 

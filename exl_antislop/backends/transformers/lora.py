@@ -23,14 +23,14 @@ class AdaptedLinear(torch.nn.Module):
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         outputs: torch.Tensor = self.base(inputs)
         place = (outputs.device, outputs.dtype)
-        if place != (self._up.device, self._up.dtype):  # only a pass shows where a packed layer runs
+        if place != (self._up.device, self._up.dtype):  # only a forward pass shows where a packed layer runs
             self._down, self._up = self._down.to(*place), self._up.to(*place)
         return outputs + linear(linear(inputs.to(*place), self._down), self._up)
 
 
 @torch.no_grad()
 def apply_adapter(model: PreTrainedModel, changes: Mapping[str, LowRank]) -> None:
-    """Call it before the first pass."""
+    """Call it before the first forward pass."""
     names = {text_model_name(name): name for name, _ in model.named_modules()}
     for name, change in changes.items():
         if name not in names:

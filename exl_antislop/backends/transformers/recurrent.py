@@ -62,14 +62,14 @@ class RecurrentTransformersBackend(CheckpointingBackend[_State], TransformersBac
         return torch.cat(list(rows))
 
     def _run_at_the_end(self, cache: DynamicCache, tokens: list[int], scored: int) -> torch.Tensor:
-        """Unless it is told the positions, Bamba counts each pass from 0."""
+        """Unless it is told the positions, Bamba counts each forward pass from 0."""
         start = max((layer.get_seq_length() for layer in _kv_layers(cache)), default=0)
         positions = torch.arange(start, start + len(tokens), device=self.model.device)
         return self._run_model(cache, tokens, scored, position_ids=positions[None])
 
     @torch.inference_mode()
     def _reads_its_state(self, tokens: int) -> bool:
-        """Whether a pass of this many tokens goes on from the cache: a NaN put there must change the logits.
+        """Whether a forward pass of this many tokens goes on from the cache: a NaN put there must change the logits.
 
         Mamba, for one, starts any pass of several tokens from an empty state, and says nothing. The NaN itself need not
         arrive, since the CPU kernel rounds activations to bytes.
@@ -109,7 +109,7 @@ def _kv_layers(cache: DynamicCache) -> list[DynamicLayer]:
 
 
 def _state_tensors(cache: DynamicCache, kinds: tuple[str, ...] = _STATE) -> list[torch.Tensor]:
-    """The tensors that a pass overwrites. Memories are made by the first pass."""
+    """The tensors that a forward pass overwrites. Memories are made by the first forward pass."""
     tensors = []
     for layer in cache.layers:
         for kind in kinds:

@@ -1,1 +1,1 @@
-"""Speculative decoding: guess the next tokens, so that one forward pass can check several."""
+"""Speculative decoding: draft the next tokens, so that one forward pass can check several."""

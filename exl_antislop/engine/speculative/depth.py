@@ -12,7 +12,7 @@ _LONGEST_REST = 256  # steps
 class DepthTuner:
     """Picks the depth that should give the most tokens a second. Timing decides only that, and never the text.
 
-    A draft that keeps missing rests for longer each time, whatever the clock says. Noise can make a step with guesses
+    A draft that keeps missing rests for longer each time, whatever the clock says. Noise can make a drafted step
     look as quick as one without, and before each new try the draft model has to read all that it has missed.
     """
 
@@ -20,12 +20,12 @@ class DepthTuner:
         self._seconds: list[float] = [0.0] * (max_depth + 1)  # a step's, at each depth; 0 until it has been tried
         self._right = 0.0
         self._checked = 0.0
-        self._misses = 0  # steps in a row whose first guess was wrong
+        self._misses = 0  # steps in a row whose first draft token was wrong
         self._steps_to_rest = 0
         self._steps = 0
 
     def best_depth(self) -> int:
-        """The number of guesses for the next pass. It may be 0."""
+        """The number of draft tokens for the next forward pass. It may be 0."""
         if self._steps_to_rest:
             return 0
         acceptance = (self._right + _PRIOR_ACCEPTANCE) / (self._checked + 1)
@@ -41,7 +41,7 @@ class DepthTuner:
         return best
 
     def record(self, depth: int, proposed: int, accepted: int, seconds: float) -> None:
-        """Learn from a step that was allowed `depth` guesses. Those after the first wrong one were not checked."""
+        """Learn from a step that was allowed `depth` draft tokens. Those after the first wrong one were not checked."""
         self._right = _EVIDENCE_KEPT * self._right + accepted
         self._checked = _EVIDENCE_KEPT * self._checked + min(accepted + 1, proposed)
         earlier = self._seconds[depth] or seconds

@@ -17,7 +17,7 @@ from ..prefix_cache import PrefixCache, common_prefix_length
 from .depth import DepthTuner
 from .drafter import Tail
 
-_READ_WITH_A_GUESS = 4  # so few unread tokens cost no more than one
+_MAX_UNREAD_TOKENS = 4  # so few unread tokens cost no more than one
 
 logger = logging.getLogger("exl_antislop")
 
@@ -29,27 +29,27 @@ class DraftModel:
         self.backend = backend
         self.slots = PrefixCache(backend)
         self.drafters = 0
-        self._large_vocabulary = backend.tokenizer.size
+        self._target_vocabulary = backend.tokenizer.size
         # A step's time depends on how many jobs share it, so each number of them has a record of its own.
-        self.payoffs: defaultdict[int, DepthTuner] = defaultdict(lambda: DepthTuner(max_depth))
+        self.tuners: defaultdict[int, DepthTuner] = defaultdict(lambda: DepthTuner(max_depth))
 
-    def pair_with(self, large: Backend) -> None:
+    def pair_with(self, target: Backend) -> None:
         """Refuse a model whose tokens mean something else. The two vocabularies may be padded to different sizes."""
-        ours, theirs = self.backend.tokenizer, large.tokenizer
-        refusal = f"{self.backend.model_name} cannot draft for {large.model_name}, since it has another vocabulary"
+        ours, theirs = self.backend.tokenizer, target.tokenizer
+        refusal = f"{self.backend.model_name} cannot draft for {target.model_name}, since it has another vocabulary"
         for token, (our_piece, their_piece) in enumerate(zip_longest(ours.pieces, theirs.pieces)):
             if our_piece == their_piece or _is_spare(token, ours) or _is_spare(token, theirs):
                 continue
             if ours.size != theirs.size:
                 raise LoadError(f"{refusal}: {ours.size:,} tokens against {theirs.size:,}")
             raise LoadError(f"{refusal}: token {token} is {shown(ours.decode([token]))} to it")
-        self._large_vocabulary = theirs.size
+        self._target_vocabulary = theirs.size
 
     def read(self, slot: Slot, tokens: list[int], scored: int = 0) -> list[Logits]:
-        """One pass, with tokens and logits as the large model has them. Any token stands in for one that it lacks."""
+        """One pass, with tokens and logits as the target model has them. Any token stands in for one that it lacks."""
         size = self.backend.tokenizer.size
         [rows] = self.backend.forward([Feed(slot, [min(token, size - 1) for token in tokens], scored)])
-        return [_resized(row, self._large_vocabulary) for row in rows]
+        return [_resized(row, self._target_vocabulary) for row in rows]
 
     def reset(self) -> None:
         """After a fault: forget every drafter, empty the cache, and raise if the model still cannot run."""
@@ -76,7 +76,7 @@ class ModelDrafter:
     """Runs a fork of the generation on the small model's logits.
 
     The fork has the same settings, bans and random numbers, so wherever the two models roughly agree it draws the
-    token that the large one will, and rewinds where that will rewind.
+    token that the target model will, and rewinds where that will rewind.
     """
 
     def __init__(self, model: DraftModel, prompt: list[int], owner: Hashable = None) -> None:
@@ -97,7 +97,7 @@ class ModelDrafter:
             return
         self._depth, self._started = depth, time.perf_counter()
         if depth:
-            yield from self._guesses(generation.fork(), base, depth)
+            yield from self._draft(generation.fork(), base, depth)
 
     def record(self, proposed: int, accepted: int) -> None:
         if self._depth is not None:
@@ -109,15 +109,15 @@ class ModelDrafter:
 
     @property
     def _tuner(self) -> DepthTuner:
-        return self._model.payoffs[self._model.drafters]
+        return self._model.tuners[self._model.drafters]
 
-    def _guesses(self, fork: Generation, base: int, depth: int) -> Iterator[Tail]:
+    def _draft(self, fork: Generation, base: int, depth: int) -> Iterator[Tail]:
         for _ in range(depth):
             logits = self._logits_after(fork.tokens)
             try:
                 fork.advance(logits)
             except Exception:  # if the request itself meets this fault, it ends there, and no other with it
-                logger.debug("a guess failed", exc_info=True)
+                logger.debug("drafting failed", exc_info=True)
                 return
             if fork.finish_reason or fork.failure:
                 return
@@ -126,12 +126,12 @@ class ModelDrafter:
     def _catch_up(self, tokens: list[int], base: int) -> bool:
         """Read a prompt, or what was written while drafting was off, a chunk a step. True once that is done."""
         unread = self._unread(tokens)
-        if len(unread) > _READ_WITH_A_GUESS:
+        if len(unread) > _MAX_UNREAD_TOKENS:
             chunk = unread[: min(self._backend.shape.chunk_size, len(unread) - 1)]
             self._model.read(self._slot, chunk)
         self._agreed = min(base, len(self._slot.tokens))
         self._backend.settle(self._slot, base)
-        return len(tokens) - len(self._slot.tokens) <= _READ_WITH_A_GUESS
+        return len(tokens) - len(self._slot.tokens) <= _MAX_UNREAD_TOKENS
 
     def _logits_after(self, tokens: list[int]) -> Logits:
         unread = self._unread(tokens)

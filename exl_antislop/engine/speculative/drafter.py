@@ -13,16 +13,16 @@ _LONGEST_BACKOFF = 64
 
 
 class Drafter(Protocol):
-    """One job's source of guesses.
+    """One job's source of draft tokens.
 
-    A draft only decides which logits a pass computes, so a stale or wrong one costs time and nothing else.
+    A draft only decides which logits a forward pass computes, so a stale or wrong one costs time and nothing else.
     """
 
     def propose(self, generation: Generation, base: int) -> Iterator[Tail]:
         """What `generation.tokens[base:]` may be after each of its next steps. The caller may stop asking early."""
 
     def record(self, proposed: int, accepted: int) -> None:
-        """Learn how many of those guesses the pass took, and how many were right."""
+        """Learn how many of those draft tokens the pass took, and how many were right."""
 
     def close(self) -> None:
         """The job has ended."""

@@ -9,7 +9,7 @@ from .drafter import Drafter, PromptLookup
 
 
 class DraftOptions(NamedTuple):
-    """At most `depth` guesses a pass. They come from the model that `load_model` returns, or else from the prompt."""
+    """At most `depth` draft tokens a step, from the model that `load_model` returns, or else from the prompt."""
 
     depth: int
     load_model: Callable[[], Backend] | None = None
@@ -25,10 +25,10 @@ class Drafters:
         self._depth = min(options.depth, Backend.max_scored - 1)
         self._model = DraftModel(options.load_model(), self._depth) if options.load_model else None
 
-    def pair_with(self, large: Backend) -> None:
-        """Refuse a model for which these cannot guess."""
+    def pair_with(self, target: Backend) -> None:
+        """Refuse a model for which these cannot draft."""
         if self._model:
-            self._model.pair_with(large)
+            self._model.pair_with(target)
 
     def new(self, prompt: list[int], owner: Hashable = None) -> Drafter | None:
         """One job's drafter, if there is to be any. It reuses only the cached prefixes of the same `owner`."""

@@ -9,9 +9,9 @@ from .drafter import Tail
 
 
 class DraftVerifier:
-    """Lays out guesses as feeds. Call `add` for each, run `feeds`, ask for `logits_by_tail`, and then `settle`.
+    """Lays out draft tokens as feeds. Call `add` for each, run `feeds`, ask for `logits_by_tail`, and then `settle`.
 
-    Guesses form a tree, since a guessed cliché is followed by a guess at its replacement. The first branch goes on in
+    Drafts form a tree, since a drafted cliché is followed by a draft of its replacement. The first branch goes on in
     the job's slot. Each further one borrows an idle slot, which starts as a copy of the job's.
     """
 
@@ -19,22 +19,22 @@ class DraftVerifier:
         """`slot` holds all of `tokens` but the last. No rewind reaches into the first `base` of them."""
         self.base = base
         self.feeds = [Feed(slot, [tokens[-1]], scored=1)]
-        self.guesses = 0
+        self.proposed = 0
         self.accepted = 0  # how many of them the job found to be right
         self._backend = backend
         self._slots = slots
         self._latest: Tail = tuple(tokens[base:])
 
-    def add(self, guess: Tail) -> bool:
-        """Have the pass compute the logits after `guess`. False if it has no room for that."""
+    def add(self, candidate: Tail) -> bool:
+        """Have the pass compute the logits after `candidate`. False if it has no room for that."""
         room = self._backend.max_scored - sum(feed.scored for feed in self.feeds)
-        if guess[:-1] == self._latest and room:
+        if candidate[:-1] == self._latest and room:
             slot, tokens, scored = self.feeds[-1]
-            self.feeds[-1] = Feed(slot, [*tokens, guess[-1]], scored + 1)
-        elif not self._add_branch(guess, room):
+            self.feeds[-1] = Feed(slot, [*tokens, candidate[-1]], scored + 1)
+        elif not self._add_branch(candidate, room):
             return False
-        self._latest = guess
-        self.guesses += 1
+        self._latest = candidate
+        self.proposed += 1
         return True
 
     def logits_by_tail(self, rows_of_feeds: Sequence[list[Logits]]) -> dict[Tail, Logits]:
@@ -57,10 +57,10 @@ class DraftVerifier:
         self._backend.rewind(best, min(self.base + kept[best], len(tokens) - 1))
         return best
 
-    def _add_branch(self, guess: Tail, room: int) -> bool:
+    def _add_branch(self, candidate: Tail, room: int) -> bool:
         trunk = self.feeds[0].slot
-        shared = common_prefix_length(trunk.tokens[self.base :], guess[:-1])
-        tokens, length = list(guess[shared:]), self.base + shared
+        shared = common_prefix_length(trunk.tokens[self.base :], candidate[:-1])
+        tokens, length = list(candidate[shared:]), self.base + shared
         if len(tokens) > room or not self._backend.shares_passes or self._backend.rewind_point(trunk, length) < length:
             return False
         slot = self._slots.borrow()

@@ -218,7 +218,7 @@ class Settings(SamplerSettings):
 def over_defaults(values: Mapping[str, object], defaults: Mapping[str, object]) -> Keywords:
     """A request's settings replace the defaults, but its hard bans add to them.
 
-    Front ends send an empty `banned_strings` with every request. What a list spares goes with that list.
+    Front ends send an empty `banned_strings` with every request. What a list exempts goes with that list.
     """
     settings = _with_flags_inline(values) if defaults.get("regex_bans") else dict(values)
     replaces_list = values.get("slop_phrases") is not None and "slop_phrases" in defaults

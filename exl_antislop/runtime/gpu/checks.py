@@ -50,7 +50,7 @@ class Trial:
         self._executor.restore_state(0, None)
 
     def part(self, start: int, end: int, scored: int | None = None) -> tuple[Batch, Inputs[Floats]]:
-        """A pass over some of the tokens. All are scored, unless only the last `scored` are."""
+        """A forward pass over some of the tokens. All are scored, unless only the last `scored` are."""
         rows = np.arange(end - start)
         inputs = Inputs(*(numbers[start:end] for numbers in self._inputs if numbers is not None))
         return Batch([Span(0, 0, len(rows))], start + rows, rows[-(scored or 0) :]), inputs

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ..cpu.memory import aligned_zeros
 
-MAX_STEP_ROWS = 64  # a pass of more is a prompt
+MAX_STEP_ROWS = 64  # a forward pass of more is a prompt
 _KEPT_COUNTS = 2**16
 _AMPERE = 8
 _PORTABLE_AND_MAPPED = 3  # cudaHostRegister's flags

@@ -35,7 +35,7 @@ logger = logging.getLogger("exl_antislop")
 
 
 class _Shape(NamedTuple):
-    """All that a pass's launches depend on."""
+    """All that a forward pass's launches depend on."""
 
     arrays: tuple[tuple[int, ...], ...]
     longest_span: int
@@ -43,7 +43,7 @@ class _Shape(NamedTuple):
 
 
 class GpuExecutor(Executor):
-    """The projections named `in_ram` stay there. The first pass loads the weights, and must score a row."""
+    """The projections named `in_ram` stay there. The first forward pass loads the weights, and must score a row."""
 
     def __init__(
         self,

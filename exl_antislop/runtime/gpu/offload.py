@@ -1,4 +1,4 @@
-"""Layers that run on the CPU, and borrow a GPU for prompts."""
+"""Layers that run on the CPU, with their prefill offloaded to a GPU."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,7 +34,7 @@ class _CacheInRam(KvCache):
 
 
 class OffloadedExecutor(Executor):
-    """A second copy of the weights is in RAM, as the GPU takes them. Each product's cross the bus once a pass.
+    """A second copy of the weights is in RAM, as the GPU takes them. Each product's cross the bus once a forward pass.
 
     That pays only for a long span. The layers must not include the model's last.
     """

@@ -73,7 +73,7 @@ class _Projections:
 
 
 class GpuOps:
-    """Implements `forward.Ops`, with nothing done in place. The first pass loads the weights.
+    """Implements `forward.Ops`, with nothing done in place. The first forward pass loads the weights.
 
     The projections named `in_ram` stay there, and the GPU reads them over the bus.
     """

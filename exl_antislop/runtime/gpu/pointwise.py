@@ -23,7 +23,7 @@ _NUMBERS_IN_PROGRAM = 2048
 
 
 def rows_at_once(width: int) -> int:
-    """How many rows a program takes. It is the same in every pass, so that sums are made in the same order."""
+    """How many rows a program takes. It is the same in every forward pass, so that sums are made in the same order."""
     return max(1, _NUMBERS_IN_PROGRAM // int(triton.next_power_of_2(width)))
 
 

@@ -148,6 +148,7 @@ def _models(value: object) -> dict[str, Keywords]:
 class ModelOptions(LoadOptions):
     """What each model may have its own of."""
 
+    chat_template: StrictStr | None = None  # a file, whose text goes to `Engine.load`
     gpu: Whole | None = Field(default=None, ge=0, le=MAX_WHOLE)
     defaults: Annotated[Keywords, PlainValidator(_settings)] = {}
     forced: Annotated[Keywords, PlainValidator(_settings)] = {}
