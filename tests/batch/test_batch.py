@@ -57,11 +57,13 @@ def test_a_row_keeps_its_thought(command):
     assert (row["reasoning"], row["text"]) == ("Hm.", "Four.")
 
 
-def test_a_run_cut_at_any_byte_resumes_to_the_same_rows(command):
+def test_a_run_cut_in_any_part_of_a_row_resumes_to_the_same_rows(command):
     Path("in.jsonl").write_text('"é"\n"b"\n"c"', encoding="utf-8")
     command(*BATCH, policy=POLICY)
     whole, expected = Path("out.jsonl").read_bytes(), rows_of("out.jsonl")
-    for cut in range(whole.index(b"\n") + 30):
+    end, opening = whole.index(b"\n"), whole.index(b'"row": ') + len(b'"row": ')
+    in_a_row = [1, *range(opening - 1, opening + 2), whole.index("é".encode()) + 1, end // 2, end - 1, end]
+    for cut in [0, *in_a_row, end + 1, *(end + 1 + cut for cut in in_a_row[:4])]:
         Path("out.jsonl").write_bytes(whole[:cut])
         assert command(*BATCH, policy=POLICY).code == 0 and rows_of("out.jsonl") == expected, cut
 

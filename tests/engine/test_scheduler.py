@@ -1,6 +1,7 @@
 import asyncio
 import queue
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.scripted import (
     Babbles,
     CheckpointBackend,
     Run,
+    ScriptedBackend,
     Wants,
     backend_of,
     endless,
@@ -28,13 +30,26 @@ def requests():
         yield {"prompt": "shared opening, " * 5 + "xy"[seed % 2] * seed, "seed": seed, "max_tokens": 70, **bans}
 
 
+SCORED = {"prompt": "score me", "seed": 1, "max_tokens": 40, "banned_strings": "ab c", "prompt_logprobs": True}
+
+
+@cache
+def plain_runs(memory):
+    """Each of `requests`, and then SCORED, alone on a new engine."""
+    runs = []
+    for request in [*requests(), SCORED]:
+        with engine_on(ScriptedBackend(Babbles(WORDS, spread=4, memory=memory))) as engine:
+            runs.append(Run(engine, **request))
+    return runs
+
+
 @pytest.mark.parametrize("memory", [2, 1000])
 @pytest.mark.parametrize(
     "options", [{"slots": 5}, {"spare": 3}, {"draft": 6}, {"slots": 3, "spare": 2, "draft": 4, "chunk_size": 16}]
 )
 def test_batched_cached_and_drafted_runs_equal_plain_ones(make_engine, options, memory):
     policy = Babbles(WORDS, spread=4, memory=memory)
-    plain = [Run(make_engine(policy), **request).events for request in requests()]
+    plain = [run.events for run in plain_runs(memory)[:-1]]
     engine = make_engine(policy, **options)
     with ThreadPoolExecutor(8) as pool:
         assert [run.events for run in pool.map(lambda request: Run(engine, **request), requests())] == plain
@@ -42,11 +57,9 @@ def test_batched_cached_and_drafted_runs_equal_plain_ones(make_engine, options, 
 
 @pytest.mark.parametrize("draft", [0, 4])
 @pytest.mark.parametrize("options", [{}, {"slots": 3, "spare": 2, "chunk_size": 4}])
-def test_a_backend_that_rewinds_only_to_checkpoints_is_fed_the_gap(make_engine, options, draft):
+def test_a_backend_that_rewinds_only_to_checkpoints_is_fed_the_gap(options, draft):
     policy = Babbles(WORDS, spread=4)  # its logits depend on every token in the cache
-    some = [*requests(), {"prompt": "score me", "seed": 1, "max_tokens": 40, "banned_strings": "ab c"}]
-    some[-1]["prompt_logprobs"] = True
-    plain = [Run(make_engine(policy), **request) for request in some]
+    some, plain = [*requests(), SCORED], plain_runs(policy.memory)
     with engine_on(CheckpointBackend(policy, **options), draft) as engine, ThreadPoolExecutor(4) as pool:
         runs = list(pool.map(lambda request: Run(engine, **request), some))
     assert [run.events for run in runs] == [run.events for run in plain]
