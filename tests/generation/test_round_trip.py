@@ -8,7 +8,7 @@ import pytest
 
 from exl_antislop import Reasoning, Released, ToolCall
 from exl_antislop.generation.events import ToolCallDelta
-from exl_antislop.generation.output import Report
+from exl_antislop.generation.output import OutputCollector
 from exl_antislop.generation.request.prepare import prepare_request
 from exl_antislop.generation.request.settings import parse_settings
 from exl_antislop.text.bans import Bans
@@ -37,7 +37,10 @@ def request_for(tokenizer, messages, **settings):
 
 def read(request, pieces):
     """The report on a reply that comes in these pieces, and its events."""
-    transcript, report = Transcript(UNCHECKED, "", request.reply.splitter(False)), Report(request.reply.calling)
+    transcript, report = (
+        Transcript(UNCHECKED, "", request.reply.splitter(False)),
+        OutputCollector(request.reply.calling),
+    )
     events = []
     for index, piece in enumerate(pieces, 1):
         transcript.push(piece, is_last=index == len(pieces))
