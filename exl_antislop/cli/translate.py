@@ -20,7 +20,7 @@ from ..translate.models import Model, Regions
 from ..translate.openai_client import check_settings
 from ..translate.options import FileOptions
 from ..translate.store.formats import OUTPUT_FORMATS
-from ..translate.task import Preset
+from ..translate.task import MOST_CANDIDATES, Preset
 from . import comic_flags, flags
 from .load_options import dashed
 
@@ -43,6 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--template", type=Path, metavar="FILE", help="your own prompt")
     add("--preset", choices=get_args(Preset), help="the kind of prompt (default: auto, by the model's name)")
     add("--think", action="store_true", help="let a thinking model reason before each line")
+    add(
+        "--candidates",
+        type=flags.bounded(int, 1, MOST_CANDIDATES),
+        metavar="N",
+        help="translate each line N times, and keep the consensus (default: 8 where requests are batched, else 1)",
+    )
     add("--no-join", action="store_true", help="translate each bubble or subtitle by itself, even in mid-sentence")
     add("--no-meaning-check", action="store_true", help="do not flag the lines that the model was unsure of")
     flags.add_encoding_flag(parser)
@@ -118,6 +124,8 @@ def _task_options(args: argparse.Namespace) -> Keywords:
         options["preset"] = args.preset
     if args.think:
         options["think"] = True
+    if args.candidates:
+        options["candidates"] = args.candidates
     if args.glossary:
         options["glossary"] = load_glossary(args.glossary, encoding=args.encoding, **languages)
     if args.examples:

@@ -141,6 +141,11 @@ class Engine:
         """Internal. How many requests run at once."""
         return self._backend.shape.active_slots
 
+    @property
+    def batch_size(self) -> int:
+        """Internal. How many requests share a forward pass, and so cost little more than one."""
+        return self.slots if self._backend.shares_passes else 1
+
     def status(self) -> Status:
         """Internal. The queue, the model's health, and the work done so far."""
         return self._scheduler.status()

@@ -22,6 +22,7 @@ from .languages import language
 from .matching import match_items
 from .segments import NAMES, Segment, TranslatedPage
 from .status import KEEP_THE_ANSWER, Status
+from .task import Candidates
 from .text.markup import MARKER, Passage, passages
 from .validation.measures import needs_translation
 from .validation.repeats import REMEMBERED_LINES
@@ -83,6 +84,7 @@ class TranslationJob:
         redo: Collection[str] = (),
         join_sentences: bool = True,
         check_meaning: bool = True,
+        candidates: Candidates = "auto",
     ) -> None:
         if isinstance(redo, str) or not set(redo) <= set(REDO_CHOICES):
             raise InvalidRequest(f"redo must be a list of {', '.join(REDO_CHOICES)}, got {shown(redo)}")
@@ -93,6 +95,7 @@ class TranslationJob:
         self._glossary = Glossary(self._terms)
         self._redo = redo
         self._checks_meaning = check_meaning
+        self._candidates = candidates
         self._joins_sentences = join_sentences
         self._chosen: set[Segment] | None = None
         self._tried: set[Segment] = set()
@@ -210,6 +213,8 @@ class TranslationJob:
         batch.options = {"keep": keep, "glossary": self._glossary.terms_in(sources)}
         if self._checks_meaning:
             batch.options["check_meaning"] = True
+        if self._candidates != 1:
+            batch.options["candidates"] = self._candidates
         if self._joins_sentences and all(segment.origin.runs_on for segment in segments):
             batch.options["join_sentences"] = True
         return batch

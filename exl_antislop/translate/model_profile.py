@@ -27,6 +27,7 @@ class ModelProfile(NamedTuple):
     can_think: bool = False
     may_think: bool = False  # what the chat template is told
     takes_messages: bool = False  # it is on a server that applies the template itself
+    batch_size: int = 1
 
     @classmethod
     def of(cls, engine: Engine) -> "ModelProfile":
@@ -39,6 +40,7 @@ class ModelProfile(NamedTuple):
             control_texts=[tokenizer.decode([token]) for token in tokenizer.control_ids],
             name=engine.model,
             can_think=_THINKING_TEMPLATE.search(tokenizer.chat_template or "") is not None,
+            batch_size=engine.batch_size,
         )
 
     def render_chat(self, messages: Sequence[Message]) -> Prompt:

@@ -84,6 +84,10 @@ class OpenAIClient:
         self.close()
 
     def _answer(self, think: bool, given: Collection[str], attempt: Attempt) -> None:
+        for one in (attempt, *attempt.samples):
+            self._ask(think, given, one)
+
+    def _ask(self, think: bool, given: Collection[str], attempt: Attempt) -> None:
         settings = attempt.settings
         fields = {name: settings[name] for name in _OPTIONAL if settings.get(name) not in (None, [])}
         fields["max_tokens"] = settings["max_tokens"]

@@ -82,6 +82,7 @@ class FileOptions:
             redo=self.redo,
             join_sentences=self.join_sentences,
             check_meaning=self.check_meaning,
+            candidates=self.task.get("candidates") or "auto",
         )
 
     def refuse(self, reason: str, **flags: object) -> None:

@@ -19,6 +19,8 @@ _SLOP = ("slop_phrases", "adjustment_strength", "match", "allowed_phrases", "slo
 BANS = (*_SLOP, "banned_strings", "regex_bans", "regex_flags")
 PASSED_ON = _SAMPLING + BANS
 
+MOST_CANDIDATES = 32
+Candidates = int | Literal["auto"]
 Preset = Literal["auto", "page", "chat", "sakura", "galtransl", "hy-mt", "hunyuan-mt", "lfm2-enjp", "translategemma"]
 
 
@@ -51,6 +53,14 @@ def _language(value: object) -> str:
     return value
 
 
+def _candidates(value: object) -> Candidates:
+    if value == "auto":
+        return "auto"
+    if type(value) is not int or not 1 <= value <= MOST_CANDIDATES:
+        raise ValueError(f'must be "auto", or a whole number from 1 to {MOST_CANDIDATES}, got {shown(value)}')
+    return value
+
+
 class Task(BaseModel):
     """docs/translate.md and docs/translation-quality.md explain each field."""
 
@@ -69,6 +79,7 @@ class Task(BaseModel):
     think: StrictBool = False
     join_sentences: StrictBool = False
     check_meaning: StrictBool = False
+    candidates: Annotated[Candidates, PlainValidator(_candidates)] = 1
 
     @model_validator(mode="after")
     def _check_combinations(self) -> "Task":

@@ -19,9 +19,10 @@ from .prompts.presets import layout_for
 from .sentences import divide, sentence_length
 from .status import KEEP_THE_ANSWER, Status
 from .task import Task
-from .validation.checks import Checker, is_doubtful
+from .validation.checks import Checker
 from .validation.cleanup import opens_a_thought, translation_in
-from .validation.measures import letters, needs_translation
+from .validation.meaning import Candidate, choose, is_doubtful
+from .validation.measures import comparable, letters, needs_translation
 from .validation.repeats import REMEMBERED_LINES, Repeats, copies_example
 
 # The first try is greedy. A retry must differ, so it samples, and leans against ending at once or looping.
@@ -30,6 +31,9 @@ _TRIES: tuple[dict[str, float], ...] = (
     {"temperature": 0.5, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.3},
     {"temperature": 0.9, "min_p": 0.1, "min_tokens": 1, "frequency_penalty": 0.6},
 )
+_SAMPLING = {"temperature": 1.0, "min_p": 0.1}  # of the candidates beside the first try
+_DEFAULT_CANDIDATES = 8
+_LEAST_BATCH = 4  # with a smaller one, they cost too much to be the default
 _MAY_STAND = (None, Status.DOUBTFUL)  # another try would be a guess as well
 _AHEAD = 4  # units that are looked at for the end of a sentence
 _TOKENS_PER_LETTER = 1.5  # for a language with no sample to measure
@@ -44,10 +48,14 @@ _PromptWriter = Callable[[int], Prompt]  # takes the number of tokens to leave r
 
 @dataclass
 class Attempt:
-    """A request for the region at `index`. Whoever runs it reports the outcome here, then goes on."""
+    """A request for the region at `index`. Whoever runs it reports the outcome here, then goes on.
+
+    Its `samples` are to be run too. They have its prompt, so they find that cached if they start after its first event.
+    """
 
     index: int
     settings: dict[str, Any]
+    samples: list["Attempt"] = field(default_factory=list)
     answer: str = ""
     was_cut: bool = False
     reasoning: str = ""
@@ -90,7 +98,8 @@ class Translator:
         self._model = model._replace(may_think=task.think)
         self._layout = layout_for(task, self._model)
         self._settings = {"temperature": 0, "seed": 0, **self._layout.sampling, **settings}
-        if task.check_meaning and not task.template:  # a template may ask for anything
+        self._checks_meaning = task.check_meaning and not task.template  # a template may ask for anything
+        if self._checks_meaning:
             self._settings["logprobs"] = 0
         source, target = self._layout.source, self._layout.target
         glossary = Glossary(task.glossary)
@@ -207,17 +216,17 @@ class Translator:
         answers = []
         for number, changes in enumerate(_TRIES):
             settings = {**self._settings, **changes, "seed": self._settings["seed"] ^ number}
-            answer = yield from self._try(index, line, write_prompt, settings)
+            answer = yield from self._try(index, line, write_prompt, settings, is_first=number == 0)
             if answer.fault in _MAY_STAND:
                 return answer
             answers.append(answer)
         return next((answer for answer in answers if answer.fault in KEEP_THE_ANSWER), answers[-1])
 
     def _try(
-        self, index: int, line: str, write_prompt: _PromptWriter, settings: Keywords
+        self, index: int, line: str, write_prompt: _PromptWriter, settings: Keywords, is_first: bool
     ) -> Generator[Attempt, None, _Answer]:
         """One try. A reply that ends before its translation begins is asked for again, with room to go on."""
-        attempt = Attempt(index, settings | self._request(line, write_prompt, self._layout.stops()))
+        attempt = self._attempt(index, settings | self._request(line, write_prompt, self._layout.stops()), is_first)
         yield attempt
         text = translation_in(attempt.answer, line)
         starts_to_think = not self._thinks and (bool(attempt.reasoning) or opens_a_thought(attempt.answer))
@@ -227,13 +236,34 @@ class Translator:
         if starts_to_think or was_stopped_short:
             stops = self._layout.stops() if later_stops is None else later_stops
             spare = min(_TOKENS_FOR_A_PREFACE, self._model.max_seq_len // 16)
-            attempt = Attempt(index, settings | self._request(line, write_prompt, stops, spare))
+            attempt = self._attempt(index, settings | self._request(line, write_prompt, stops, spare), is_first)
             yield attempt
-            text = translation_in(attempt.answer, line)
+        return self._choose(line, attempt)
+
+    def _attempt(self, index: int, settings: Keywords, is_first: bool) -> Attempt:
+        count = self._task.candidates
+        if count == "auto":
+            is_cheap = self._model.batch_size >= _LEAST_BATCH and not self._thinks
+            count = _DEFAULT_CANDIDATES if is_cheap and not self._task.template else 1
+        seeds = [settings["seed"] ^ (number * len(_TRIES)) for number in range(1, count if is_first else 1)]
+        if seeds:
+            settings = settings | {"logprobs": 0}
+        return Attempt(index, settings, [Attempt(index, settings | _SAMPLING | {"seed": seed}) for seed in seeds])
+
+    def _choose(self, line: str, attempt: Attempt) -> _Answer:
+        """Of the candidates that pass the checks, the one that is most like the rest. If none does, the first."""
+        answers = [(self._checked(line, one), one.logprobs) for one in (attempt, *attempt.samples)]
+        sound = [Candidate(answer.text, logprobs) for answer, logprobs in answers if answer.fault is None]
+        if not sound:
+            return answers[0][0]
+        chosen = choose([one for one in sound if comparable(one.text)] or sound)  # "Huh?" says more than "?"
+        return _Answer(chosen.text, Status.DOUBTFUL if self._checks_meaning and is_doubtful(attempt.logprobs) else None)
+
+    def _checked(self, line: str, attempt: Attempt) -> _Answer:
+        text = translation_in(attempt.answer, line)
         # A reply that ran on into a note was cut, but its translation was not.
         was_cut = attempt.was_cut and " ".join(attempt.answer.split()).endswith(text)
-        fault = self._checker.fault(line, text, was_cut)
-        return _Answer(text, Status.DOUBTFUL if fault is None and is_doubtful(attempt.logprobs) else fault)
+        return _Answer(text, self._checker.fault(line, text, was_cut))
 
     def _request(self, line: str, write_prompt: _PromptWriter, stops: list[str], spare_tokens: int = 0) -> Keywords:
         """The prompt and its limits. The engine keeps a thought from the stops, and closes one that runs too long."""

@@ -108,6 +108,11 @@ def test_the_servers_logprobs_flag_a_guess_and_their_lack_is_said(api):
     assert api.run().err == "a.txt, line 2: check '犬だ' (doubtful)\n"
 
 
+def test_candidates_cost_a_request_each_and_are_drawn_only_when_asked_for(api):
+    api.reply = lambda body: translation(body) if body["temperature"] else completion("Nothing of the kind")
+    assert api.run("--candidates", "3").out == "A cat\nA dog\n" and len(api.requests) == 6
+
+
 def test_a_silent_server_times_out(api):
     may_answer = threading.Event()
     api.reply = lambda body: may_answer.wait(30) and None

@@ -94,6 +94,12 @@ def test_chat_turns_extend_each_other(prompts_of):
     assert second == first + "Fine.<user>Translate into English: 犬<assistant>"
 
 
+def test_a_chats_instructions_and_examples_stay_cached_from_page_to_page(prompts_of):
+    (one,), (other,) = (prompts_of("model", [text], preset="chat", context=[("鳥", "Bird")]) for text in "猫犬")
+    shared = one[: one.index("猫")]
+    assert other.startswith(shared) and "Where is the station?" in shared and "Bird" not in shared
+
+
 @pytest.mark.parametrize(("think", "ending"), [(False, "<assistant><think></think>"), (True, "<assistant><think>")])
 def test_a_thinking_model_is_told_whether_to_think(prompts_of, think, ending):
     template = TURNS + "<think>{% if not enable_thinking %}</think>{% endif %}"

@@ -72,6 +72,13 @@ def test_an_answer_that_the_model_guessed_is_flagged_and_kept(make_engine, gap, 
     assert (result.translation, result.status) == ("Yes", status)
 
 
+def test_a_name_in_hiragana_is_known_by_its_honorific_even_on_an_earlier_page(make_engine):
+    policy = Translates({})
+    context = [("すずめさん、おはよう", "Good morning, Suzume."), ("佐藤さん", "Mr. Sato")]
+    translate(make_engine(policy), ["すずめはおまわりさんだ"], context=context)
+    assert "translations:\nすずめ = Suzume\n" in (prompt := next(iter(policy.prompts))) and prompt.count(" = ") == 1
+
+
 def test_a_names_reading_is_offered_unless_the_glossary_has_the_name(make_engine):
     policy = Translates({})
     results = translate(make_engine(policy), ["佐藤さんと相川さん", "船「やまと」が来た"], glossary={"相川": "Aigawa"})

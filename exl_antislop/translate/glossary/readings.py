@@ -11,6 +11,9 @@ from .terms import Term
 
 _KANJI = regex.compile(r"\p{Han}")
 _KANA_NAME = regex.compile(r"(?<=\p{L}[「『])\p{Hiragana}{3,6}(?=[」』][がをはのに])")  # as of a ship
+_HIRAGANA_NAME = regex.compile(r"(?![おご])\p{Hiragana}{3,5}")  # おまわりさん is a policeman
+_NOUNS = ("名詞,一般", "名詞,固有名詞")
+_HONORIFIC = regex.compile("さん|ちゃん|くん|君|先輩")
 _LONG_VOWEL = regex.compile(r"(?<=o)[ou](?!e)|(?<=u)u|-")
 _one_at_a_time = threading.Lock()  # the analyser's cache is not made for threads
 
@@ -25,7 +28,7 @@ def names_in(text: str, source: Language, target: Language) -> list[Term]:
 @lru_cache(maxsize=4096)
 def _names_in(line: str) -> tuple[Term, ...]:
     names = [Term(name, _romanised(name)) for name in _KANA_NAME.findall(line)]
-    if _KANJI.search(line):
+    if _KANJI.search(line) or _HONORIFIC.search(line):
         with _one_at_a_time:
             words = list(_analyser().tokenize(line))
         # One kanji alone is more often a word, and as a given name it has many readings.
@@ -37,7 +40,20 @@ def _names_in(line: str) -> tuple[Term, ...]:
             and _KANJI.search(word.surface)
             and word.reading != "*"
         ]
+        names += [
+            Term(word.surface, _romanised(word.surface))
+            for before, word, after in zip([None, *words], words, [*words[1:], None], strict=False)
+            if _is_a_name_in_hiragana(before, word, after)
+        ]
     return tuple(names)
+
+
+def _is_a_name_in_hiragana(before: Any, word: Any, after: Any) -> bool:
+    """It is addressed, or follows a surname. Names in katakana are left to the model, since many are foreign."""
+    if not (_HIRAGANA_NAME.fullmatch(word.surface) and word.part_of_speech.startswith(_NOUNS)):
+        return False
+    is_addressed = after is not None and _HONORIFIC.fullmatch(after.surface) is not None
+    return is_addressed or (before is not None and before.part_of_speech.startswith("名詞,固有名詞,人名,姓"))
 
 
 def _romanised(kana: str) -> str:

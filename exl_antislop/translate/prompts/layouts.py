@@ -16,6 +16,9 @@ class Question(NamedTuple):
     page: Sequence[str] = ()
     terms: Sequence[Term] = ()
     earlier: Sequence[Pair] = ()
+    before_the_page: int = (
+        0  # so many of those are the same for every page, and a chat shows them first, to stay cached
+    )
 
 
 class Layout:
@@ -98,8 +101,9 @@ class Chat(Layout):
         messages.append(self._request(question.line))
         if question.page:
             values = {"page": "\n".join(question.page), "glossary": glossary_paragraph(question.terms)}
-            instructions = fill(CHAT_TEMPLATE.instructions, self.names | values)
-            messages[0]["content"] = f"{instructions}\n\n{messages[0]['content']}"
+            instructions, page = CHAT_TEMPLATE.instructions.split("\n\n")
+            for turn, text in ((min(question.before_the_page, len(question.earlier)), page), (0, instructions)):
+                messages[2 * turn]["content"] = f"{fill(text, self.names | values)}\n\n{messages[2 * turn]['content']}"
         return self.model.render_chat(messages)
 
     def _request(self, line: str) -> dict[str, str]:

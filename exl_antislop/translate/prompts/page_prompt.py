@@ -66,7 +66,9 @@ class PagePrompt:
         count = self._how_many_fit(list(map(self._layout.entry, newest_first)), budget // 2)
         recent = newest_first[:count][::-1]
         for page, earlier in ((ahead, self._examples + recent), ([line], self._examples), ([line], []), ([], [])):
-            self._window = Question(line, page, self._terms(page), earlier)
+            # Some translation follows the page, to show that one line is wanted and not all.
+            before_the_page = len(self._examples) if len(earlier) > len(self._examples) else 0
+            self._window = Question(line, page, self._terms(page), earlier, before_the_page)
             self._window_end = position + len(page)
             prompt = self._layout.prompt(self._window)
             if self._fits(prompt, max_tokens):
@@ -78,7 +80,10 @@ class PagePrompt:
         text = "\n".join(lines)
         terms = self._glossary.terms_in(text)
         if self._offers_readings:
-            names = names_in(text, self._layout.source, self._layout.target)
+            # A name may be known as one only from an earlier line, where it had its honorific.
+            earlier = "\n".join(pair.source for pair in self._history)
+            known = names_in(f"{text}\n{earlier}", self._layout.source, self._layout.target)
+            names = [name for name in known if name.source in text]
             terms += [
                 name
                 for name in names

@@ -1,7 +1,5 @@
 """Checks a model's answer for one line."""
 
-from collections.abc import Sequence
-
 import regex
 
 from ..glossary.terms import Glossary
@@ -20,9 +18,6 @@ _CODE_LIKE = regex.compile(
     r"|\{[!-z]+\}|<[!-;=?-~]+>|\[[^\[\]\s]*[_=$%\\][^\[\]\s]*\]",
     regex.ASCII,
 )
-# Set on SmolLM3-3B's translations of two comics; docs/translation-quality.md has the figures.
-_STRETCH = 8  # tokens
-_LEAST_LOGPROB = -3.6
 _HAN = regex.compile(r"\p{Han}")
 _LOOP = regex.compile(r"(.{2,40}?)\1{2}")
 
@@ -67,12 +62,6 @@ class Checker:
         return (
             Status.ECHO if is_mostly_in_the_sources_script(own_words, self._source, self._target) else Status.LANGUAGE
         )
-
-
-def is_doubtful(logprobs: Sequence[float]) -> bool:
-    """Whether the model was guessing through any stretch of its answer, by the log-probabilities of its tokens."""
-    starts = range(max(len(logprobs) - _STRETCH, 0) + 1)
-    return any(sum(logprobs[start : start + _STRETCH]) < _LEAST_LOGPROB for start in starts)
 
 
 def _has_lost_a_code(line: str, answer: str) -> bool:

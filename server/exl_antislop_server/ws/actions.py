@@ -1,6 +1,8 @@
 """The actions of our own protocol."""
 
+import asyncio
 import base64
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from dataclasses import asdict
 from functools import partial
@@ -65,6 +67,28 @@ async def _translate(exchange: Exchange) -> JsonObject:
 
 
 async def _attempt(exchange: Exchange, ticket: Ticket, attempt: Attempt) -> None:
+    """The first candidate is streamed, as held text, since another may be chosen."""
+    sampling: list[asyncio.Task[None]] = []
+
+    def start_sampling() -> None:
+        if not sampling:
+            sampling.extend(asyncio.create_task(_run(ticket, sample)) for sample in attempt.samples)
+
+    async def show(text: str) -> None:
+        start_sampling()
+        await exchange.reply({"event": "held", "index": attempt.index, "text": text.lstrip()})
+
+    try:
+        await _run(ticket, attempt, show)
+        start_sampling()  # an empty answer has shown nothing
+        await asyncio.gather(*sampling)
+    finally:
+        for task in sampling:
+            task.cancel()
+        await asyncio.gather(*sampling, return_exceptions=True)
+
+
+async def _run(ticket: Ticket, attempt: Attempt, show: Callable[[str], Awaitable[None]] | None = None) -> None:
     text = ""
     try:
         async with aclosing(ticket.stream(await ticket.prepare(attempt.settings))) as events:
@@ -75,8 +99,8 @@ async def _attempt(exchange: Exchange, ticket: Ticket, attempt: Attempt) -> None
                 if isinstance(event, Released):
                     text += event.text
                     attempt.released(event)
-                tail = text + event.text if isinstance(event, Held) else text
-                await exchange.reply({"event": "held", "index": attempt.index, "text": tail.lstrip()})
+                if show:
+                    await show(text + event.text if isinstance(event, Held) else text)
     except AntislopError as error:
         attempt.failed(error)
 

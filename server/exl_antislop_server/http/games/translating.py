@@ -59,6 +59,7 @@ async def _run_job(service: Service, ticket: Ticket, page: TranslatedPage, reque
             request["target_language"],
             glossary=request.get("glossary"),
             check_meaning=False,
+            candidates=1,  # a player is waiting
         )
         while batch := job.next_batch(page):
             job.take(batch)
