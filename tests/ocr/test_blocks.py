@@ -89,5 +89,5 @@ def test_a_thousand_bubbles_across_a_row_are_all_grouped():
         (["pages 3-", "4"], "en", "pages 3- 4"),
     ],
 )
-def test_a_word_hyphenated_over_two_lines_is_mended(lines, code, joined):
+def test_a_word_hyphenated_over_two_lines_is_joined(lines, code, joined):
     assert join_lines(lines, code) == joined

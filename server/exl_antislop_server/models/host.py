@@ -42,7 +42,7 @@ class ModelHost:
     """Requests and changes are served in the order of their arrival.
 
     A change waits for the requests before it to finish, and those after it wait for the change. The old model is
-    freed before the new one loads, since a card rarely holds both.
+    freed before the new one loads, since a GPU rarely holds both.
     """
 
     def __init__(self, load: Callable[..., Engine] = Engine.load) -> None:
