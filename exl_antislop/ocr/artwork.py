@@ -105,6 +105,8 @@ def is_artwork(page: np.ndarray, lines: Sequence[Line], others: Sequence[Line], 
     window = page[top:bottom, left:right]
     if not window.size or _WATERMARK.search(text) or np.ptp(window, axis=(0, 1)).max() < _FAINT:
         return True
+    if any(_WATERMARK.search(other.text) and max(_gaps(box, other.box)) < other.box.height / 3 for other in others):
+        return not Bubble(page, polygons, [line.polygon for line in others]).is_round()  # else it is its slogan
     is_sentence = len(set(letters.findall(text))) > _FEW_LETTERS + 1 and not _NOISE.fullmatch(_letters_in(text))
     is_small = max(min(line.box.width, line.box.height) for line in lines) < _LARGE * USUAL_LINE * min(page.shape[:2])
     if is_sentence and is_small and confidence >= _SURE_ON_ARTWORK and _tilt(polygons) <= _ASLANT:

@@ -8,14 +8,15 @@ import numpy as np
 import pymupdf_fonts
 import pytest
 import rapidocr
+import regex
 from noto_cjk_sans_jp_regular import FONT_PATH
 from PIL import Image, ImageDraw, ImageFont
 
 from exl_antislop import AntislopError
-from exl_antislop.ocr.artwork import are_parted
+from exl_antislop.ocr.artwork import are_parted, is_artwork
 from exl_antislop.ocr.blocks import block_box, group_into_blocks
-from exl_antislop.ocr.engines import LineReader
-from exl_antislop.ocr.pages import Box, Translation
+from exl_antislop.ocr.engines import Line, LineReader
+from exl_antislop.ocr.pages import Box, Translation, rectangle
 from exl_antislop.ocr.panels import order_by_panels
 from exl_antislop.ocr.pictures import Picture
 from exl_antislop.ocr.recognising import ChapterReader, Recogniser
@@ -180,6 +181,15 @@ def test_a_watermark_is_marked_as_artwork_and_speech_is_not():
     reading = Recogniser("en").read(image)
     results = [Translation(region.polygon, region.text, "x", "ok") for region in reading.regions]
     assert [reading.marked(result).status for result in results] == ["ok", "artwork"]
+
+
+def test_the_slogan_of_a_watermark_is_artwork_too():
+    image = np.atleast_3d(written((600, 600), ((10, 10), "Where is my cat?"), ((10, 200), "Read it here first!")))
+    speech = Line("Where is my cat?", rectangle(8, 14, 210, 44), 1)
+    slogan = Line("Read it here first!", rectangle(8, 204, 220, 234), 1)
+    address = Line("SCANS.COM", rectangle(0, 236, 400, 310), 1)
+    found = [is_artwork(image, [line], [address], regex.compile(r"\p{L}")) for line in (speech, slogan)]
+    assert found == [False, True]
 
 
 def speech_bubble():

@@ -16,6 +16,7 @@ from exl_antislop import AntislopError
 from exl_antislop.fields import build
 from exl_antislop.files import NamedBytes, to_json
 from exl_antislop.limits import FILE_BYTES, MESSAGE_BYTES
+from exl_antislop.ocr.recognising import Direction
 from exl_antislop.translate.languages import language
 
 from ..admission import Result
@@ -50,6 +51,7 @@ class _LetterFields(Languages):
 
 class _RecogniseFields(Languages):
     has_above: StrictBool = False
+    direction: Direction | None = None
 
 
 class _PackFields(BaseModel):
@@ -130,7 +132,9 @@ async def recognise(request: Request) -> Response:
     async with uploaded(request) as upload:
         fields = build(_RecogniseFields, upload.fields)
         code = language(fields.source_language).code
-        return _json(await _in_turn(request, partial(images.recognise, upload.files, fields.has_above, code)))
+        return _json(
+            await _in_turn(request, partial(images.recognise, upload.files, fields.has_above, code, fields.direction))
+        )
 
 
 @router.post("/letter")

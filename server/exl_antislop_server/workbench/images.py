@@ -12,7 +12,7 @@ from exl_antislop.files import NamedBytes
 from exl_antislop.ocr.archives import write_archive
 from exl_antislop.ocr.pages import Box, translation_from
 from exl_antislop.ocr.pictures import SUFFIXES_OF_FORMAT, Picture, decode_image, encode_like
-from exl_antislop.ocr.recognising import Recogniser
+from exl_antislop.ocr.recognising import Direction, Recogniser
 
 from ..json_messages import JsonObject
 from .messages import for_the_page, without_flags
@@ -24,14 +24,18 @@ _MARGIN = 4  # pixels
 _recogniser_for = lru_cache(maxsize=1)(Recogniser)
 
 
-def recognise(files: Sequence[Picture], has_above: bool, language_code: str | None) -> JsonObject:
+def recognise(
+    files: Sequence[Picture], has_above: bool, language_code: str | None, direction: Direction | None
+) -> JsonObject:
     """The lines and bubbles on a page. The images before and after it, if sent, may be slices of its strip."""
     if not 1 <= len(files) - has_above <= 2:
         raise InvalidRequest(f"expected an image and its neighbours, got {len(files)} files")
     images = [decode_image(file.read()) for file in files]
     above = images.pop(0) if has_above else None
     with for_the_page():
-        reading = _recogniser_for(language_code).read_slice(above, images[0], images[1] if len(images) > 1 else None)
+        reading = _recogniser_for(language_code, direction).read_slice(
+            above, images[0], images[1] if len(images) > 1 else None
+        )
     return {"units": waiting_lines(reading, language_code)}
 
 

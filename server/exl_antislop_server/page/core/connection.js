@@ -107,6 +107,10 @@ export function request(action, fields = {}, onFrame = () => {}, signal = undefi
   });
 }
 
+/** Wait for the server only until Stop is pressed, since it may be frozen. */
+export const untilStopped = (promise, signal) =>
+  Promise.race([promise, new Promise((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)))]);
+
 /** Fetch from a route, with the key. Anything but success is a ServerError. */
 export async function call(path, { headers, ...options } = {}) {
   const response = await fetch(path, { ...options, headers: { "x-api-key": key, ...headers } }).catch(() => {

@@ -19,6 +19,7 @@ const savedParts = () => ({
     showsRewinds: true,
     from: "ja",
     to: "en",
+    direction: "", // "rtl" or "ltr", unless the OCR is to tell
     bubbles: true,
     view: "lettered", // of a page: "text", "lettered" or "original"
     page: 0,
@@ -39,7 +40,7 @@ export const state = {
   isEditing: false,
   selection: null, // { start, end } in the draft's text
   opening: null, // { name, count } while files are being opened
-  run: null, // { controller, activity, page, held, done, total } while a chapter is translated or lettered
+  run: null, // { controller, activity, page, next, held, done, total } while a chapter is translated or lettered
   outcome: "", // why the last run ended early
   line: null, // the chosen line's index on the page
   isDocked: false, // on a small screen, that line is shown over the foot of the page

@@ -1,6 +1,6 @@
 // Long work on the chapter: translating it and lettering it. There is one run at a time.
 
-import { imageOf, request, upload } from "../core/connection.js";
+import { imageOf, request, untilStopped, upload } from "../core/connection.js";
 import { counted, download } from "../core/dom.js";
 import { changed, say, state } from "../core/state.js";
 import { asReviewed, contentOf, hasText, isUnfinished, isWaiting, languages, letterings, linesOf } from "./chapter.js";
@@ -18,10 +18,13 @@ async function run(activity, isDue, work) {
   const tried = new Set();
   const problems = new Map(); // the titles of the pages with each message
   const left = () => pages().filter((page) => !tried.has(page) && isDue(page));
-  Object.assign(state, { run: { controller, activity }, outcome: "", notice: null });
-  await reviewLines().catch((error) => (state.outcome = error.message));
+  Object.assign(state, { run: { controller, activity, page: left()[0] }, outcome: "", notice: null });
+  changed();
+  await untilStopped(reviewLines(), controller.signal).catch((error) => {
+    state.outcome = controller.signal.aborted ? "Stopped." : error.message;
+  });
   for (let page; !state.outcome && (page = left()[0]); ) {
-    Object.assign(state.run, { page, held: null, done: tried.size, total: tried.size + left().length });
+    Object.assign(state.run, { page, next: left()[1], held: null, done: tried.size, total: tried.size + left().length });
     tried.add(page);
     changed();
     try {
@@ -82,7 +85,12 @@ function tellOfRedoing({ wentWell, step, replaced, kept }) {
 
 async function translateOne(page, choose, outcome, signal) {
   adoptLanguages(outcome.step);
+  state.run.activity = "Reading";
+  if (!hasText(page)) await state.run.readingAhead;
   if (!hasText(page)) await recognise(page, signal);
+  state.run.activity = "Translating";
+  const { next } = state.run;
+  if (next && !hasText(next)) state.run.readingAhead = recognise(next, signal).catch(() => {}); // its own turn tells of a fault
   const lines = [...ownLinesOf(page)];
   const textOf = ({ source, translation, status }) => JSON.stringify([source, translation, status]);
   const asked = lines.map(textOf);
@@ -129,12 +137,11 @@ const isCut = (page) => linesOf(page).some(({ polygon }) => polygon.some(([, y])
 export const joinedTo = (page) => neighboursOf(page).map((other) => (other && (isCut(page) || isCut(other)) ? other : null));
 
 async function recognise(page, signal) {
-  state.run.activity = "Reading";
   const [above, below] = neighboursOf(page);
   const files = await Promise.all([above, page, below].filter(Boolean).map(({ picture }) => fileOf(picture)));
-  const { units } = await (await upload("recognise", { ...languages(), has_above: Boolean(above) }, files, signal)).json();
+  const fields = { ...languages(), has_above: Boolean(above), direction: state.form.direction || null };
+  const { units } = await (await upload("recognise", fields, files, signal)).json();
   if (!hasText(page)) page.units = units; // its OCR file may have been dropped meanwhile
-  state.run.activity = "Translating";
   changed("chapter");
 }
 

@@ -39,7 +39,7 @@ export function setUpTranslate() {
   command("previous-page", () => showPage(state.form.page - 1), () => state.form.page > 0);
   command("next-page", () => showPage(state.form.page + 1), () => state.form.page < pages().length - 1);
   command("previous-flag", () => stepToFlagged(-1), () => flaggedPlaces().length > 0);
-  command("next-flag", () => stepToFlagged(1), () => flaggedPlaces().length > 0);
+  for (const id of ["next-flag", "dock-next"]) command(id, () => stepToFlagged(1), () => flaggedPlaces().length > 0);
   $("page").onchange = () => showPage($("page").selectedIndex);
   acceptDrops();
   onDraw(drawTranslate);

@@ -7,6 +7,7 @@ import { asYours, contentOf, currentPage, isWaiting, letterings, linesOf, ownLin
 import { Step } from "./history.js";
 
 const SWITCHES = ["italic", "capitals", "vertical"];
+const UNTRANSLATED = "-00000000"; // the checksum of no translation, by which one that is typed into the saved file is known
 const LEAST_DRAG = 6; // pixels on the screen; less is a tap
 
 const chosen = () => linesOf(currentPage())[state.line];
@@ -69,7 +70,7 @@ function moveLine(step) {
 
 /** A line of these outlines. It waits, unless it is given a translation. */
 function lineOf(polygons, source, translation = "") {
-  const text = translation ? asYours(translation) : { translation, status: "waiting" };
+  const text = translation ? asYours(translation) : { translation, status: "waiting", checksum: UNTRANSLATED };
   return { polygon: rectangle(boundsOf(polygons)), source, ...text, polygons };
 }
 

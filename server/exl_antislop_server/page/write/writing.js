@@ -1,6 +1,6 @@
 // The Write tab's actions.
 
-import { request } from "../core/connection.js";
+import { request, untilStopped } from "../core/connection.js";
 import { counted } from "../core/dom.js";
 import { changed, say, state } from "../core/state.js";
 import { addBan, currentBans } from "./bans.js";
@@ -23,9 +23,9 @@ export async function banAndWriteOn() {
   const draft = currentDraft();
   const words = wordsAt(draft.text, state.selection);
   if (!words) return say("Select some words to ban.");
-  await write(async () => {
+  await write(async (signal) => {
     const phrase = words.phrase.replace(/\s+/g, " ");
-    await addBan(phrase);
+    await untilStopped(addBan(phrase), signal);
     const next = addDraft(startOf(draft, words.start));
     say(`“${phrase}” is now banned. The old text is in draft ${state.story.drafts.indexOf(draft) + 1}.`);
     return next;
@@ -39,6 +39,8 @@ async function whileWriting(work) {
   changed();
   try {
     await work(state.writing.controller.signal);
+  } catch (error) {
+    if (error.name !== "AbortError") throw error;
   } finally {
     state.writing = null;
     changed("story");
@@ -48,9 +50,9 @@ async function whileWriting(work) {
 /** `chooseDraft` is called only once the bans are known to be good, so that a refusal changes nothing. */
 function write(chooseDraft, seed) {
   return whileWriting(async (signal) => {
-    await currentBans();
-    const draft = await chooseDraft();
-    const { phrases, regexes } = await currentBans();
+    await untilStopped(currentBans(), signal);
+    const draft = await chooseDraft(signal);
+    const { phrases, regexes } = await untilStopped(currentBans(), signal);
     draft.text = draft.text.replace(/[ \t]+$/, ""); // a token brings its own space
     draft.rewinds.forEach((rewind) => (rewind.at = Math.min(rewind.at, draft.text.length)));
     const match = state.form.forms ? "forms" : "word";
