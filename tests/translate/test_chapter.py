@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import sys
+import threading
 import zipfile
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from PIL import Image
 
 from exl_antislop.ocr.recognising import Recogniser
 from exl_antislop.translate import read_ocr
+from exl_antislop.translate.comics.lettering import Letterer
 from tests.ocr.drawn_pages import draw_page
 from tests.ocr.test_pictures import FORMS, saved, zipped
 from tests.translate.test_command import JA_EN, write
@@ -67,6 +69,38 @@ def test_a_cbz_becomes_a_lettered_cbz_and_an_edit_is_lettered_without_a_model(co
     assert _recogniser.cache_info().misses == 0 and Path("out.cbz.json").read_text("utf-8") == edited
     reading = _recogniser("en").read(Image.open(io.BytesIO(pages_in("out.cbz")["10.png"])))
     assert " ".join(region.text for region in reading.regions) == "Edited words"
+
+
+def test_a_later_page_is_read_and_an_earlier_one_lettered_while_the_model_translates(command, monkeypatch):
+    """Each of the two meets the model at a barrier, which breaks if one has to wait for the other to finish."""
+    speeches, model = [PAGE.speeches[number] for number in (0, 1, 4)], knows()  # none is an example in the prompt
+    images = [PAGE.image.crop(speech.box) for speech in speeches]
+    with_reading, with_lettering = threading.Barrier(2, timeout=100), threading.Barrier(2, timeout=100)
+    awaited = {speeches[0].text: with_reading, speeches[2].text: with_lettering}
+    read_slice, letter, answer = Recogniser.read_slice, Letterer.letter, model.answer
+
+    def read_meeting(self, above, image, below):
+        if image.tobytes() == images[2].tobytes():
+            with_reading.wait()
+        return read_slice(self, above, image, below)
+
+    def letter_meeting(self, image, *more, **options):
+        if image.tobytes() == images[0].tobytes():
+            with_lettering.wait()
+        return letter(self, image, *more, **options)
+
+    def answer_meeting(prompt):
+        for source in [source for source in awaited if source in prompt]:
+            awaited.pop(source).wait()
+        return answer(prompt)
+
+    monkeypatch.setattr(Recogniser, "read_slice", read_meeting)
+    monkeypatch.setattr(Letterer, "letter", letter_meeting)
+    model.answer = answer_meeting
+    Path("ch.cbz").write_bytes(zipped({f"{number}.png": saved(image) for number, image in enumerate(images)}))
+    assert command("translate", "ch.cbz", *JA_EN, "-o", "out.cbz", policy=model).code == 0
+    assert not awaited and not with_reading.broken and not with_lettering.broken
+    assert [page[0]["translation"] for page in regions_in("out.cbz.json")] == [speech.english for speech in speeches]
 
 
 def test_unusual_images_are_lettered_upright_and_a_bad_page_costs_only_itself(command):

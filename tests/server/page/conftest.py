@@ -1,11 +1,11 @@
 import pytest
 
-from tests.browser import chromium, page_in
+from tests.browser import page_in, window_of
 
 
-@pytest.fixture(scope="package")
-def window():
-    with chromium() as window:
+@pytest.fixture(scope="package", params=["chromium"])
+def window(request):
+    with window_of(request.param) as window:
         yield window
 
 

@@ -5,12 +5,15 @@ import json
 import re
 import zipfile
 
+import pytest
 from playwright.sync_api import expect
 
-from tests.browser import blank_png
+from tests.browser import BROWSERS, blank_png, downloaded
 from tests.scripted import Answers
 
 expect.set_options(timeout=20_000)
+
+in_every_browser = pytest.mark.parametrize("window", BROWSERS, indirect=True)  # other tests run in Chromium
 
 MARKUP = '<img src=x onerror="window.broken=1">'
 PHONE = {"width": 375, "height": 740}
@@ -32,6 +35,17 @@ def visit(page, server, tab="write"):
     page.click(f"#{tab}-tab")
 
 
+def type_into(page, field, keys):
+    """For a number, which Playwright cannot fill in Firefox."""
+    page.press(field, "ControlOrMeta+A")
+    page.keyboard.type(keys)
+
+
+def is_in_view(page, locator):
+    place, view = locator.bounding_box(), page.viewport_size
+    return 0 <= place["x"] <= view["width"] - place["width"] and 0 <= place["y"] <= view["height"] - place["height"] + 1
+
+
 def until_idle(page):
     expect(page.locator("#banned .stats")).to_contain_text("seed")
     expect(page.locator("#stop")).to_be_disabled()
@@ -41,14 +55,8 @@ def story(page):
     return page.locator("#banned .text")
 
 
-def downloaded(page, button):
-    with page.expect_download() as download:
-        page.click(button)
-    return download.value
-
-
 def saved_json(page):
-    return json.loads(downloaded(page, "#save-json").path().read_bytes())
+    return json.loads(downloaded(page, "#save-json").read_bytes())
 
 
 def choose(page, field, files):

@@ -2,14 +2,20 @@ import io
 import itertools
 import json
 import re
+import shutil
 import threading
 import zipfile
+from unittest.mock import Mock
 
 import pytest
 from PIL import Image, ImageChops, ImageDraw, ImageFont
 from playwright.sync_api import expect
 
+from exl_antislop.ocr.pages import Region
+from exl_antislop.ocr.recognising import Reading
 from exl_antislop.translate import load_glossary
+from exl_antislop.translate.segments import Segment
+from tests.browser import blank_png, downloaded
 from tests.server.page.steps import (
     CAT,
     DOG,
@@ -23,15 +29,17 @@ from tests.server.page.steps import (
     box,
     cbz,
     choose,
-    downloaded,
     expect_image,
     expect_translations,
+    in_every_browser,
+    is_in_view,
     ocr,
     open_files,
     png,
     saved_json,
     status,
     translate_all,
+    type_into,
     visit,
     volume,
 )
@@ -117,6 +125,7 @@ def test_each_page_of_a_volume_lies_over_its_own_image(page, server, order):
     expect(page.locator("#sheet img:not(.lettered)")).to_have_count(0)
 
 
+@in_every_browser
 def test_translations_outlast_a_wrong_file_a_lost_server_and_a_reload(page, server):
     open_files(page, {"p1.txt": ocr(CAT), "p2.txt": ocr(DOG), "p1.png": png()}, 2)
     translate_all(page, TWO_DONE)
@@ -148,6 +157,21 @@ def test_a_file_dropped_during_a_run_joins_it_and_the_status_is_true(page, serve
     page.dispatch_event("#desk", "drop", {"dataTransfer": dropped})
     expect(status(page)).to_have_text("Translating page 1… 0 of 2 pages translated · 0 lines to check")
     expect(page.locator("#progress")).to_be_visible()
+    go_on()
+    expect(status(page)).to_have_text(TWO_DONE)
+
+
+def test_the_next_page_is_read_while_one_is_translated(page, server, hold_at, monkeypatch):
+    recogniser = Mock()
+    recogniser().read_slice.side_effect = [Reading([Region(source, box(0))]) for source in (CAT, DOG)]
+    monkeypatch.setattr("exl_antislop_server.workbench.images._recogniser_for", recogniser)
+    page.select_option("#direction", "rtl")
+    go_on = hold_at(CAT)
+    open_files(page, {"1.png": png(401), "2.png": png(402)}, 2)
+    page.click("#next-page")
+    translate_all(page, "Translating page 1… 0 of 2 pages translated · 0 lines to check")
+    expect(line(page, 1, "source")).to_have_value(DOG)
+    recogniser.assert_called_with("ja", "rtl")
     go_on()
     expect(status(page)).to_have_text(TWO_DONE)
 
@@ -236,7 +260,7 @@ def test_a_new_term_reaches_the_model_and_the_glossary_file(page, server, model)
     page.keyboard.press("Enter")
     choose(page, "#glossary-file", {"terms.txt": "東京->Tokyo"})
     expect(page.locator("#terms td:not(:last-child)")).to_have_text(["東京", "Tokyo", "", "ミケ", "Mike", MARKUP])
-    terms = load_glossary(downloaded(page, "#export-glossary").path())
+    terms = load_glossary(downloaded(page, "#export-glossary"))
     assert (terms, terms.notes) == ({"東京": "Tokyo", "ミケ": "Mike"}, {"ミケ": MARKUP})
     model.english |= {MIKE: "Mike is well.", DOG: "Asked for twice."}
     page.get_by_role("button", name="Redo 1 line with these terms").click()
@@ -251,7 +275,7 @@ def test_the_command_line_goes_on_with_the_pages_json_and_the_other_way_round(pa
     page.click("#translate-page")
     expect_translations(page, "There is a cat.", "The dog ran.")
     line(page, 1, "translation").fill("Mine.")
-    downloaded(page, "#save-json").save_as(tmp_path / "work.json")
+    shutil.copy(downloaded(page, "#save-json"), tmp_path / "work.json")
 
     flags = ("--from", "ja", "--to", "en", "--unit", "block", "--model", "any", "--redo", "all", "-o", "work.json")
     other_model = Translates(**{CAT: "Not mine.", DOG: "A dog was running."})
@@ -277,6 +301,7 @@ def drop(page, files):
     page.evaluate("async () => (await import('/page/translate/opening.js')).openFiles([])")  # it waits its turn
 
 
+@in_every_browser
 def test_the_order_of_drops_never_matters(page, server):
     page.on("dialog", lambda dialog: dialog.accept())
     open_files(page, {"p1.txt": ocr(CAT)}, 1)
@@ -288,6 +313,20 @@ def test_the_order_of_drops_never_matters(page, server):
             drop(page, dropped)
         expect_translations(page, "Mine.")
         expect(page.locator("#page option")).to_have_text(["1 · p1.png"])
+
+    archive = cbz({f"{name}.png": png() for name in ("cover", "p1", "p2", "p3")})
+    files = {"p1.txt": ocr(CAT), "p3.txt": ocr(DOG), "all.cbz": archive}
+    for order in itertools.permutations(files):
+        page.click("#close-chapter")
+        for name in order:
+            drop(page, {name: files[name]})
+        expect(page.locator("#page option")).to_have_text(["1 · cover.png", "2 · p1.png", "3 · p2.png", "4 · p3.png"])
+        assert [[region["source"] for region in one["regions"]] for one in saved_json(page)["pages"]] == [
+            [],
+            [CAT],
+            [],
+            [DOG],
+        ]
 
     page.click("#close-chapter")
     drop(page, {"p3.txt": ocr(DOG), "cover.png": png(401)})
@@ -301,6 +340,7 @@ def test_the_order_of_drops_never_matters(page, server):
     assert [one["image"] for one in saved_json(page)["pages"]] == ["cover.png", "p1.png", "p3.png", "p2.png"]
 
 
+@in_every_browser
 def test_another_chapters_work_never_lands_on_this_ones_art(page, server):
     region = {"polygon": box(0), "source": DOG, "translation": "Chapter 2", "status": "ok"}
     other = json.dumps({"version": 1, "pages": [{"image": "001.png", "input": "0123abcd", "regions": [region]}]})
@@ -317,6 +357,111 @@ def test_another_chapters_work_never_lands_on_this_ones_art(page, server):
     expect_translations(page, "Chapter 1")
 
 
+@pytest.mark.parametrize("drops", [["json cbz"], ["json", "cbz"], ["cbz", "json"]], ids=" then ".join)
+@in_every_browser
+def test_two_chapters_with_the_same_names_keep_their_own_images(page, server, drops):
+    def begin(width, source, translation):
+        open_files(page, {"001.png": png(width), "001.txt": ocr(source)}, 1)
+        line(page, 1, "translation").fill(translation)
+
+    begin(402, DOG, "Chapter 2")
+    files = {"json": json.dumps(saved_json(page)), "cbz": cbz({"001.png": png(402)})}
+    page.click("#close-chapter")
+    begin(401, CAT, "Chapter 1")
+    for suffixes in drops:
+        drop(page, {f"ch2.{suffix}": files[suffix] for suffix in suffixes.split()})
+    expect(page.locator("#page option")).to_have_count(2)
+    for index, (width, translation) in enumerate([(401, "Chapter 1"), (402, "Chapter 2")]):
+        page.select_option("#page", index=index)
+        expect_image(page, width)
+        expect_translations(page, translation)
+
+
+@in_every_browser
+def test_saved_work_keeps_what_is_yours_and_its_own_grouping(page, server, model):
+    model.english |= {"Marie fait un achat.": "Marie buys something.", "Un chat dort.": "A pet sleeps."}
+    page.fill("#from", "fr")
+    page.uncheck("#bubbles")
+    open_files(page, {"p1.txt": ocr("Marie fait un achat.", "Un chat dort.", "Bonjour.", "Bonsoir.")}, 1)
+    waiting = saved_json(page)["pages"][0]["regions"][2]
+    model.english |= {"Bonjour.": "Hello.", "Bonsoir.": ""}
+    translate_all(page, "1 of 1 page translated · 1 line to check")
+    press_on_line(page, 4, "accept")
+    line(page, 4, "source").fill("Bonne nuit.")
+    work = saved_json(page)
+    regions = work["pages"][0]["regions"]
+    regions[2] = waiting | {"translation": "Hi!"}
+    regions.append(waiting | {"polygon": box(4)})
+    page.click("#close-chapter")
+    page.check("#bubbles")
+
+    open_files(page, {"p1.en.json": json.dumps(work), "terms.txt": "chat->cat"}, 1)
+    expect(page.locator("#bubbles")).not_to_be_checked()
+    translate_all(page, ONE_DONE)
+    expect_translations(page, "Marie buys something.", "A pet sleeps.", "Hi!", "Bonsoir.", "Hello.")
+    expect(page.locator("#lines .status")).to_have_text(["", "", "Yours", "Yours", ""])
+    page.click("#open-glossary")
+    expect(page.locator("#apply-glossary")).to_have_text("Redo 1 line with these terms")
+    page.keyboard.press("Escape")
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.click("#close-chapter")
+    expect(page.locator("#bubbles")).to_be_checked()
+
+
+@in_every_browser
+def test_a_dropped_lettering_request_is_tried_again_and_then_reported(page, server):
+    pytest.importorskip("rapidocr")
+    page.evaluate("""() => {
+      const send = fetch;
+      window.fetch = (path, options) =>
+        path.endsWith("letter") && window.toDrop-- > 0 ? Promise.reject(new TypeError()) : send(path, options);
+    }""")
+    open_files(page, {"p1.txt": ocr(CAT), "p1.png": png()}, 1)
+    page.evaluate("window.toDrop = 1")
+    page.get_by_label("Lettered", exact=True).check()
+    line(page, 1, "translation").fill("First.")
+    expect(page.locator("#sheet .lettered")).to_be_visible()
+    assert page.evaluate("toDrop") < 0
+    page.evaluate("window.toDrop = 100")
+    line(page, 1, "translation").fill("Second.")
+    expect(page.locator("#notice")).to_contain_text("cannot be lettered")
+    expect(page.locator("#sheet .lettered")).to_be_hidden()
+    expect(page.locator("#sheet .words")).to_have_text("Second.")
+
+
+@in_every_browser
+def test_every_region_can_be_read_and_reached_and_a_page_opens_at_its_top(page, server):
+    def region(polygon, translation, status="ok"):
+        return {"polygon": polygon, "source": CAT, "translation": translation, "status": status}
+
+    regions = [
+        region([[150, 120], [190, 140]], "Small"),
+        region([[100, 80], [300, 200]], "Large"),
+        region([[340, 60], [362, 200]], "Morning, all!"),
+        region([[60, 300], [220, 340], [210, 380], [50, 340]], "Slanted", "numbers"),
+    ]
+    pages = [{"image": name, "regions": regions} for name in ("1.png", "2.png")]
+    images = {"1.png": blank_png(400, 2000), "2.png": blank_png(401, 2000)}
+    open_files(page, {"work.json": json.dumps({"version": 1, "pages": pages})} | images, 2)
+    expect(page.locator("#sheet .words")).to_have_text([one["translation"] for one in regions])
+    assert page.evaluate(OVERFLOWING) == 0 and not page.locator("#sheet .broken").count()
+    page.locator(".region").first.click()  # Playwright refuses to click what is covered
+    expect(line(page, 1, "translation")).to_be_focused()
+
+    page.locator(".region").last.hover()
+    expect(page.locator("#tip p")).to_have_text(["Slanted", CAT, "Check this one: A number is missing or changed"])
+    is_level = "(tip) => Math.abs(tip.getBoundingClientRect().height - tip.offsetHeight) < 1"
+    assert page.locator("#tip").evaluate(is_level)
+    page.keyboard.press("Escape")
+    expect(page.locator("#tip")).to_be_hidden()
+
+    assert page.locator(".easel").evaluate("(easel) => (easel.scrollTop = 500) && easel.scrollTop") == 500
+    page.click("#next-page")
+    expect_image(page, 401)
+    expect(page.locator(".easel")).to_have_js_property("scrollTop", 0)
+
+
+@in_every_browser
 def test_the_job_decides_what_is_redone_and_undo_spares_later_typing(page, server, model):
     legacy = {"polygon": box(3), "source": THANKS, "translation": "By hand, long ago", "status": "ok"}
     open_files(page, {"p1.txt": ocr(CAT, DOG, RAIN)}, 1)
@@ -335,11 +480,12 @@ def test_the_job_decides_what_is_redone_and_undo_spares_later_typing(page, serve
 
     page.fill("#to", "de")
     expect(page.locator("#lines .status")).to_contain_text(["Waiting", "Waiting", "another source", "another source"])
-    assert downloaded(page, "#save-json").suggested_filename == "p1.en.json"
+    assert downloaded(page, "#save-json").name == "p1.en.json"
     page.fill("#to", "English")
     expect(status(page)).to_have_text(ONE_DONE)
 
 
+@in_every_browser
 def test_boxes_are_styled_moved_split_merged_drawn_and_undone(page, server):
     def regions():
         return saved_json(page)["pages"][0]["regions"]
@@ -354,7 +500,7 @@ def test_boxes_are_styled_moved_split_merged_drawn_and_undone(page, server):
     translate_all(page, ONE_DONE)
     before = regions()
     page.locator(".region").first.click()
-    page.fill("#type-size", "18")
+    type_into(page, "#type-size", "18")
     page.click("#type-italic")
     drag((90, 40), (120, 90))
     assert regions()[0]["style"] == {"size": 18, "italic": True, "box": pytest.approx([50, 70, 200, 106], abs=1)}
@@ -370,6 +516,7 @@ def test_boxes_are_styled_moved_split_merged_drawn_and_undone(page, server):
     expect(line(page, 2, "source")).to_be_focused()
     assert [region["source"] for region in regions()] == [CAT, "", DOG]
     assert regions()[1]["polygon"][2] == pytest.approx([130, 240], abs=1)
+    assert Segment(regions()[1] | {"translation": "Typed in an editor"}).result.status == "edited"
     for _ in range(8):
         page.click("#undo")
     assert regions() == before
@@ -388,6 +535,7 @@ def test_saved_work_replaces_nothing_unasked(page, server):
     expect(status(page)).to_have_text(ONE_DONE)
 
 
+@in_every_browser
 def test_a_cbz_is_read_translated_and_lettered(page, server, command, tmp_path):
     pytest.importorskip("rapidocr")
     font = ImageFont.truetype(str(pytest.importorskip("noto_cjk_sans_jp_regular").FONT_PATH), 28)
@@ -408,19 +556,27 @@ def test_a_cbz_is_read_translated_and_lettered(page, server, command, tmp_path):
     expect(page.locator("#sheet .lettered")).to_be_visible()
 
     download = downloaded(page, "#save-cbz")
-    assert download.suggested_filename == "one.en.cbz"
-    with zipfile.ZipFile(download.path()) as archive:
+    assert download.name == "one.en.cbz"
+    with zipfile.ZipFile(download) as archive:
         lettered = Image.open(io.BytesIO(archive.read("0001-1.png")))
         assert archive.read("ComicInfo.xml") == b"<a/>"
     expect(page.locator("#notice")).to_contain_text("Left out: one.cbz, 2.png")
     assert ImageChops.difference(lettered, original).getbbox()
-    downloaded(page, "#save-json").save_as(tmp_path / "work.json")
+    shutil.copy(downloaded(page, "#save-json"), tmp_path / "work.json")
     command("translate", "one.cbz", "--from", "ja", "--to", "en", "--translation", "work.json", "-o", "out")
     assert ImageChops.difference(lettered, Image.open(tmp_path / "out" / "1.png")).getbbox() is None
 
     line(page, 1, "translation").fill("Far too long. " * 60)
     expect(line(page, 1, "status")).to_contain_text(re.compile("would be readable|too long"))
     expect(status(page)).to_contain_text("1 line to check")
+    downloaded(page, "#save-cbz")
+    expect(page.locator("#notice")).to_contain_text("1.png, line 1: ")
+
+    line(page, 1, "translation").fill("Hello!")
+    page.fill("#to", "de")
+    expect(page.locator(".region.flagged.in-image > .words")).to_have_css("outline-style", "none")
+    assert downloaded(page, "#save-cbz").name == "one.de.cbz"
+    expect(page.locator("#notice")).to_contain_text("1 line is still to check")
 
 
 def test_a_long_chapter_draws_one_page_at_a_time(page, server):
@@ -444,11 +600,7 @@ def test_a_file_past_its_limit_is_refused_unsent(page, server, tmp_path):
     assert not [url for url in sent if "workbench/open" in url]
 
 
-def is_in_view(page, locator):
-    place, view = locator.bounding_box(), page.viewport_size
-    return 0 <= place["x"] <= view["width"] - place["width"] and 0 <= place["y"] <= view["height"] - place["height"] + 1
-
-
+@in_every_browser
 def test_a_tapped_bubble_is_read_and_corrected_on_a_phone(page, server, model, command, tmp_path):
     translation = model.english[RAIN] = "It has been raining since the morning."
     files = {"p1.txt": ocr(RAIN, RAIN).encode(), "p1.png": png(500)}
@@ -479,6 +631,17 @@ def test_a_tapped_bubble_is_read_and_corrected_on_a_phone(page, server, model, c
     expect(page.locator("#tip")).to_be_hidden()
 
 
+def test_flagged_lines_are_stepped_through_on_a_phone_without_scrolling(page, server):
+    page.set_viewport_size(PHONE)
+    open_files(page, {"p1.txt": ocr(UNANSWERED), "p2.txt": ocr(CAT, UNANSWERED)}, 2)
+    translate_all(page, "2 of 2 pages translated · 2 lines to check")
+    page.click("#next-flag")
+    assert is_in_view(page, page.locator("#dock-next"))
+    page.click("#dock-next")
+    expect(line(page, 2, "translation")).to_be_focused()
+    expect(page.locator(".region.chosen")).to_be_in_viewport()
+
+
 def test_every_control_is_reached_by_tab(page, server):
     open_files(page, {"p1.txt": ocr(CAT), "p2.txt": ocr(DOG)}, 2)
     for tab, keys in [("translate", "Shift"), ("write", "ArrowLeft")]:
@@ -486,9 +649,10 @@ def test_every_control_is_reached_by_tab(page, server):
         expect(page.locator(f"#{tab}")).to_be_visible()
         page.evaluate("window.reached = new Set()")
         page.evaluate("document.addEventListener('focusin', ({ target }) => reached.add(target))")
-        for _ in range(50):
-            page.keyboard.press("Tab")
         # The row of pages repeats their menu, and arrows move among the views.
         controls = page.locator(f"#{tab} :is(button, input, textarea, select):not(#strip *, .choice :not(:checked))")
         missed = "(all) => all.filter((one) => one.checkVisibility() && !reached.has(one)).map(({ id }) => id)"
+        for _ in range(50):
+            if controls.evaluate_all(missed):  # past the last, Firefox would give the focus to its own toolbar
+                page.keyboard.press("Tab")
         assert controls.evaluate_all(missed) == []

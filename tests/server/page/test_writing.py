@@ -1,11 +1,23 @@
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
 
 from exl_antislop import load_regex_list, load_slop_list
+from tests.browser import downloaded
 from tests.scripted import Answers, Wants
-from tests.server.page.steps import MARKUP, choose, downloaded, story, until_idle, visit
+from tests.server.page.steps import (
+    MARKUP,
+    PHONE,
+    choose,
+    in_every_browser,
+    is_in_view,
+    story,
+    type_into,
+    until_idle,
+    visit,
+)
 from tests.server.test_websocket import ENDLESS
 
 DELVES = ("We· delve· deep", "We· dig· deep")
@@ -23,6 +35,7 @@ def pasted(page):
     return page.input_value("#stops")
 
 
+@in_every_browser
 def test_held_rewound_and_released_text_appear_and_stay_text(page, serve):
     server = serve(Wants("It was· a· testament· to· us", f"It was· {MARKUP}"), {"pause": 0.1})
     requested = []
@@ -39,6 +52,9 @@ def test_held_rewound_and_released_text_appear_and_stay_text(page, serve):
     expect(struck).to_have_attribute("data-text", " a testament to us")
     expect(struck).to_have_attribute("data-rule", "a testament to")
 
+    page.click("#copy-plain")
+    assert pasted(page) == "It was a testament to us"
+
     page.click("#replay")
     page.wait_for_selector("#banned .text[data-held^=' a']")
     expect(struck).to_have_count(1)
@@ -47,25 +63,26 @@ def test_held_rewound_and_released_text_appear_and_stay_text(page, serve):
     assert all(url.startswith(server.http) for url in requested)
 
 
+@in_every_browser
 def test_only_released_text_is_copied_or_saved(page, serve):
     visit(page, serve(Wants(*DELVES)))
     write(page, "delve")
     expect(page.locator("#banned del:visible")).to_have_count(1)
-    story(page).select_text()
+    story(page).press("Control+A")
     page.keyboard.press("Control+C")
     assert pasted(page) == "We dig deep"
     page.locator("#bans").select_text()
     page.keyboard.press("Control+C")
     page.click("#copy")
     assert pasted(page) == "We dig deep"
-    assert downloaded(page, "#save-story").path().read_text() == "We dig deep"
+    assert downloaded(page, "#save-story").read_text() == "We dig deep"
 
 
 def test_the_prompt_the_bans_and_the_story_survive_a_reload(page, serve):
     visit(page, serve(Wants(*DELVES)))
     assert "tapestry" in page.input_value("#bans")
     write(page, "delve")
-    page.fill("#temperature", "0.3")
+    type_into(page, "#temperature", "0.3")
     page.fill("#prompt", MARKUP)
     page.reload()
     expect(page.locator("#prompt")).to_have_value(MARKUP)
@@ -108,6 +125,25 @@ def test_the_model_continues_from_an_edit(page, serve, is_chat):
     expect(story(page)).to_have_text("She ran home and slept.")
 
 
+@in_every_browser
+def test_continuing_cannot_complete_a_ban_and_both_texts_go_on_from_their_own_ends(page, serve):
+    class Tells(Wants):
+        def scores(self, tokens):
+            prompt, said = self.split(tokens)
+            if not prompt.endswith("Once upon") or said:
+                return super().scores(tokens)
+            return {self.id(" a time"): 0.0, self.id(" a hill"): -50.0}
+
+    visit(page, serve(Tells("Once· upon· a time", "Once· upon· a hill")))
+    type_into(page, "#tokens", "2")
+    page.check("#compare")
+    write(page, "once upon a time")
+    page.click("#continue")
+    expect(story(page)).to_have_text("Once upon a hill")
+    expect(page.locator("#plain .text")).to_have_text("Once upon a time")
+    expect(page.locator("#plain .stats")).to_contain_text(re.compile(r"\d tokens, \d in the last turn"))
+
+
 def test_a_rewind_keeps_its_place_through_an_edit(page, serve):
     visit(page, serve(Wants(*DELVES)))
     write(page, "delve")
@@ -132,6 +168,7 @@ def test_trying_again_redoes_the_last_turn_and_keeps_the_old_draft(page, serve):
     expect(story(page)).to_have_text("At dawn it rained.")
 
 
+@in_every_browser
 def test_a_draft_keeps_its_prompt_its_text_with_no_bans_and_what_an_edit_wiped_out(page, serve):
     policy = Answers(lambda prompt: "" if prompt.endswith(".") else "A story of cats." if "cats" in prompt else "Dogs.")
     visit(page, serve(policy))
@@ -155,6 +192,15 @@ def test_a_draft_keeps_its_prompt_its_text_with_no_bans_and_what_an_edit_wiped_o
     page.reload()
     page.click("#older")
     expect(story(page)).to_have_text("A story of cats.")
+    page.click("#edit")
+    page.fill("#editor", "")
+    page.fill("#prompt", "dogs")
+    write(page)
+    expect(page.locator("#draft-number")).to_have_text("Draft 5 of 5")
+    for number in (4, 3):
+        page.click("#older")
+        expect(page.locator("#draft-number")).to_have_text(f"Draft {number} of 5")
+    expect(story(page)).to_have_text("A story of cats.")
 
 
 class Rephrases(Wants):
@@ -172,9 +218,15 @@ class Rephrases(Wants):
 
 
 @pytest.mark.parametrize("by_keyboard", [False, True])
+@in_every_browser
 def test_a_selected_phrase_is_banned_and_the_story_goes_on_from_there(page, serve, by_keyboard):
     visit(page, serve(Rephrases()))
     write(page, "tapestry")
+    page.click("#again")
+    expect(page.locator("#draft-number")).to_have_text("Draft 2 of 2")
+    until_idle(page)
+    page.click("#older")
+    expect(page.locator("#draft-number")).to_have_text("Draft 1 of 2")
     if by_keyboard:  # "elve de", in the editor
         for keys in ["Control+E", *["ArrowLeft"] * 7, *["Shift+ArrowLeft"] * 7]:
             page.keyboard.press(keys)
@@ -186,22 +238,26 @@ def test_a_selected_phrase_is_banned_and_the_story_goes_on_from_there(page, serv
         page.click("#ban")
     expect(page.locator("#bans")).to_have_value("tapestry\ndelve deep")
     expect(story(page)).to_have_text("We go down")
+    expect(page.locator("#notice")).to_contain_text("The old text is in draft 1.")
     until_idle(page)
     page.click("#older")
     expect(story(page)).to_have_text("We delve deep down")
 
 
+@in_every_browser
 def test_lists_go_in_and_come_out_as_the_command_line_reads_them(page, serve):
     visit(page, serve(Wants(*DELVES)))
-    page.fill("#bans", "own\n/a/b+/i")
+    page.fill("#bans", "own\ndelve = 0,5\n/a/b+/i")
+    choose(page, "#phrase-files", {"box.txt": "moonlit = 0.25"})
+    expect(page.locator("#ban-count")).to_have_text("3 phrases, 1 regex")
     table = f'phrase;weight\ncafé;0,5\n"/1, or 2/";0\n"{MARKUP.replace(chr(34), chr(34) * 2)}";0\n'
     choose(page, "#phrase-files", {"list.csv": table.encode("utf-16")})
-    expect(page.locator("#ban-count")).to_have_text("4 phrases, 1 regex")
+    expect(page.locator("#ban-count")).to_have_text("6 phrases, 1 regex")
     choose(page, "#regex-files", {"patterns.txt": r"not \w+, but"})
-    expect(page.locator("#ban-count")).to_have_text("4 phrases, 2 regexes")
-    phrases = load_slop_list(downloaded(page, "#export-phrases").path())
-    assert dict(phrases) == {"own": 0, "café": 0.5, "/1, or 2/": 0, MARKUP: 0}
-    assert load_regex_list(downloaded(page, "#export-regexes").path()) == ["(?i)a/b+", r"not \w+, but"]
+    expect(page.locator("#ban-count")).to_have_text("6 phrases, 2 regexes")
+    phrases = load_slop_list(downloaded(page, "#export-phrases"))
+    assert dict(phrases) == {"own": 0, "delve": 0.5, "moonlit": 0.25, "café": 0.5, "/1, or 2/": 0, MARKUP: 0}
+    assert load_regex_list(downloaded(page, "#export-regexes")) == ["(?i)a/b+", r"not \w+, but"]
 
     before = page.input_value("#bans")
     choose(page, "#phrase-files", {f"{MARKUP}.json": json.dumps([["word", 7.5]])})
@@ -220,12 +276,16 @@ def test_a_thought_is_folded_and_is_no_part_of_the_story(page, serve):
     expect(thought).to_have_text(MARKUP)
 
 
+@in_every_browser
 def test_escape_stops_and_a_lost_server_keeps_the_text(page, serve):
     server = serve(*ENDLESS)
     visit(page, server)
-    page.fill("#tokens", "90000")
+    type_into(page, "#tokens", "90000")
+    page.set_viewport_size(PHONE)
+    page.check("#compare")
     page.click("#generate")
     expect(story(page)).to_contain_text("a")
+    assert is_in_view(page, page.locator("#stop"))
     page.keyboard.press("Escape")
     expect(page.locator("#banned .stats")).to_contain_text("stopped")
     so_far = story(page).text_content().rstrip()
