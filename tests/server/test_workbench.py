@@ -1,14 +1,18 @@
 """The page's routes, as a client that is not the page may call them."""
 
 import base64
+import graphlib
 import io
 import json
+import re
 import zipfile
+from pathlib import Path
 
 import httpx
 import pytest
 from PIL import Image, ImageDraw
 
+import exl_antislop_server
 from exl_antislop.translate import Translation
 from exl_antislop.translate.segments import Segment
 from tests.browser import blank_png
@@ -140,3 +144,15 @@ def test_a_bubble_that_a_webtoons_cut_runs_through_is_lettered_on_both_slices(se
     reply = post(serve(Wants("ok")), "letter", LANGUAGES | {"above": [line], "lines": []}, slices).json()
     inside = Image.open(io.BytesIO(base64.b64decode(reply["data"]))).crop((100, 0, 200, 50))
     assert reply["name"] == "200.png" and inside.getextrema() == (0, 255)
+
+
+def test_the_pages_scripts_import_one_way():
+    folder = Path(exl_antislop_server.__file__).parent / "page"
+    imports = {
+        path: {
+            (path.parent / name).resolve(strict=True) for name in re.findall(r'from "(\..*)";', path.read_text("utf-8"))
+        }
+        for path in folder.resolve().glob("*/*.js")
+    }
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(imports) > 20
+    assert all(other.parent.name in ("core", path.parent.name) for path in imports for other in imports[path])

@@ -1,4 +1,4 @@
-"""Fits a paragraph into a room of any shape: centred lines, as large as they can be."""
+"""Fits a paragraph into an area of any shape: centred lines, as large as they can be."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _WORTH_OFF_CENTRE = 0.93
 _SHIFTS = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))  # other centres to try, in steps
 
 
-class Room(NamedTuple):
+class TextArea(NamedTuple):
     """Where lettering may go: a mask whose corner is at `left` and `top` on the page, and its centre in the mask."""
 
     mask: np.ndarray
@@ -23,9 +23,9 @@ class Room(NamedTuple):
     top: int
     centre: tuple[int, int]
 
-    def transposed(self) -> "Room":
+    def transposed(self) -> "TextArea":
         """With x and y exchanged, so that columns are laid out as rows are."""
-        return Room(self.mask.T, self.top, self.left, self.centre[::-1])
+        return TextArea(self.mask.T, self.top, self.left, self.centre[::-1])
 
 
 class Layout(NamedTuple):
@@ -66,16 +66,16 @@ class Layout(NamedTuple):
         return [rectangle(left, start, right, end) for start, end in edges]
 
 
-def lay_out(paragraph: Paragraph, room: Room, sizes: range, readable: int, vertical: bool = False) -> Layout | None:
+def lay_out(paragraph: Paragraph, area: TextArea, sizes: range, readable: int, vertical: bool = False) -> Layout | None:
     """The best layout in one of `sizes`, which descend. One of at least the `readable` size beats any smaller."""
     if vertical:
-        room = room.transposed()
+        area = area.transposed()
     best: Layout | None = None
     step = max(sizes[0] // 2, 1)
     for shift_x, shift_y in _SHIFTS:
-        x, y = room.centre[0] + shift_x * step, room.centre[1] + 2 * shift_y * step
-        widths = _centred_widths(room.mask, x)
-        centre = (room.top + y, room.left + x) if vertical else (room.left + x, room.top + y)
+        x, y = area.centre[0] + shift_x * step, area.centre[1] + 2 * shift_y * step
+        widths = _centred_widths(area.mask, x)
+        centre = (area.top + y, area.left + x) if vertical else (area.left + x, area.top + y)
         for hyphenate in (False, True):
             worth = (_WORTH_OF_HYPHENATED if hyphenate else 1) * (_WORTH_OFF_CENTRE if shift_x or shift_y else 1)
             for size in sizes:
@@ -88,11 +88,11 @@ def lay_out(paragraph: Paragraph, room: Room, sizes: range, readable: int, verti
     return best
 
 
-def overflowing(paragraph: Paragraph, room: Room, size: int, vertical: bool) -> Layout:
-    """For a size that the user chose, and that does not fit: lines as long as the room's longest, however many."""
-    longest = room.mask.sum(axis=0 if vertical else 1).max() / size
+def overflowing(paragraph: Paragraph, area: TextArea, size: int, vertical: bool) -> Layout:
+    """For a size that the user chose, and that does not fit: lines as long as the area's longest, however many."""
+    longest = area.mask.sum(axis=0 if vertical else 1).max() / size
     lines = paragraph.wrap_freely(longest)
-    centre = (room.left + room.centre[0], room.top + room.centre[1])
+    centre = (area.left + area.centre[0], area.top + area.centre[1])
     return Layout(lines, size, centre, size * max(map(paragraph.width_of, lines)), size, vertical)
 
 
@@ -118,7 +118,7 @@ def _lines(paragraph: Paragraph, choices: Iterator[list[float]], hyphenate: bool
 
 
 def _line_widths(widths: np.ndarray, y: int, size: int, vertical: bool) -> Iterator[list[float]]:
-    """What each line may measure when there is one line, then two, and so on while the room is high enough."""
+    """What each line may measure when there is one line, then two, and so on while the area is high enough."""
     pitch = size * (COLUMN_LEADING if vertical else LEADING)
     for count in range(1, int(2 * min(y, len(widths) - y) / pitch) + 1):
         edges = np.rint(y + pitch * (np.arange(count + 1) - count / 2)).astype(int)

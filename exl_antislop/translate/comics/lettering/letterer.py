@@ -20,8 +20,8 @@ from ...status import BROKEN_STATUSES, Status
 from .drawing import Layer, column_length, draw
 from .erasing import erase, hides_a_drawing
 from .fonts import Fonts, FontStack
-from .layout import Layout, Room, lay_out, overflowing
-from .rooms import own_room, room_in, rooms_over_artwork
+from .layout import Layout, TextArea, lay_out, overflowing
+from .text_areas import area_in, areas_over_artwork, own_area
 from .wrapping import Paragraph
 
 _READABLE = 1 / 72  # of the page's width; about 6 points on a printed page
@@ -165,25 +165,25 @@ class Letterer:
         if style.size:
             sizes, readable, largest = range(style.size, style.size - 1, -1), style.size, style.size
 
-        def plan_in(room: Room | None, is_outlined: bool) -> list[_Plan]:
-            layout = lay_out(paragraph, room, sizes, readable, vertical) if room else None
+        def plan_in(area: TextArea | None, is_outlined: bool) -> list[_Plan]:
+            layout = lay_out(paragraph, area, sizes, readable, vertical) if area else None
             return [_Plan(layout, is_outlined)] if layout else []
 
-        room = room_in(box) if box else own_room(bubble)
-        plans = plan_in(room, is_outlined=False)
+        area = area_in(box) if box else own_area(bubble)
+        plans = plan_in(area, is_outlined=False)
         if box and plans:
             covered = bubble.filled(plans[0].layout.line_outlines())
             return plans[0]._replace(is_outlined=share(bubble.inside, covered) < 0.99)
         if not box and not (plans and plans[0].layout.size >= readable):
-            for wider in rooms_over_artwork(bubble):
-                room = wider
+            for wider in areas_over_artwork(bubble):
+                area = wider
                 plans += plan_in(wider, is_outlined=True)
                 if plans and plans[-1].layout.size >= readable and plans[-1].layout.worth >= _LARGE_ENOUGH * largest:
                     break
         if plans:
             return max(plans, key=lambda plan: (plan.layout.size >= readable, plan.layout.worth))
-        if style.size and room:
-            return _Plan(overflowing(paragraph, room, style.size, vertical), is_outlined=True, overflows=True)
+        if style.size and area:
+            return _Plan(overflowing(paragraph, area, style.size, vertical), is_outlined=True, overflows=True)
         raise _LeftAlone("it is too long for its bubble; shorten it")
 
 

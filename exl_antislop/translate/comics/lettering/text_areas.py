@@ -8,13 +8,13 @@ import numpy as np
 from ....ocr.bubbles import Bubble
 from ....ocr.masks import distances_to, grown, shrunk
 from ....ocr.pages import Box, rectangle
-from .layout import Room
+from .layout import TextArea
 
 _PADDING = 0.14  # between lettering and a bubble's edge
-_WIDER_ROOMS = (0, 2.5, 3.5, 5)  # over artwork, a narrow column's room is widened until its words fit
+_WIDER_AREAS = (0, 2.5, 3.5, 5)  # over artwork, a narrow column's area is widened until its words fit
 
 
-def own_room(bubble: Bubble) -> Room | None:
+def own_area(bubble: Bubble) -> TextArea | None:
     """The paper around the text, if it is on paper. Texts that share a bubble each get what is nearest."""
     if not bubble.is_on_paper:
         return None
@@ -25,24 +25,24 @@ def own_room(bubble: Bubble) -> Room | None:
     weights = mask & bubble.lines
     if bubble.is_closed:  # weighing by depth keeps a bubble's tail from pulling the centre
         weights = distances_to(~np.pad(mask, 1))[1:-1, 1:-1] ** 2 * grown(bubble.lines, 0.7 * bubble.thickness)
-    return _room(bubble, mask, weights) if weights.any() else None
+    return _area(bubble, mask, weights) if weights.any() else None
 
 
-def rooms_over_artwork(bubble: Bubble) -> Iterator[Room]:
-    """Ever wider rooms in which lettering needs an outline. A closed bubble has none, so nothing leaves it."""
+def areas_over_artwork(bubble: Bubble) -> Iterator[TextArea]:
+    """Ever wider areas in which lettering needs an outline. A closed bubble has none, so nothing leaves it."""
     if bubble.is_closed:
         return
     nearer = _nearer_than(bubble, bubble.others)
-    for width in _WIDER_ROOMS:
+    for width in _WIDER_AREAS:
         mask = _around_text(bubble, margin=0.2, least_width=width) & nearer
         if mask.any():
-            yield _room(bubble, mask, mask)
+            yield _area(bubble, mask, mask)
 
 
-def room_in(box: Box) -> Room:
+def area_in(box: Box) -> TextArea:
     """A box that the user drew, in whole pixels."""
     width, height = int(box.width), int(box.height)
-    return Room(np.ones((height, width), bool), int(box.left), int(box.top), (width // 2, height // 2))
+    return TextArea(np.ones((height, width), bool), int(box.left), int(box.top), (width // 2, height // 2))
 
 
 def _around_text(bubble: Bubble, margin: float, least_width: float) -> np.ndarray:
@@ -58,7 +58,7 @@ def _nearer_than(bubble: Bubble, others: np.ndarray) -> np.ndarray:
     return np.asarray(distances_to(bubble.lines) < distances_to(others)) if others.any() else np.ones_like(others)
 
 
-def _room(bubble: Bubble, mask: np.ndarray, weights: np.ndarray) -> Room:
+def _area(bubble: Bubble, mask: np.ndarray, weights: np.ndarray) -> TextArea:
     moments = cv2.moments(weights.astype(np.float32))
     centre = round(moments["m10"] / moments["m00"]), round(moments["m01"] / moments["m00"])
-    return Room(mask, bubble.left, bubble.top, centre)
+    return TextArea(mask, bubble.left, bubble.top, centre)
