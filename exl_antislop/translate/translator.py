@@ -257,7 +257,8 @@ class Translator:
         if not sound:
             return answers[0][0]
         chosen = choose([one for one in sound if comparable(one.text)] or sound)  # "Huh?" says more than "?"
-        return _Answer(chosen.text, Status.DOUBTFUL if self._checks_meaning and is_doubtful(attempt.logprobs) else None)
+        was_a_guess = is_doubtful(attempt.logprobs, [sample.logprobs for sample in attempt.samples])
+        return _Answer(chosen.text, Status.DOUBTFUL if self._checks_meaning and was_a_guess else None)
 
     def _checked(self, line: str, attempt: Attempt) -> _Answer:
         text = translation_in(attempt.answer, line)

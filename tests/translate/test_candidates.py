@@ -5,7 +5,7 @@ import sacrebleu
 
 from exl_antislop import AntislopError
 from exl_antislop.client import Client
-from exl_antislop.translate.validation.meaning import Candidate, agreements, choose
+from exl_antislop.translate.validation.meaning import Candidate, agreements, choose, is_doubtful
 from tests.scripted import Wants, backend_of
 from tests.server.harness import Server
 from tests.translate.test_command import JA_EN, write
@@ -55,6 +55,12 @@ def test_a_candidate_that_fails_a_check_is_not_chosen(make_engine):
     engine = make_engine(Wants(*GUESSES[1:3], " Kuro·\n", gap=0.01), slots=4)
     (result,) = translate(engine, ["黒猫"], candidates=16, glossary={"黒猫": "Kuro"})
     assert (result.translation, result.status) == ("Kuro", "ok")
+
+
+def test_the_samples_count_towards_doubt():
+    sure, unsure = [-0.2] * 12, [-1.0] * 12  # eight of their tokens: -1.6 and -8
+    assert not is_doubtful(sure, [sure] * 7) and is_doubtful(sure, [unsure] * 7)
+    assert is_doubtful(unsure) and not is_doubtful(unsure, [sure] * 7)
 
 
 @pytest.mark.parametrize("count", [0, 33, 2.5, True, "many"])

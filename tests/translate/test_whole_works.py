@@ -64,10 +64,10 @@ def test_names_are_told_from_words(code, texts, terms):
     assert [found.source for found in find_terms(texts, language(code))] == terms
 
 
-@pytest.mark.parametrize(("gap", "status"), [(5.0, "ok"), (0.001, "doubtful")])
+@pytest.mark.parametrize(("gap", "status"), [(5.0, "ok"), (0.0001, "doubtful")])
 def test_an_answer_that_the_model_guessed_is_flagged_and_kept(make_engine, gap, status):
-    # With no gap, the first token is one of fifty: 3.9 nats.
-    engine = make_engine(Wants(" Yes·\n", *(f" No{number}·\n" for number in range(49)), gap=gap))
+    # With no gap, the first token is one of sixty: 4.1 nats.
+    engine = make_engine(Wants(" Yes·\n", *(f" No{number}·\n" for number in range(59)), gap=gap))
     (result,) = translate(engine, ["はい"], check_meaning=True)
     assert (result.translation, result.status) == ("Yes", status)
 

@@ -10,7 +10,8 @@ _RECALL_WEIGHT = 4  # the square of chrF's beta
 # Set on SmolLM3-3B's translations of two comics; docs/translation-quality.md has the figures.
 _LOGPROB_WEIGHT = 0.1
 _STRETCH = 8  # tokens
-_LEAST_LOGPROB = -3.6
+_LEAST_LOGPROB = -4.0
+_LEAST_SAMPLED_LOGPROB = -6.2
 
 _Ngrams = list[Counter[str]]
 
@@ -38,10 +39,14 @@ def agreements(texts: Sequence[str]) -> list[float]:
     return [means[text] for text in texts]
 
 
-def is_doubtful(logprobs: Sequence[float]) -> bool:
-    """Whether the model was guessing through any stretch of its answer, by the log-probabilities of its tokens."""
-    starts = range(max(len(logprobs) - _STRETCH, 0) + 1)
-    return any(sum(logprobs[start : start + _STRETCH]) < _LEAST_LOGPROB for start in starts)
+def is_doubtful(first: Sequence[float], samples: Sequence[Sequence[float]] = ()) -> bool:
+    """Whether the model was guessing, by the log-probabilities of the first answer's tokens and of each sample's."""
+    margins = [_least_likely_stretch(sample) - _LEAST_SAMPLED_LOGPROB for sample in samples if sample]
+    return _least_likely_stretch(first) - _LEAST_LOGPROB + sum(margins) < 0
+
+
+def _least_likely_stretch(logprobs: Sequence[float]) -> float:
+    return min(sum(logprobs[start : start + _STRETCH]) for start in range(max(len(logprobs) - _STRETCH, 0) + 1))
 
 
 def _ngrams(text: str) -> _Ngrams:
