@@ -64,6 +64,7 @@ class Lists:
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
         self.source = "antislop-sampler's lists" if folder else "stand-in lists"
+        self.are_real = folder is not None
         self.were_used = False
 
     @cached_property

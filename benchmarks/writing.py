@@ -1,5 +1,6 @@
-"""What the starter list and patterns do to the writing of the default model."""
+"""What a slop list does to real models' stories, by judges that it was not made from."""
 
+import json
 import os
 import re
 import statistics
@@ -9,19 +10,21 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import regex
 
-from exl_antislop import AntislopError, Done, Engine, Released, load_regex_list, load_slop_list
+from exl_antislop import Done, Engine, Held, Released, load_regex_list, load_slop_list
 from exl_antislop.fields import Keywords
-from exl_antislop.logits import HostLogits
+from exl_antislop.files import to_json, write_atomically
+from exl_antislop.models.resolve import quantised_copy
+from exl_antislop.slop.public_score import PublicScore
 
-from .common import Lists, Row, story
+from .common import Lists, Row, interleaved, ratio_row, story, timed
 from .stories import count_phrases
 
+MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM3-3B")
 STORIES = 20
-SLOTS = 8
-SOFT_WEIGHT = 0.9  # at the default strength, this divides a phrase's odds by 8
+JUDGE_ENTRIES = 2000
+SAMPLING: Keywords = {"min_p": 0.1, "min_tokens": 400, "max_tokens": 500, "reasoning_effort": "none"}
 
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
 _GUTENBERG_BODY = re.compile(r"\*\*\* ?START OF [^*]*\*\*\*(.*)\*\*\* ?END OF ", re.DOTALL)
@@ -30,106 +33,141 @@ _GUTENBERG_BODY = re.compile(r"\*\*\* ?START OF [^*]*\*\*\*(.*)\*\*\* ?END OF ",
 class Story(NamedTuple):
     """One finished request."""
 
-    done: Done
-    tokens: list[int]
+    prompt: str
+    text: str
+    tokens: int
+    discarded_tokens: int
     mean_logprob: float
+    mean_held_words: float
 
     @property
     def words(self) -> list[str]:
         """In lower case."""
-        return _WORD.findall(self.done.text.lower())
+        return _WORD.findall(self.text.lower())
 
 
-def run(_: Lists) -> Iterator[Row]:
+def run(lists: Lists) -> Iterator[Row]:
     """Every side has the same prompts and seeds. No figure depends on the machine's speed."""
-    phrases, patterns = load_slop_list("builtin"), load_regex_list("builtin")
-    with Engine.load(slots=SLOTS, max_seq_len=512, progress=False) as engine:
-        yield from compare(engine, phrases, patterns)
-    if folder := os.environ.get("PROSE"):
-        yield false_alarms(Path(folder), patterns)
+    if not (lists.are_real and "SLOP_SCORE" in os.environ):
+        print("writing: skipped, since it needs --lists and SLOP_SCORE")
+        return
+    folder = Path(os.environ["SLOP_SCORE"])
+    judge, public = lists.first(JUDGE_ENTRIES), PublicScore(folder)
+    for model in MODELS:
+        sides = {name: stories(model, name, bans, prompts(folder)) for name, bans in _sides(model).items()}
+        yield from compare(Path(model).name.removesuffix("-Instruct"), sides, judge, public)
+    if prose := os.environ.get("PROSE"):
+        yield from human_rows(Path(prose), judge, public)
 
 
-def compare(engine: Engine, phrases: Mapping[str, float], patterns: Sequence[str]) -> Iterator[Row]:
-    """The rows that need the model."""
-    sides: dict[str, Keywords] = {
-        "No bans": {},
-        "Hard bans": {"slop_phrases": phrases, "regex_bans": patterns},
-        "Soft bans": {"slop_phrases": dict.fromkeys(phrases, SOFT_WEIGHT)},
-        "Token banning": {"banned_tokens": _rarest_tokens(engine, phrases)},
-    }
-    with ThreadPoolExecutor(SLOTS) as pool:
-        outcomes = {name: pool.map(partial(_write, engine, bans), range(STORIES)) for name, bans in sides.items()}
-        stories = {name: [each for each in outcome if each] for name, outcome in outcomes.items()}
-    plain = stories.pop("No bans")
+def speed(_: Lists) -> Iterator[Row]:
+    """One story at a time, as a writer has it."""
+    sides: dict[str, Keywords] = {"none": {}, "list": {"slop_phrases": load_slop_list("builtin")}}
+    for model in MODELS:
+        with Engine.load(quantised_copy(model, 6, False), slots=1, max_seq_len=1024, progress=False) as engine:
+            seconds = interleaved({name: partial(_seconds, engine, bans) for name, bans in sides.items()}, rounds=5)
+        detail = " against ".join(f"{1 / statistics.median(seconds[name]):.1f}" for name in ("list", "none"))
+        measure = f"{Path(model).name.removesuffix('-Instruct')}, tokens/s with the starter list ÷ without"
+        yield ratio_row(measure, seconds["none"], seconds["list"], f"{detail} tokens/s")
+
+
+def _seconds(engine: Engine, bans: Keywords, number: int) -> float:
+    """For each token, with the prompt read before."""
+    settings = story(number) | bans | {"reasoning_effort": "none"}
+    engine.generate(**settings | {"min_tokens": 0, "max_tokens": 1})
+    seconds, done = timed(lambda: engine.generate(**settings))
+    return seconds / done.usage.completion_tokens
+
+
+def prompts(folder: Path) -> list[str]:
+    """The first of slop-score's, which people wrote."""
+    ideas = json.loads((folder / "data/prompts.json").read_bytes())[:STORIES]
+    return [f"Write a story on this idea: {idea}" for idea in ideas]
+
+
+def _sides(model: str) -> dict[str, Keywords]:
+    sides: dict[str, Keywords] = {"none": {}, "starter": {"slop_phrases": load_slop_list("builtin")}}
+    if (folder := os.environ.get("OWN_LISTS")) and (own := Path(folder, Path(model).name, "list.json")).exists():
+        sides["own"] = {"slop_phrases": load_slop_list(own), "match": "forms"}
+    return sides
+
+
+def stories(model: str, side: str, bans: Keywords, prompts: Sequence[str]) -> list[Story]:
+    """If STORIES names a folder, they are kept there to be read, and those that it has are not written again."""
+    saved = Path(os.environ["STORIES"], f"{Path(model).name}-{side}.json") if "STORIES" in os.environ else None
+    if saved and saved.exists():
+        return [Story(**fields) for fields in json.loads(saved.read_bytes())]
+    with (
+        Engine.load(quantised_copy(model, 6, False), slots=STORIES, max_seq_len=1024, progress=False) as engine,
+        ThreadPoolExecutor(STORIES) as pool,
+    ):
+        written = list(pool.map(partial(_write, engine, bans), prompts, range(STORIES)))
+    if saved:
+        write_atomically(saved, to_json([each._asdict() for each in written], indent=2))
+    return written
+
+
+def compare(
+    model: str, sides: Mapping[str, Sequence[Story]], judge: Mapping[str, float], public: PublicScore
+) -> Iterator[Row]:
+    """Each figure with the starter list, with none, and with the model's own."""
 
     def row(measure: str, figure: Callable[[Sequence[Story]], str]) -> Row:
-        soft, by_token = figure(stories["Soft bans"]), figure(stories["Token banning"])
-        result = f"**{figure(stories['Hard bans'])}** against {figure(plain)}"
-        return Row(f"{measure}, with hard bans and with none", result, f"soft bans {soft}; token banning {by_token}")
+        own = f"{figure(sides['own'])} with its own list" if "own" in sides else ""
+        return Row(f"{model}, {measure}", f"**{figure(sides['starter'])}** against {figure(sides['none'])}", own)
 
-    yield row("Listed phrases", lambda side: str(sum(count_phrases(each.done.text, phrases) for each in side)))
-    yield row("Patterns", lambda side: str(sum(_count_patterns(each.done.text, patterns) for each in side)))
-    yield row("Failed requests", lambda side: str(STORIES - len(side)))
-    yield row("Rewinds", lambda side: str(sum(each.done.usage.rewinds for each in side)))
-    yield row("Mean log-probability of a token", lambda side: _mean([each.mean_logprob for each in side], 3))
-    yield row("Distinct words in each 100", lambda side: _mean([_variety(each.words) for each in side], 1))
-    yield row("Repeated word triples in each 100", lambda side: _mean([_repetition(each.words) for each in side], 1))
-    for name, bans in (("phrases", {"slop_phrases": phrases}), ("patterns", {"regex_bans": patterns})):
-        held = [count for each in stories["Hard bans"] for count in _held(engine, each, bans)]
-        yield Row(f"Tokens held by the {name}, on average", f"**{statistics.fmean(held):.2f}**", f"{max(held)} at most")
+    yield row("the judge's phrases in 1,000 words", lambda side: f"{_rate(_texts(side), judge):.1f}")
+    yield row("Slop Score", lambda side: f"{public.score(public.rates(_texts(side))):.1f}")
+    yield row("log-probability of a token", lambda side: _mean([each.mean_logprob for each in side], 2))
+    yield row("distinct words in 100", lambda side: _mean([_variety(each.words) for each in side], 1))
+    yield row("repeated word triples in 100", lambda side: _mean([_repetition(each.words) for each in side], 1))
+    yield row("tokens rewound in 100", lambda side: f"{_share_rewound(side):.1f}")
+    yield row("words held back", lambda side: f"{statistics.fmean(each.mean_held_words for each in side):.2f}")
 
 
-def false_alarms(folder: Path, patterns: Sequence[str]) -> Row:
-    """Every match in a folder of Project Gutenberg's books counts, although some are the very figure of speech."""
-    books = sorted(folder.glob("*.txt"))
-    texts = []
-    for book in books:
-        body = _GUTENBERG_BODY.search(book.read_text("utf-8"))
-        if body is None:
-            raise ValueError(f"{book} lacks Project Gutenberg's START and END lines")
-        paragraphs = body[1].split("\n\n")
-        texts += [" ".join(paragraph.split()) for paragraph in paragraphs]  # a model does not wrap its lines
-    text = "\n\n".join(texts)
-    matches, words = _count_patterns(text, patterns), len(_WORD.findall(text))
-    return Row(
-        "The patterns' false alarms for each 10,000 words of public-domain prose",
-        f"**{10_000 * matches / words:.2f}**",
-        f"{matches} in {words:,} words of {len(books)} books",
-    )
+def human_rows(folder: Path, judge: Mapping[str, float], public: PublicScore) -> Iterator[Row]:
+    """On a folder of Project Gutenberg's books. Every match of a pattern counts, although some are the very figure."""
+    books = [_body_of(book) for book in sorted(folder.glob("*.txt"))]
+    matches = sum(_count_patterns(book, load_regex_list("builtin")) for book in books)
+    words = sum(len(_WORD.findall(book)) for book in books)
+    detail = f"{words:,} words of {len(books)} books"
+    yield Row("Human prose, the judge's phrases in 1,000 words", f"**{_rate(books, judge):.1f}**", detail)
+    yield Row("Human prose, Slop Score", f"**{public.score(public.rates(books)):.1f}**")
+    yield Row("Human prose, the starter patterns' matches in 10,000 words", f"**{10_000 * matches / words:.2f}**")
 
 
-def _write(engine: Engine, bans: Keywords, number: int) -> Story | None:
-    try:
-        *events, done = engine.stream(**story(number), **bans, logprobs=0)
-    except AntislopError as error:
-        if error.code not in ("ban_exhausted", "regex_timeout"):
-            raise
-        return None
+def _body_of(book: Path) -> str:
+    body = _GUTENBERG_BODY.search(book.read_text("utf-8"))
+    if body is None:
+        raise ValueError(f"{book} lacks Project Gutenberg's START and END lines")
+    return "\n\n".join(" ".join(paragraph.split()) for paragraph in body[1].split("\n\n"))  # a model does not wrap lines
+
+
+def _write(engine: Engine, bans: Keywords, prompt: str, seed: int) -> Story:
+    messages = [{"role": "user", "content": prompt}]
+    *events, done = engine.stream(messages=messages, seed=seed, logprobs=0, **SAMPLING, **bans)
     assert isinstance(done, Done)
-    scores = [score for event in events if isinstance(event, Released) for score in event.logprobs]
-    return Story(done, [score.token for score in scores], statistics.fmean(score.logprob for score in scores))
+    logprobs = [score.logprob for event in events if isinstance(event, Released) for score in event.logprobs]
+    held_words = sum(len(event.text.split()) for event in events if isinstance(event, Held))
+    tokens, discarded = done.usage.completion_tokens, done.usage.discarded_tokens
+    return Story(prompt, done.text, tokens, discarded, statistics.fmean(logprobs), held_words / done.usage.model_passes)
 
 
-def _rarest_tokens(engine: Engine, phrases: Mapping[str, float]) -> list[int]:
-    """The mildest token ban that breaks each phrase, inside a sentence and at its start. Later ids are rarer."""
-    spellings = [" " + spelling for phrase in phrases for spelling in (phrase, phrase[0].upper() + phrase[1:])]
-    spellings += [phrase[0].upper() + phrase[1:] for phrase in phrases]
-    return sorted({max(engine.tokenize(spelling)) for spelling in spellings})
+def _texts(side: Sequence[Story]) -> list[str]:
+    return [each.text for each in side]
+
+
+def _rate(texts: Sequence[str], judge: Mapping[str, float]) -> float:
+    return 1000 * sum(count_phrases(text, judge) for text in texts) / sum(len(_WORD.findall(text)) for text in texts)
+
+
+def _share_rewound(side: Sequence[Story]) -> float:
+    return 100 * sum(each.discarded_tokens for each in side) / sum(each.tokens for each in side)
 
 
 def _count_patterns(text: str, patterns: Sequence[str]) -> int:
     """By the regex package alone, on the whole text."""
     return len({match.start() for pattern in patterns for match in regex.finditer(pattern, text)})
-
-
-def _held(engine: Engine, written: Story, bans: Keywords) -> Iterator[int]:
-    """How many tokens `bans` hold after each step, when the story is fed through the loop again."""
-    generation = engine.prepare({"prompt": "\n", "max_tokens": len(written.tokens), **bans})
-    for token in written.tokens:
-        row = np.full(engine.tokenizer.size, -np.inf, np.float32)
-        row[token] = 0
-        generation.advance(HostLogits(row))
-        yield len(generation.tokens) - generation.settled
 
 
 def _variety(words: Sequence[str]) -> float:
