@@ -140,7 +140,9 @@ def _body_of(book: Path) -> str:
     body = _GUTENBERG_BODY.search(book.read_text("utf-8"))
     if body is None:
         raise ValueError(f"{book} lacks Project Gutenberg's START and END lines")
-    return "\n\n".join(" ".join(paragraph.split()) for paragraph in body[1].split("\n\n"))  # a model does not wrap lines
+    return "\n\n".join(
+        " ".join(paragraph.split()) for paragraph in body[1].split("\n\n")
+    )  # a model does not wrap lines
 
 
 def _write(engine: Engine, bans: Keywords, prompt: str, seed: int) -> Story:

@@ -17,6 +17,7 @@ LIST_CHARACTERS = 1_500_000
 FOLDED_CHARACTERS = 3 * LIST_CHARACTERS  # a Hangul syllable comes apart into three
 COMPILED_LIST_BYTES = 256 * 2**20  # for all requests together
 HELD_BLANKS = 16  # characters of white space or emphasis in a row, over which a phrase's start is still held
+MILD_BAN = 1_000  # a weight that divides a phrase's odds by less than this can spare it where it is likely
 REGEXES = 128
 COMPILED_REGEX_BYTES = 32 * 2**20  # for all requests together
 REGEX_LENGTH = 2_000

@@ -176,7 +176,7 @@ def _scores_as_table(scores: Mapping[str, _Measured], top: int) -> Table:
 
 
 def _build(args: argparse.Namespace) -> None:
-    from ..slop.build import build_list  # wordfreq is slow to import
+    from ..slop.build import HumanText, build_list  # wordfreq is slow to import
 
     human_files = args.human or []
     check_writable(args.output, [*args.files, *human_files, args.prompts])
@@ -185,7 +185,7 @@ def _build(args: argparse.Namespace) -> None:
     entries = build_list(
         documents,
         prompts=[f"{document.text} {document.prompt}" for document in prompts],
-        human=_read_all(human_files, args.encoding),
+        human=HumanText(_read_all(human_files, args.encoding)) if human_files else None,
         language=args.language,
         min_documents=args.min_documents,
         size=args.size,

@@ -21,8 +21,7 @@ from . import flags
 
 logger = logging.getLogger("exl_antislop")
 
-_SAMPLING: Keywords = {"max_tokens": 500, "min_p": 0.1, "split_reasoning": True}
-_LOWEST_WEIGHT = 0.5  # at the default strength, this already divides a phrase's odds by a million
+SAMPLING: Keywords = {"max_tokens": 500, "min_p": 0.1, "split_reasoning": True}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,11 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Every story is saved as batch output, so the same command goes on where it was stopped."""
-    from ..slop.build import build_list, check_language  # wordfreq is slow to import
+    from ..slop.build import HumanText, check_language  # wordfreq is slow to import
+    from ..slop.learning import Learner
     from ..slop.report import report_page
 
-    settings = _SAMPLING | flags.generation_settings(args)
-    weights = dict(settings.pop("slop_phrases", {}))  # a list from --slop is the one to improve on
+    settings = SAMPLING | flags.generation_settings(args)
+    weights = settings.pop("slop_phrases", {})  # a list from --slop is the one to improve on
     match: MatchMode = settings.pop("match", "forms" if args.language == "en" else "word")
     check_language(args.language, in_forms=match == "forms")
     check_writable(args.output / "list.json", [Path(args.slop or "")])
@@ -58,19 +58,16 @@ def run(args: argparse.Namespace) -> None:
     if not human:
         logger.info("Without --human, plain story words such as 'smile' count as overused. A few novels fix that")
     test_prompts, prompts = _prompts(args)
-    write = partial(_write, args.output, flags.model_arguments(args), settings)
+    write = partial(write_stories, args.output, flags.model_arguments(args), settings)
+    learner = Learner(weights, match, HumanText(human) if human else None, args.language)
 
     for number in range(args.rounds):
         own = [prompts[index % len(prompts)] for index in range(number * args.stories, (number + 1) * args.stories)]
-        stories = write(f"round-{number + 1}", own, _in_order(weights, match), seed=(number + 1) * args.stories)
-        found = build_list(stories, human=human, language=args.language, in_forms=match == "forms")
-        logger.info("Round %d of %d: %d phrases are overused", number + 1, args.rounds, len(found))
-        for phrase, weight in found:  # one that is still overused under its weight needs a lower one
-            earlier = weights.get(phrase, 1.0)
-            weights[phrase] = min(earlier, max(round(earlier * weight, 4), _LOWEST_WEIGHT))
-        write_atomically(args.output / "list.json", list_as_json(_in_order(weights, match).items()))
+        learner.learn(write(f"round-{number + 1}", own, learner.phrases, seed=(number + 1) * args.stories))
+        logger.info("Round %d of %d: the list has %d phrases", number + 1, args.rounds, len(learner.phrases))
+        write_atomically(args.output / "list.json", list_as_json(learner.phrases.items()))
 
-    phrases = _in_order(weights, match)
+    phrases = learner.phrases
     before, after = write("before", test_prompts, None, seed=0), write("after", test_prompts, phrases, seed=0)
     measured = [_figures([story.text for story in stories], phrases, judge, public) for stories in (before, after)]
     figures = {name: (measured[0][name], measured[1][name]) for name in measured[0]}
@@ -92,12 +89,7 @@ def _prompts(args: argparse.Namespace) -> tuple[list[str], list[str]]:
     return prompts[: args.test_stories], prompts[args.test_stories :]
 
 
-def _in_order(weights: Mapping[str, float], match: MatchMode) -> PhraseList:
-    """The worst first, since a score counts only a list's first entries."""
-    return PhraseList(tuple(sorted(weights.items(), key=lambda entry: entry[1])), match)
-
-
-def _write(
+def write_stories(
     folder: Path,
     load_options: Keywords,
     settings: Keywords,

@@ -17,8 +17,6 @@ from .events import Logprob
 from .logprobs import logprob_of
 from .request.settings import Settings
 
-MILDEST_STRONG_BAN = 1000  # a ban that divides a phrase's odds by less than this leaves it alone where it is likely
-
 
 class HeldPositions:
     """The positions that can still be rewound, in order, within a bound on the memory that their logits take.
@@ -159,7 +157,7 @@ class BanEnforcer:
 
     def _is_spared(self, match: Match) -> bool:
         """A word that the model is sure of is a fact or a story's own name, and any other would be wrong."""
-        is_mild = match.weight**self._settings.adjustment_strength * MILDEST_STRONG_BAN > 1
+        is_mild = match.weight**self._settings.adjustment_strength * limits.MILD_BAN > 1
         if not (is_mild and "likely" in self._settings.exemptions):
             return False
         return self._held.are_likely(self._place_of(match.start), self._place_of(match.end - 1))

@@ -23,7 +23,7 @@ from .rows import entries_of_lines, entries_of_table
 
 logger = logging.getLogger("exl_antislop")
 
-_BUILTIN = Path(__file__).with_name("builtin.txt")
+BUILTIN = Path(__file__).with_name("builtin.json")
 
 
 def load_slop_list(path: Readable, *, encoding: str | None = None) -> Mapping[str, float]:
@@ -33,7 +33,7 @@ def load_slop_list(path: Readable, *, encoding: str | None = None) -> Mapping[st
     every request.
     """
     with naming_the_file(path):
-        text = without_code_fence(read_text(_BUILTIN if path == "builtin" else path, encoding))
+        text = without_code_fence(read_text(BUILTIN if path == "builtin" else path, encoding))
         entries = entries_of(_parse(text, path))
         if are_counts(entries):
             logger.warning("%s holds occurrence counts, not weights, so each of its phrases is banned outright", path)
