@@ -15,7 +15,6 @@ from . import (
     hybrid,
     native,
     operating,
-    own_list,
     pages,
     quality,
     scaling,
@@ -39,6 +38,7 @@ BENCHMARKS = {
     "quality": quality.run,
     "stories": stories.run,
     "writing": writing.run,
+    "writing-speed": writing.speed,
     "gguf": serving.gguf,
     "clients": serving.clients,
     "busy": operating.busy,
@@ -55,7 +55,6 @@ BENCHMARKS = {
     "chapter": chapter.run,
     "structured": structured.run,
     "scaling": scaling.run,
-    "own-list": own_list.run,
 }
 
 

@@ -15,11 +15,15 @@ from exl_antislop.models.resolve import quantised_copy
 from exl_antislop.slop.build import HumanText
 from exl_antislop.slop.corpus import read_documents
 from exl_antislop.slop.learning import Learner
-from exl_antislop.slop.lists import BUILTIN, list_as_json
+from exl_antislop.slop.lists import BUILTIN
 from exl_antislop.slop.story_prompts import story_prompts
 
 from .writing import MODELS
 
+_HEADING = """\
+# The starter list: what SmolLM2-1.7B and SmolLM3-3B overuse in stories, beside public-domain fiction. The worst is first.
+# `python -m benchmarks.starter_list` writes it. A phrase matches in all its forms, and a name only as it is.
+"""
 _STORIES = 100
 _TEST_PROMPTS = 20  # `slop learn` keeps the first for its test
 # Each round's model and settings. Shorter stories show more names and openings for the time that they take.
@@ -49,7 +53,8 @@ def main() -> None:
             seed=number * _STORIES,
         )
         learner.learn(stories)
-        write_atomically(BUILTIN, list_as_json(learner.phrases.items()))
+        lines = (f"{phrase}, {weight}\n" for phrase, weight in learner.phrases.items())
+        write_atomically(BUILTIN, _HEADING + "".join(lines))
         print(f"Round {number}: {len(learner.phrases)} phrases", flush=True)
 
 

@@ -23,7 +23,7 @@ from .rows import entries_of_lines, entries_of_table
 
 logger = logging.getLogger("exl_antislop")
 
-BUILTIN = Path(__file__).with_name("builtin.json")
+BUILTIN = Path(__file__).with_name("builtin.txt")
 
 
 def load_slop_list(path: Readable, *, encoding: str | None = None) -> Mapping[str, float]:

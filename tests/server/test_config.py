@@ -122,10 +122,12 @@ def test_a_mistake_is_named_before_any_model_loads(start, zoo, text, message):
 
 def test_a_mistake_in_the_environment_names_its_variable(start, monkeypatch, caplog):
     monkeypatch.setenv("EXL_ANTISLOP_APIKEY", "secret")
+    monkeypatch.setenv("EXL_ANTISLOP_CPU", "AVX2")
     monkeypatch.setenv("EXL_ANTISLOP_PORT", "eighty")
     with pytest.raises(AntislopError, match="EXL_ANTISLOP_PORT: port must be a whole number"):
         start()
     assert "did you mean 'EXL_ANTISLOP_API_KEY'" in caplog.text and "secret" not in caplog.text
+    assert "EXL_ANTISLOP_CPU" not in caplog.text
 
 
 def test_the_example_file_is_valid(start, monkeypatch, tmp_path):

@@ -15,7 +15,7 @@ from .options import ServeOptions, checked, section
 logger = logging.getLogger("exl_antislop")
 
 _PREFIX = "EXL_ANTISLOP_"
-_OTHER_VARIABLES = ("config", "debug")
+_OTHER_VARIABLES = ("config", "cpu", "debug")
 _PATHS = ("models_dir", "slop", "regex_file", "chat_template", "game_glossary", "cache_dir")
 _PATHS_OR_NAMES = ("model", "draft_model", "lora", "embedding_model")  # or hub ids, or names in models_dir
 
