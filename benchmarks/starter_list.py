@@ -21,7 +21,7 @@ from exl_antislop.slop.story_prompts import story_prompts
 from .writing import MODELS
 
 _HEADING = """\
-# The starter list: what SmolLM2-1.7B and SmolLM3-3B overuse in stories, beside public-domain fiction. The worst is first.
+# The starter list: what SmolLM2-1.7B and SmolLM3-3B overuse in stories, beside public-domain fiction, worst first.
 # `python -m benchmarks.starter_list` writes it. A phrase matches in all its forms, and a name only as it is.
 """
 _STORIES = 100
@@ -29,7 +29,7 @@ _TEST_PROMPTS = 20  # `slop learn` keeps the first for its test
 # Each round's model and settings. Shorter stories show more names and openings for the time that they take.
 _SMALL, _LARGE = MODELS
 _SHORT = {"max_tokens": 300, "reasoning_effort": "none"}
-_ROUNDS = ((_SMALL, {}), (_LARGE, _SHORT), (_SMALL, _SHORT), (_LARGE, _SHORT))
+_ROUNDS = ((_SMALL, {}), (_LARGE, _SHORT), (_SMALL, _SHORT), (_LARGE, _SHORT), (_SMALL, _SHORT))
 
 
 def main() -> None:
@@ -53,7 +53,7 @@ def main() -> None:
             seed=number * _STORIES,
         )
         learner.learn(stories)
-        lines = (f"{phrase}, {weight}\n" for phrase, weight in learner.phrases.items())
+        lines = (f"{phrase}, {weight}\n" for phrase, weight in learner.final_phrases.items())
         write_atomically(BUILTIN, _HEADING + "".join(lines))
         print(f"Round {number}: {len(learner.phrases)} phrases", flush=True)
 

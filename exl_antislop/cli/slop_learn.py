@@ -65,9 +65,9 @@ def run(args: argparse.Namespace) -> None:
         own = [prompts[index % len(prompts)] for index in range(number * args.stories, (number + 1) * args.stories)]
         learner.learn(write(f"round-{number + 1}", own, learner.phrases, seed=(number + 1) * args.stories))
         logger.info("Round %d of %d: the list has %d phrases", number + 1, args.rounds, len(learner.phrases))
-        write_atomically(args.output / "list.json", list_as_json(learner.phrases.items()))
+        write_atomically(args.output / "list.json", list_as_json(learner.final_phrases.items()))
 
-    phrases = learner.phrases
+    phrases = learner.final_phrases
     before, after = write("before", test_prompts, None, seed=0), write("after", test_prompts, phrases, seed=0)
     measured = [_figures([story.text for story in stories], phrases, judge, public) for stories in (before, after)]
     figures = {name: (measured[0][name], measured[1][name]) for name in measured[0]}

@@ -22,7 +22,8 @@ class Learner:
     """Starts from `weights`. Give `learn` each round's stories, and write the next under `phrases`."""
 
     def __init__(self, weights: Mapping[str, float], match: MatchMode, human: HumanText | None, language: str) -> None:
-        self._weights = dict(weights)
+        self._given = weights
+        self._learned: dict[str, float] = {}
         self._match = match
         self._language = language
         self._stories: list[Document] = []
@@ -38,22 +39,32 @@ class Learner:
 
     @property
     def phrases(self) -> PhraseList:
-        """The worst first, since a score counts only a list's first entries."""
-        return PhraseList(tuple(sorted(self._weights.items(), key=lambda entry: entry[1])), self._match)
+        """For the next round. It is gentle, so that what is still overused shows."""
+        return self._list(power=1)
+
+    @property
+    def final_phrases(self) -> PhraseList:
+        """For use. Dividing a phrase's odds divides its rate by only about the square root, so this does it twice."""
+        return self._list(power=2)
 
     def learn(self, stories: Sequence[Document]) -> None:
         """Lower what these stories still overuse, and add what shows only when all the rounds are counted together."""
-        listed = {self._forms_of(phrase): phrase for phrase in self._weights}
-        found = self._build(stories)
-        for spelling, weight in found:
+        listed = {self._forms_of(phrase): phrase for phrase in (*self._given, *self._learned)}
+        for spelling, weight in self._build(stories):
             phrase = listed.setdefault(self._forms_of(spelling), spelling)
-            earlier = self._weights.get(phrase, 1.0)
-            self._weights[phrase] = min(earlier, max(round(earlier * weight, 4), self._lowest_weight(phrase)))
+            self._learned[phrase] = round(self._learned.get(phrase, 1.0) * weight, 4)
         self._stories += stories
         if len(self._stories) > len(stories):
-            for phrase, weight in self._build(self._stories):
-                if self._forms_of(phrase) not in listed:
-                    self._weights[phrase] = max(weight, self._lowest_weight(phrase))
+            pooled = self._build(self._stories)
+            self._learned |= {phrase: weight for phrase, weight in pooled if self._forms_of(phrase) not in listed}
+
+    def _list(self, power: int) -> PhraseList:
+        """The worst first, since a score counts only a list's first entries."""
+        weights = dict(self._given)
+        for phrase, weight in self._learned.items():
+            given = weights.get(phrase, 1.0)
+            weights[phrase] = min(given, max(round(given * weight**power, 4), self._lowest_weight(phrase)))
+        return PhraseList(tuple(sorted(weights.items(), key=lambda entry: entry[1])), self._match)
 
     def _forms_of(self, phrase: str) -> str:
         """The same for all spellings that match alike."""
