@@ -5,7 +5,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from exl_antislop.slop.build import HumanText, build_list
+from exl_antislop.slop.corpus import Document
 from exl_antislop.slop.ftpo import export_preferences
+from exl_antislop.slop.learning import Learner
 from exl_antislop.slop.score import score
 from tests.scripted import Policy, Wants
 
@@ -163,7 +166,7 @@ class Dodges(Policy):
     def scores(self, tokens):
         _, said = self.split(tokens)
         if len(said) == 1:
-            return {self.id("shimmered"): 0.0, self.id("glimmered"): -1.0, self.id("was"): -2.0}
+            return {self.id("shimmered"): 0.0, self.id("glimmered"): -0.1, self.id("was"): -0.2}
         return {self.id("EOS" if said else "<b> "): 0.0}
 
 
@@ -191,3 +194,29 @@ def test_a_batchs_rewinds_become_examples_for_the_ftpo_trainer(command):
         "multi_chosen_decoded": [" rug", " cloth"],
         "validator": {"rule": "delve"},
     }
+
+
+def stories_with(*habits):
+    """Ten stories of 50 words. Each habit is a text, and the number of stories that have it."""
+    return [
+        Document(". ".join([*(text for text, count in habits if number < count), *["it"] * 50][:50]))
+        for number in range(10)
+    ]
+
+
+def test_a_human_corpus_tells_a_habit_from_a_topic_and_from_chance():
+    human = HumanText([Document("it. " * 996 + "sword. sword. gleam. Jack.")])
+    stories = stories_with(("gleam", 10), ("sword sword sword sword sword", 2), ("gossamer", 1))
+    entries = build_list(stories, human=human, min_documents=2, in_forms=True)
+    assert [phrase for phrase, _ in entries] == ["gleam"]
+
+
+def test_the_final_list_squares_what_was_learned_and_keeps_common_words_mild():
+    learner = Learner({"delve": 0.0, "glow": 0.9}, "word", None, "en")
+    learner.learn(stories_with(("zorvath", 10)))  # 10.5 ÷ 0.5 times as often as wordfreq has it
+    assert learner.phrases["zorvath"] ** -20 == pytest.approx(21, rel=0.01)
+    assert learner.final_phrases["zorvath"] ** -20 == pytest.approx(21**2, rel=0.01)
+    for _ in range(3):
+        learner.learn(stories_with(("zorvath", 10), ("glow", 10)))
+    odds = {phrase: weight**20 for phrase, weight in learner.final_phrases.items()}
+    assert odds == pytest.approx({"delve": 0, "zorvath": 1e-6, "glow": 1 / 500}, rel=0.01)
