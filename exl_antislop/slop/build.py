@@ -25,6 +25,8 @@ _LONGEST_PHRASE = 4
 _LEAST_OVERUSE = 5.0
 # With forms and a human corpus, the rates are good enough to tell less from chance. Phrases are many, and need more.
 _LEAST_OVERUSE_OF_A_WORD = 3.0
+_LEAST_OVERUSE_OF_A_PLAIN_WORD = 6.0  # such as "light" or "street", of which a story simply needs more
+_PLAIN = 1e-4  # of all the words that people write
 _LEAST_OVERUSE_OF_A_PHRASE = 8.0
 _LEAST_KEYNESS = 6.63  # a log-likelihood ratio that chance reaches once in a hundred
 _FEWEST_DOCUMENTS_FOR_A_PHRASE = 4
@@ -34,7 +36,8 @@ _PHRASE_SHARE = 0.05
 _MOSTLY = 0.8
 _CHARACTERS_IN_A_PASSAGE = 2500  # about a page. A word that is on two pages of a long document counts twice
 _NAME_RATIO = 9  # of a word with a capital to the same word without
-_CONTRACTION = regex.compile(r"'(?!s$)")  # old books have fewer, which makes them no slop
+# Old books have fewer, which makes them no slop. A ban on "haven" would match in one.
+_CONTRACTION = regex.compile(r"'(?!s$)|^haven$")
 _INSIDE_A_SENTENCE = regex.compile(r"(?<=[\p{Ll},] )\p{L}+")
 
 
@@ -202,7 +205,7 @@ class _FormsCounter(_Counter):
 
     def habits(self, tally: _Tally, expected: Mapping[Words, float], overuse: Mapping[Words, float]) -> list[Words]:
         """A phrase stays beside a word of its own if it is far worse, since the word is spared where it is likely."""
-        listed = {key for key in overuse if self._is_overused(key, tally.documents[key], expected[key], overuse[key])}
+        listed = {key for key in overuse if self._is_overused(key, tally, expected[key], overuse[key])}
         listed -= self._explained(listed, tally)
 
         def adds_nothing(key: Words) -> bool:
@@ -210,15 +213,17 @@ class _FormsCounter(_Counter):
 
         return [key for key in listed if not adds_nothing(key)]
 
-    def _is_overused(self, key: Words, documents: int, expected: float, overuse: float) -> bool:
+    def _is_overused(self, key: Words, tally: _Tally, expected: float, overuse: float) -> bool:
+        documents = tally.documents[key]
         if not self._has_corpus:
             return overuse >= _LEAST_OVERUSE
         if len(key) > 1:
             return overuse >= _LEAST_OVERUSE_OF_A_PHRASE and documents >= _FEWEST_DOCUMENTS_FOR_A_PHRASE
         # A topic's word or a name recurs within a story, so only the stories that hold it are evidence.
-        seen = min(documents * self._passages_in_a_document, overuse * (expected + 0.5))
+        seen = min(documents * self._passages_in_a_document, tally.occurrences[key])
         keyness = 2 * (seen * math.log(seen / expected) - seen + expected) if seen > expected else 0.0
-        return overuse >= _LEAST_OVERUSE_OF_A_WORD and (keyness >= _LEAST_KEYNESS or self._is_name(key))
+        least = _LEAST_OVERUSE_OF_A_PLAIN_WORD if expected > _PLAIN * tally.words else _LEAST_OVERUSE_OF_A_WORD
+        return overuse >= least and (keyness >= _LEAST_KEYNESS or self._is_name(key))
 
     def _explained(self, listed: set[Words], tally: _Tally) -> set[Words]:
         """What is overused only as part of a longer phrase, as "upon" is in "once upon a time". A name never is."""

@@ -91,7 +91,8 @@ class Bans:
                 # Past a long blank the text is let go. The match stays under way, and would replace a later token.
                 if after.skipped <= limits.HELD_BLANKS:
                     undecided = min(undecided, earliest_start)
-                (found if final else uncertain).extend(matcher.awaiting_boundary(after, end))
+                for match in matcher.awaiting_boundary(after, end):
+                    (found if final or matcher.needs_no_boundary(after, match) else uncertain).append(match)
             if found:
                 (slop_matches if matcher in self._slop else matches).extend(found)
 

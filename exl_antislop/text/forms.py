@@ -17,6 +17,7 @@ _ROOT = 0
 # A match's state is its node plus the small words that it has passed over. It is negative just after one of those.
 _MAX_SMALL_WORDS = 2
 _NODE_STEP = _MAX_SMALL_WORDS + 1
+_LONG_WORD = 5
 _LONGEST_WORD = 40
 _LONGEST_ENDING = len("pings")
 _BYTES_PER_WORD = 400
@@ -83,6 +84,13 @@ class FormsMatcher(PhraseMatcher):
 
     def awaiting_boundary(self, cursor: PhraseCursor, offset: int) -> list[Match]:
         return self._whole(self._after(cursor.partials, cursor.word), offset - cursor.skipped) if cursor.in_word else []
+
+    def needs_no_boundary(self, cursor: PhraseCursor, match: Match) -> bool:
+        """A soft ban on a long word is weighed at once, which saves the forward pass that would show the word's end.
+
+        A token that spells such a word out nearly always ends it, or goes on to a word that is made from it.
+        """
+        return match.weight > 0 and len(cursor.word) >= _LONG_WORD
 
     def _after(self, partials: Partials, word: str) -> Partials:
         """The matches that go on with this word or mark, or past it."""

@@ -101,6 +101,10 @@ class PhraseMatcher:
             return self._complete(cursor.partials, offset - cursor.skipped)
         return []
 
+    def needs_no_boundary(self, cursor: PhraseCursor, match: Match) -> bool:
+        """Whether a match that is `awaiting_boundary` may be acted on now."""
+        return False
+
     def find_all(self, text: str) -> list[Match]:
         """Every match in a whole text."""
         cursor, matches = self.advance(self.begin(), text, 0)

@@ -11,7 +11,7 @@ from exl_antislop.text.english import base_of
 from exl_antislop.text.phrase_list import matchers_for
 from tests.generation.test_exemptions import written
 from tests.generation.test_promises import cut, drive
-from tests.scripted import Babbles
+from tests.scripted import Babbles, Wants
 
 
 def found(text, *phrases):
@@ -117,3 +117,13 @@ def test_a_words_first_token_is_held_if_any_form_could_follow():
         (matcher,) = matchers_for([(text, 0)], "forms")
         assert all(matcher.advance(matcher.begin(), text[:end], 0)[0].partials for end in range(1, len(text) + 1))
         assert not matcher.advance(matcher.begin(), "apple", 0)[0].partials
+
+
+@pytest.mark.parametrize(
+    ("phrase", "weight", "discarded"),
+    [("peculiar", 0.1, 1), ("peculiar", 0, 2), ("odd", 0.1, 2)],
+)
+def test_a_soft_ban_on_a_long_word_does_not_wait_for_the_next_token(make_engine, phrase, weight, discarded):
+    engine = make_engine(Wants(f"A· {phrase}· cat", "A· cat", gap=10))
+    done = engine.generate("> ", slop_phrases={phrase: weight}, match="forms", temperature=0)
+    assert (done.text, done.usage.discarded_tokens) == ("A cat", discarded)
