@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=Path, required=True, metavar="OUT.jsonl")
     add("--ftpo", type=Path, metavar="FILE", help="also write each rewind as an example for auto-antislop's trainer")
     add("--mix-settings", action="store_true", help="resume although the settings or the model have changed")
-    add("--ray", metavar="ADDRESS", help='run on this Ray cluster, such as "auto" or HOST:6379')
+    add("--ray", metavar="ADDRESS", help='run on this Ray cluster: HOST:6379, "auto", or "local" for a new one')
     add("--workers", type=flags.bounded(int, 1), metavar="N", help="engines on Ray (default: one a GPU, or one a node)")
     add("--worker-gpus", type=flags.bounded(float, 0), metavar="X", help="GPUs for each (default: 1 if there are any)")
     flags.add_encoding_flag(parser)

@@ -68,7 +68,7 @@ def add_model_flags(parser: argparse.ArgumentParser, remote: bool = False) -> No
     """Flags for loading a model, and with `remote` for using a server's instead."""
     group = parser.add_argument_group("model")
     add_load_option_flags(group.add_argument)
-    group.add_argument("--gpu", type=int, metavar="N", help="transformers: the same as --device cuda:N")
+    group.add_argument("--gpu", type=int, metavar="N", help="the same as --device cuda:N")
     if remote:
         group.add_argument("--server", metavar="ws://HOST:PORT", help="use a running server instead of loading a model")
         group.add_argument("--api-key", help=f"that server's key (default: ${KEY_VARIABLE})")

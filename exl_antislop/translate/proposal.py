@@ -46,6 +46,8 @@ def propose_glossary(options: FileOptions, path: Path, segments: Iterable[Segmen
     report = Report(output=path)
     if not new:
         logger.info("No names or terms were found to add to %s", path)
+        if not old.strip():
+            write_atomically(path, "// One term a line: source->target #note\n")  # so that --glossary can name it
         return report
     lines = [old.rstrip()] if old.strip() else []
     model = options.open_model()

@@ -16,7 +16,7 @@ from .runner import Report, Runner, ask_to_check
 from .segments import TranslatedPage
 from .store.store import Store
 from .store.texts import TextOutput, fresh_segment, pages_of, translated_content
-from .text.files import READERS, is_text_file, parse_text_file
+from .text.files import READERS, has_rpg_makers_name, is_text_file, parse_text_file
 from .text.markup import GAMES, Syntax
 from .text.texts import ReadOptions, TextFile
 
@@ -86,7 +86,7 @@ def sources_in(options: FileOptions) -> list[Path]:
     ]
     if not files:
         raise InvalidFile(f"{options.input} has no {', '.join(suffixes)} file outside the output folder")
-    if not any(path.name == "System.json" for path in files):
+    if not any(map(has_rpg_makers_name, files)):
         return files
     sources = []
     for path in files:

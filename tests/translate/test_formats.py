@@ -124,13 +124,14 @@ def test_rpg_makers_database():
     assert translated("System.json", SYSTEM) == replaced(SYSTEM, *changes)
 
 
-def test_a_games_folder_is_one_job_with_one_rendering_of_each_name():
+@pytest.mark.parametrize("system", [{"System.json": SYSTEM}, {}])
+def test_a_games_folder_is_one_job_with_one_rendering_of_each_name(system):
     Path("data").mkdir()
-    for name, content in {"System.json": SYSTEM, "Map001.json": MAP, "Map002.json": MAP, "Plugin.json": "{}"}.items():
+    for name, content in (system | {"Map001.json": MAP, "Map002.json": MAP, "Plugin.json": "{}"}).items():
         Path("data", name).write_text(content, "utf-8")
     model = Table(ENGLISH)
     assert not translate_file(model, "data", "ja", "en").failed and model.asked.count("凛") == 1
-    assert {path.name for path in Path("data-en").glob("[!.]*")} == {"System.json", "Map001.json", "Map002.json"}
+    assert {path.name for path in Path("data-en").glob("[!.]*")} == {*system, "Map001.json", "Map002.json"}
 
 
 @pytest.mark.parametrize(

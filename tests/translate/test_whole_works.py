@@ -96,3 +96,11 @@ def test_a_glossary_is_proposed_and_only_ever_added_to(command):
     write("a.json", '[{"name": "凛", "message": "相川さんと園山さん"}]')
     command(*arguments, policy=policy)
     assert load_glossary("terms.txt") == {"凛": "Lynn", "園山": "Sonoyama"}
+
+
+def test_a_proposal_that_finds_no_names_is_a_glossary_all_the_same(command):
+    write("a.json", '[{"message": "はい"}]')
+    policy = Translates({"はい": " Yes"})
+    command("translate", "a.json", *JA_EN, "--propose-glossary", "terms.txt", policy=policy)
+    translated = command("translate", "a.json", *JA_EN, "--glossary", "terms.txt", policy=policy)
+    assert translated.out == '[{"message": "Yes"}]'

@@ -17,6 +17,7 @@ from .subtitles import read_subtitles
 from .texts import Contents, ReadOptions, Text, TextFile
 
 _SCRIPT_START = re.compile(r"""[^"'\[{]*\[[^"'\[{]*\{[^{}]*?["']?\bmessage["']?\s*:""")
+_RPG_MAKER_NAME = re.compile(r"(?:System|Map\d+|CommonEvents|Actors|Items|Troops)\.json")
 _RPG_MAKER_SIGN = re.compile(r"""\A\s*\[\s*null|["'](?:tilesetId|gameTitle)["']""")
 
 
@@ -61,12 +62,18 @@ def is_text_file(path: Path, encoding: str | None = None) -> bool:
     return False
 
 
+def has_rpg_makers_name(path: Path) -> bool:
+    """Whether it is named like the files that mark a game's data folder, or a part of one."""
+    return bool(_RPG_MAKER_NAME.fullmatch(path.name))
+
+
 def is_text_folder(folder: Path, encoding: str | None = None) -> bool:
     """Whether it is a game's data or translation folder, or holds subtitles and nothing that could be a page."""
     suffixes = set(map(suffix_of, files_under(folder)))
-    system = folder / "System.json"
-    if system.is_file():
-        return is_text_file(system, encoding)
+    if any(
+        is_text_file(path, encoding) for path in sorted(folder.iterdir(), reverse=True) if has_rpg_makers_name(path)
+    ):
+        return True
     return not suffixes.isdisjoint((".rpy", ".po", ".pot")) or (
         not suffixes.isdisjoint(READERS) and suffixes.isdisjoint((".json", ".txt", *IMAGE_SUFFIXES))
     )
