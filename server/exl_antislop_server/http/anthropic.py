@@ -197,7 +197,7 @@ class _MessageFormatter(BlockFormatter):
             "content": [],
             "stop_reason": None,
             "stop_sequence": None,
-            "usage": {"input_tokens": prompt_tokens, "output_tokens": 0},
+            "usage": {"input_tokens": prompt_tokens, "output_tokens": 0},  # the cached share is not known yet
         }
 
     def opening(self) -> Iterator[JsonObject]:

@@ -17,7 +17,7 @@ from .frames import warnings_field
 
 ENVELOPE = ("action", "request_id", "response_id", "tag")
 
-# These clients may send numbers as strings.
+# The dialects' own fields, which their clients may send as strings.
 _NUMBERS = (
     *("maxNew", "max_new_tokens", "desiredLen", "trimmed_length", "seed", "temp", "temperature", "top_p", "top_k"),
     *("top_a", "min_p", "typical", "rep_pen", "freq_pen", "pres_pen", "skew"),

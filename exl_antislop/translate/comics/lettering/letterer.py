@@ -24,11 +24,11 @@ from .layout import Layout, TextArea, lay_out, overflowing
 from .text_areas import area_in, areas_over_artwork, own_area
 from .wrapping import Paragraph
 
-_READABLE = 1 / 72  # of the page's width; about 6 points on a printed page
-_LEAST_READABLE = 9  # pixels
-_SMALLEST = 0.6  # of the readable size; below it, the source stays
+_READABLE = 1 / 72  # of the page's shorter side; about 6 points on a printed page
+_READABLE_ON_A_SMALL_PAGE = 9  # pixels
+_MIN_FONT_SIZE = 0.6  # times the readable size, so 1/120 of the page; below it, the source stays
 _COMFORTABLE = 1.5  # times the readable size, which is tried however tight the OCR's boxes are
-_LARGEST = 8  # times the readable size
+_MAX_FONT_SIZE = 8  # times the readable size
 _MOST_CHARACTERS = 2000
 _SIZE_TO_THICKNESS = 0.58  # the largest type, against the box around a line of the source
 _COLUMN_SIZE_TO_THICKNESS = 0.75
@@ -131,7 +131,7 @@ class Letterer:
         lines = unicodedata.normalize("NFC", region.translation).strip().splitlines()
         text = "\n".join(" ".join(line.split()) for line in lines if line.strip())
         page = result.cleaned
-        readable = max(round(_READABLE * min(page.size)), _LEAST_READABLE)
+        readable = max(round(_READABLE * min(page.size)), _READABLE_ON_A_SMALL_PAGE)
         if not text:
             result.layouts[index] = Layout([], readable, (0, 0), 0)
             return None
@@ -160,8 +160,8 @@ class Letterer:
         vertical = bool(style.vertical)
         paragraph = Paragraph(fonts.drawable(text), column_length if vertical else fonts.width, self._language_code)
         natural = (_COLUMN_SIZE_TO_THICKNESS if vertical else _SIZE_TO_THICKNESS) * bubble.thickness
-        largest = round(min(max(natural, _COMFORTABLE * readable), _LARGEST * readable))
-        sizes = range(largest, round(_SMALLEST * readable) - 1, -1)
+        largest = round(min(max(natural, _COMFORTABLE * readable), _MAX_FONT_SIZE * readable))
+        sizes = range(largest, round(_MIN_FONT_SIZE * readable) - 1, -1)
         if style.size:
             sizes, readable, largest = range(style.size, style.size - 1, -1), style.size, style.size
 
