@@ -28,8 +28,8 @@ _STORIES = 100
 _TEST_PROMPTS = 20  # `slop learn` keeps the first for its test
 # Each round's model and settings. Shorter stories show more names and openings for the time that they take.
 _SMALL, _LARGE = MODELS
-_SHORT = {"max_tokens": 300, "reasoning_effort": "none"}
-_ROUNDS = ((_SMALL, {}), (_LARGE, _SHORT), (_SMALL, _SHORT), (_LARGE, _SHORT), (_SMALL, _SHORT))
+_SHORT = {"max_tokens": 300}
+_ROUNDS = ((_SMALL, {}), (_LARGE, _SHORT), (_SMALL, _SHORT), (_LARGE, _SHORT), (_LARGE, {}))
 
 
 def main() -> None:
@@ -39,14 +39,17 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--threads", type=int)
     args = parser.parse_args()
-    learner = Learner({}, "forms", HumanText(read_documents(args.novels)), "en")
+    human = HumanText(read_documents(args.novels))
+    learner = Learner({}, "forms", human, "en")
     prompts = iter(story_prompts()[_TEST_PROMPTS:])
     for number, (model, settings) in enumerate(_ROUNDS, 1):
+        if number == len(_ROUNDS):  # the last finds the dodges under the weights that users get
+            learner = Learner(learner.final_phrases, "forms", human, "en")
         options = {"model": str(quantised_copy(model, 6, True)), "slots": 25, "max_seq_len": 640}
         stories = write_stories(
             args.work,
             options | {"threads": args.threads},
-            SAMPLING | settings,
+            SAMPLING | {"reasoning_effort": "none"} | settings,
             f"round-{number}",
             list(islice(prompts, _STORIES)),
             learner.phrases,

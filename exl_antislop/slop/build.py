@@ -25,8 +25,6 @@ _LONGEST_PHRASE = 4
 _LEAST_OVERUSE = 5.0
 # With forms and a human corpus, the rates are good enough to tell less from chance. Phrases are many, and need more.
 _LEAST_OVERUSE_OF_A_WORD = 3.0
-_LEAST_OVERUSE_OF_A_PLAIN_WORD = 6.0  # such as "light" or "street", of which a story simply needs more
-_PLAIN = 1e-4  # of all the words that people write
 _LEAST_OVERUSE_OF_A_PHRASE = 8.0
 _LEAST_KEYNESS = 6.63  # a log-likelihood ratio that chance reaches once in a hundred
 _FEWEST_DOCUMENTS_FOR_A_PHRASE = 4
@@ -222,8 +220,7 @@ class _FormsCounter(_Counter):
         # A topic's word or a name recurs within a story, so only the stories that hold it are evidence.
         seen = min(documents * self._passages_in_a_document, tally.occurrences[key])
         keyness = 2 * (seen * math.log(seen / expected) - seen + expected) if seen > expected else 0.0
-        least = _LEAST_OVERUSE_OF_A_PLAIN_WORD if expected > _PLAIN * tally.words else _LEAST_OVERUSE_OF_A_WORD
-        return overuse >= least and (keyness >= _LEAST_KEYNESS or self._is_name(key))
+        return overuse >= _LEAST_OVERUSE_OF_A_WORD and (keyness >= _LEAST_KEYNESS or self._is_name(key))
 
     def _explained(self, listed: set[Words], tally: _Tally) -> set[Words]:
         """What is overused only as part of a longer phrase, as "upon" is in "once upon a time". A name never is."""

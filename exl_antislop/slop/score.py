@@ -9,7 +9,7 @@ import regex
 
 from ..text.folding import UNSPACED_CHARACTER, WORD_CHARACTER
 from ..text.patterns import compile_pattern
-from ..text.phrase_list import matchers_for
+from ..text.phrase_list import MatchMode, PhraseList, matchers_for
 from ..text.regexes import spans_in
 
 SCORED_ENTRIES = 600
@@ -34,9 +34,13 @@ class Score(NamedTuple):
 
 
 def score(texts: Iterable[str], phrases: Mapping[str, float]) -> Score:
-    """1,000 × Σ (score × whole-word count) ÷ words. A phrase's score is 1 − weight, scaled so that the largest is 1."""
+    """1,000 × Σ (score × whole-word count) ÷ words. A phrase's score is 1 − weight, scaled so that the largest is 1.
+
+    A list that matches in all forms is counted in all forms.
+    """
     weights = dict(islice(phrases.items(), SCORED_ENTRIES))
-    matchers = matchers_for(((phrase, weight) for phrase, weight in weights.items() if weight < 1), "word")
+    mode: MatchMode = "forms" if isinstance(phrases, PhraseList) and phrases.match == "forms" else "word"
+    matchers = matchers_for(((phrase, weight) for phrase, weight in weights.items() if weight < 1), mode)
     counts: Counter[str] = Counter()
     words = 0
     for text in texts:

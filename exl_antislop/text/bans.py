@@ -92,7 +92,7 @@ class Bans:
                 if after.skipped <= limits.HELD_BLANKS:
                     undecided = min(undecided, earliest_start)
                 for match in matcher.awaiting_boundary(after, end):
-                    (found if final or matcher.needs_no_boundary(after, match) else uncertain).append(match)
+                    (found if final or matcher.needs_no_boundary(match) else uncertain).append(match)
             if found:
                 (slop_matches if matcher in self._slop else matches).extend(found)
 

@@ -117,7 +117,7 @@ def _banned_names(text: str, bans: Sequence[PhraseMatcher], list_has_names: bool
     names: set[str] = set()
     for words, is_inside_sentence in runs:
         for matcher in bans:
-            for match in matcher.find_all(words):
+            for match in {*matcher.find_all(words), *matcher.find_eagerly(words)}:
                 name = _whole_words(words, match)
                 starts_sentence = not is_inside_sentence and words.startswith(name) and " " not in name
                 if not (starts_sentence and list_has_names and match.rule.islower()):

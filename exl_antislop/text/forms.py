@@ -17,7 +17,6 @@ _ROOT = 0
 # A match's state is its node plus the small words that it has passed over. It is negative just after one of those.
 _MAX_SMALL_WORDS = 2
 _NODE_STEP = _MAX_SMALL_WORDS + 1
-_LONG_WORD = 5
 _LONGEST_WORD = 40
 _LONGEST_ENDING = len("pings")
 _BYTES_PER_WORD = 400
@@ -36,7 +35,7 @@ class FormsMatcher(PhraseMatcher):
     """Its trie has an edge for each word's base, and for each punctuation mark."""
 
     def __init__(self, phrases: Iterable[tuple[str, float]]) -> None:
-        super().__init__((), "word", LOOK_ALIKES)
+        super().__init__((), "word", LOOK_ALIKES, is_eager=True)
         self._words: dict[tuple[int, str], int] = {}
         for phrase, weight in phrases:
             node = _ROOT
@@ -84,13 +83,6 @@ class FormsMatcher(PhraseMatcher):
 
     def awaiting_boundary(self, cursor: PhraseCursor, offset: int) -> list[Match]:
         return self._whole(self._after(cursor.partials, cursor.word), offset - cursor.skipped) if cursor.in_word else []
-
-    def needs_no_boundary(self, cursor: PhraseCursor, match: Match) -> bool:
-        """A soft ban on a long word is weighed at once, which saves the forward pass that would show the word's end.
-
-        A token that spells such a word out nearly always ends it, or goes on to a word that is made from it.
-        """
-        return match.weight > 0 and len(cursor.word) >= _LONG_WORD
 
     def _after(self, partials: Partials, word: str) -> Partials:
         """The matches that go on with this word or mark, or past it."""

@@ -134,7 +134,7 @@ def matchers_for(phrases: Iterable[tuple[str, float]], mode: Mode) -> Matchers:
         kind = marked if means_its_marks(phrase) else inflected if mode == "forms" and has_forms(phrase) else plain
         kind.append((phrase, weight))
     boundaries = "word" if mode == "forms" else mode
-    exact = [PhraseMatcher(plain, boundaries, LOOK_ALIKES), PhraseMatcher(marked, boundaries, LOOSE)]
+    exact = [PhraseMatcher(plain, boundaries, LOOK_ALIKES, mode == "forms"), PhraseMatcher(marked, boundaries, LOOSE)]
     return tuple(filter(len, [*exact, FormsMatcher(inflected)]))
 
 

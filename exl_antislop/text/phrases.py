@@ -17,6 +17,7 @@ Partials = tuple[tuple[int, int], ...]
 
 _ROOT = 0
 _CODE_POINT_BITS = 21
+_LONG_MATCH = 5  # characters
 _BYTES_PER_EDGE = 160  # its key, its child, and their places in a dict and a set
 
 
@@ -31,10 +32,21 @@ class PhraseCursor(NamedTuple):
 
 
 class PhraseMatcher:
-    """A compiled list of (phrase, weight), shared by every request that uses it."""
+    """A compiled list of (phrase, weight), shared by every request that uses it.
 
-    def __init__(self, phrases: Iterable[tuple[str, float]], boundaries: Boundaries, folding: Folding = LOOSE) -> None:
+    If it `is_eager`, a long match of a soft ban is weighed once a token completes it, which saves the forward pass that
+    would show the word's end. Such a token nearly always ends the word, or goes on to one that is made from it.
+    """
+
+    def __init__(
+        self,
+        phrases: Iterable[tuple[str, float]],
+        boundaries: Boundaries,
+        folding: Folding = LOOSE,
+        is_eager: bool = False,
+    ) -> None:
         self._read = folding.read
+        self._is_eager = is_eager
         self._starts_anywhere = boundaries == "substring"
         self._waits_for_boundary = boundaries == "word"
         # The trie is one flat dict of integers: far smaller than nested ones, and no work for the collector.
@@ -101,14 +113,23 @@ class PhraseMatcher:
             return self._complete(cursor.partials, offset - cursor.skipped)
         return []
 
-    def needs_no_boundary(self, cursor: PhraseCursor, match: Match) -> bool:
+    def needs_no_boundary(self, match: Match) -> bool:
         """Whether a match that is `awaiting_boundary` may be acted on now."""
-        return False
+        return self._is_eager and match.weight > 0 and match.end - match.start >= _LONG_MATCH
 
     def find_all(self, text: str) -> list[Match]:
         """Every match in a whole text."""
         cursor, matches = self.advance(self.begin(), text, 0)
         return matches + self.awaiting_boundary(cursor, len(text))
+
+    def find_eagerly(self, text: str) -> list[Match]:
+        """Those that need no boundary, wherever a token might end."""
+        cursor = self.begin()
+        matches: list[Match] = []
+        for offset, character in enumerate(text if self._is_eager else ""):
+            cursor, _ = self.advance(cursor, character, offset)
+            matches += filter(self.needs_no_boundary, self.awaiting_boundary(cursor, offset + 1))
+        return matches
 
     def _insert(self, key: str, node: int = _ROOT) -> int:
         """Add the path for `key` from `node`, and return the node at its end."""

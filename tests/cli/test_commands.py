@@ -27,7 +27,8 @@ def test_help_answers_without_torch():
 
 
 def test_a_pipe_gets_released_text_only(command):
-    arguments = ("generate", "> ", "--slop", "builtin", "--stop", " end", "--set", "stop_case_sensitive=false")
+    Path("list.txt").write_text("tapestry")
+    arguments = ("generate", "> ", "--slop", "list.txt", "--stop", " end", "--set", "stop_case_sensitive=false")
     assert command(*arguments, policy=POLICY).out == "It was a rug."
     assert command(*arguments, "--show-rewinds", policy=POLICY).out == "It was a[- tapestry.-] rug."
 
@@ -49,7 +50,8 @@ def test_the_flags_for_stems_allowed_phrases_and_regex_flags(command):
 
 def test_a_list_from_a_flag_spares_the_prompts_names(command):
     policy = Wants("I am· Seraphina", "I am· Lyraea")
-    arguments = ("generate", "You are Seraphina.", "--slop", "builtin")
+    Path("list.txt").write_text("Seraphina")
+    arguments = ("generate", "You are Seraphina.", "--slop", "list.txt")
     assert command(*arguments, policy=policy).out == "I am Seraphina"
     assert command(*arguments, "--slop-exempt", "code, reasoning", policy=policy).out == "I am Lyraea"
     assert command(*arguments, "--slop-exempt", "none", policy=policy).out == "I am Lyraea"

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from exl_antislop import AntislopError, Released, limits, load_slop_list
+from exl_antislop import AntislopError, Released, limits
 from exl_antislop.client import Client
 from exl_antislop.generation.loop import Generation
 from exl_antislop.generation.request.prepare import prepare_request
@@ -186,7 +186,7 @@ def test_min_tokens_looks_past_the_healed_text_and_ignores_case_in_any_script(ma
 
 def test_a_long_blank_is_released_and_the_ban_still_holds(make_engine):
     blank = "a·" + "\n·" * 400
-    run = Run(make_engine(Wants(blank + "surge· of", blank + "rug")), slop_phrases=load_slop_list("builtin"))
+    run = Run(make_engine(Wants(blank + "surge· of", blank + "rug")), slop_phrases=["surge of"], match="forms")
     assert run.text == "a" + "\n" * 400 + "rug" and max(map(len, run.held)) <= limits.HELD_BLANKS + 2
 
 

@@ -2,13 +2,16 @@
 
 import pytest
 
-from exl_antislop import load_slop_list
 from exl_antislop.generation.request.settings import over_defaults
 from tests.families import FAMILIES, TOOLS
 from tests.generation.test_parts import HELLO, chat
 from tests.scripted import Run, Wants
 
-HOUSE = {"slop_phrases": load_slop_list("builtin"), "slop_exempt": ["names", "code", "reasoning", "tool_calls"]}
+HOUSE = {
+    "slop_phrases": ["tapestry", "delve", "testament to", "Elara", "Seraphina", "Lyra", "Kael"],
+    "match": "forms",
+    "slop_exempt": ["names", "code", "reasoning", "tool_calls"],
+}
 
 
 def written(make_engine, path, prompt="> ", **settings):

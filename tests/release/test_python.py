@@ -141,7 +141,7 @@ def test_stop_buffer():
 def test_lists_as_settings(engine, stored, as_released):
     phrases, regexes = load_slop_list(path=stored / "lists/pairs.json"), load_regex_list(path="lists/regexes.txt")
     as_released(engine.generate(**SEEDED, slop_phrases=phrases, regex_bans=regexes))
-    assert load_slop_list("builtin")["tapestry"] == 0
+    assert load_slop_list("builtin")["Elara"] < 1
 
 
 TRANSLATION_OPTIONS = {

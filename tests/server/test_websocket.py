@@ -215,9 +215,9 @@ def test_read_ocr(serve):
 
 
 def test_a_lists_own_way_of_matching_and_the_recorded_rewinds_cross_the_wire(serve):
-    server = serve(Wants("We· delved", "We· dug", gap=1.0))
+    server = serve(Wants("We· flickered", "We· dug", gap=1.0))
     request = {"slop_phrases": load_slop_list("builtin"), "record_rewinds": True, "temperature": 0}
     with Client(server.ws) as client:
         done = client.generate("> ", **request)
-    assert (done.text, done.preferences[0].rejected) == ("We dug", " delved")
+    assert (done.text, done.preferences[0].rejected) == ("We dug", " flickered")
     assert done.preferences == server.engine.generate("> ", **request).preferences

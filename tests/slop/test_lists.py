@@ -183,8 +183,9 @@ def test_a_missing_or_oversized_file(tmp_path):
 
 def test_the_starter_list():
     lines = (Path(exl_antislop.__file__).parent / "slop" / "builtin.txt").read_text("utf-8").splitlines()
-    expected = {line: 0 for line in lines if line and not line.startswith("#")}
-    assert len(expected) == 298 and load_slop_list("builtin") == expected
+    entries = [line.rsplit(", ", 1) for line in lines if not line.startswith("#")]
+    assert len(entries) > 1000 and list(load_slop_list("builtin").items()) == [(a, float(b)) for a, b in entries]
+    assert all(0 < float(weight) < 1 for _, weight in entries)
 
 
 @pytest.mark.parametrize(

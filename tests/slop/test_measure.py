@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from exl_antislop import load_slop_list
 from exl_antislop.slop.build import HumanText, build_list
 from exl_antislop.slop.corpus import Document
 from exl_antislop.slop.ftpo import export_preferences
@@ -26,13 +27,20 @@ def test_only_the_first_600_entries_count():
     assert score([""], {}).slop_index == 0
 
 
+def test_the_starter_list_scores_a_phrase_in_any_form():
+    assert (
+        sum(hit.occurrences for hit in score(["It flickers, and it flickered."], load_slop_list("builtin")).hits) == 2
+    )
+
+
 def test_the_command_compares_files(command):
     Path("<a>[b].txt").write_text("A tapestry of words.")
     Path("b.jsonl").write_text('{"text": "Plain words."}\n{"error": {}}\n')
-    result = command("slop", "score", "<a>[b].txt", "b.jsonl", "--json", "--chart", "chart.svg")
+    Path("list.txt").write_text("tapestry")
+    result = command("slop", "score", "<a>[b].txt", "b.jsonl", "--slop", "list.txt", "--json", "--chart", "chart.svg")
     assert [(file["slop_index"], file["words"]) for file in json.loads(result.out)["files"]] == [(250, 4), (0, 2)]
     assert "<a>[b].txt" in [element.text for element in ElementTree.parse("chart.svg").iter()]
-    table = command("slop", "score", "<a>[b].txt").out
+    table = command("slop", "score", "<a>[b].txt", "--slop", "list.txt").out
     assert "<a>[b].txt" in table and "tapestry ×1" in table
 
 
@@ -48,7 +56,8 @@ def test_the_command_gives_the_rate_of_patterns(command):
 def test_a_chart_has_whole_labels_and_needs_no_script(command):
     name = "a very long name " * 8 + ".txt"
     Path(name).write_text("A tapestry of words.")
-    command("slop", "score", name, "--chart", "chart.svg")
+    Path("list.txt").write_text("tapestry")
+    command("slop", "score", name, "--slop", "list.txt", "--chart", "chart.svg")
     elements = list(ElementTree.parse("chart.svg").iter())
     assert {name, "250.00"} <= {element.text for element in elements if element.tag.endswith("}text")}
     assert not any(element.tag.endswith("}script") for element in elements)

@@ -8,7 +8,7 @@ import pytest
 from exl_antislop import load_slop_list
 from exl_antislop.generation.request.settings import over_defaults
 from exl_antislop.text.english import base_of
-from exl_antislop.text.phrase_list import matchers_for
+from exl_antislop.text.phrase_list import PhraseList, matchers_for
 from tests.generation.test_exemptions import written
 from tests.generation.test_promises import cut, drive
 from tests.scripted import Babbles, Wants
@@ -87,9 +87,10 @@ def test_other_words_are_left_alone(phrase, text):
     assert found(text, phrase) == []
 
 
-def test_the_starter_list_has_forms_and_a_requests_own_phrases_only_if_it_asks(make_engine):
-    path, starter = "It· hung· heavily· in· the· air", {"slop_phrases": load_slop_list("builtin")}
-    own = {"slop_phrases": ["hung in the air"]}
+def test_a_list_can_bring_its_forms_and_a_requests_own_phrases_only_if_it_asks(make_engine):
+    assert load_slop_list("builtin").match == "forms"
+    path, own = "It· hung· heavily· in· the· air", {"slop_phrases": ["hung in the air"]}
+    starter = {"slop_phrases": PhraseList((("hung in the air", 0),), "forms")}
     for settings in (starter, pickle.loads(pickle.dumps(starter)), own | {"match": "forms"}):
         assert written(make_engine, path, **settings) == "ItX"
     for settings in (starter | {"match": "word"}, over_defaults(own, starter)):
@@ -121,9 +122,18 @@ def test_a_words_first_token_is_held_if_any_form_could_follow():
 
 @pytest.mark.parametrize(
     ("phrase", "weight", "discarded"),
-    [("peculiar", 0.1, 1), ("peculiar", 0, 2), ("odd", 0.1, 2)],
+    [("peculiar", 0.1, 1), ("Elara", 0.1, 1), ("sad old", 0.1, 1), ("peculiar", 0, 2), ("odd", 0.1, 2)],
 )
 def test_a_soft_ban_on_a_long_word_does_not_wait_for_the_next_token(make_engine, phrase, weight, discarded):
     engine = make_engine(Wants(f"A· {phrase}· cat", "A· cat", gap=10))
     done = engine.generate("> ", slop_phrases={phrase: weight}, match="forms", temperature=0)
     assert (done.text, done.usage.discarded_tokens) == ("A cat", discarded)
+
+
+@pytest.mark.parametrize(("phrase", "name"), [("shadow", "Shadow·fax"), ("James", "James·on")])
+def test_a_name_in_the_prompt_may_start_with_a_soft_banned_word(make_engine, phrase, name):
+    engine = make_engine(Wants(f"I met· {name}", "I met· Bo", gap=10))
+    settings = {"slop_phrases": {phrase: 0.1}, "match": "forms", "slop_exempt": ["names"], "temperature": 0}
+    spelled = name.replace("·", "")
+    assert engine.generate(f"Tell of {spelled}.", **settings).text == f"I met {spelled}"
+    assert engine.generate("Tell of Bo.", **settings).text == "I met Bo"

@@ -80,7 +80,7 @@ def test_only_released_text_is_copied_or_saved(page, serve):
 
 def test_the_prompt_the_bans_and_the_story_survive_a_reload(page, serve):
     visit(page, serve(Wants(*DELVES)))
-    assert "tapestry" in page.input_value("#bans")
+    assert "Elara, 0." in page.input_value("#bans")
     write(page, "delve")
     type_into(page, "#temperature", "0.3")
     page.fill("#prompt", MARKUP)
