@@ -36,6 +36,7 @@ BENCHMARKS = {
     "exl3": native.exl3,
     "start": native.start,
     "quality": quality.run,
+    "quality-3b": quality.larger,
     "stories": stories.run,
     "writing": writing.run,
     "writing-speed": writing.speed,

@@ -32,6 +32,7 @@ from .common import Lists, Row
 from .models import cached_gguf, english_text, fetch
 from .pages import DOCS
 
+_LARGER_MODEL = "HuggingFaceTB/SmolLM3-3B"
 _MIB = 2**20
 _PASSAGES, _LENGTH = 16, 512
 
@@ -58,7 +59,19 @@ def run(lists: Lists) -> Iterator[Row]:
         ("EXL2, calibrated", "--bits 4.25"): calibrated_copy(DEFAULT_MODEL, 4.25),
     }
     passages, original = reference(fetch(DEFAULT_MODEL))
-    yield from report([measure(*names, model, passages, original) for names, model in models.items()])
+    points = [measure(*names, model, passages, original) for names, model in models.items()]
+    write_atomically(DOCS / "quality.svg", _chart(points))
+    yield from map(_row, points)
+
+
+def larger(_: Lists) -> Iterator[Row]:
+    """SmolLM3-3B, which the benchmarks cannot convert to GGUF."""
+    models = {
+        ("EXL2, rounded", "--bits 4"): quantised_copy(_LARGER_MODEL, 4, False),
+        ("EXL2, calibrated", "--bits 4.25"): calibrated_copy(_LARGER_MODEL, 4.25),
+    }
+    passages, original = reference(fetch(_LARGER_MODEL))
+    yield from (_row(measure(*names, model, passages, original)) for names, model in models.items())
 
 
 def calibrated_copy(hub_id: str, bits: float) -> Path:
@@ -110,17 +123,15 @@ def _bits(model: Path) -> float:
     return 8 * sum(int(each.n_bytes) for each in matrices) / sum(int(each.n_elements) for each in matrices)
 
 
-def report(points: Sequence[Point]) -> Iterator[Row]:
-    """Draw the chart, and give each point's row, with the standard error over the passages."""
-    write_atomically(DOCS / "quality.svg", _chart(points))
-    for point in points:
-        spread = np.std(point.kl, ddof=1) / len(point.kl) ** 0.5
-        yield Row(
-            f"{point.method}, `{point.setting}`",
-            f"**{np.mean(point.kl):.3f}** ± {spread:.3f}",
-            f"{point.bits:.2f} bits a weight; {point.file_bytes / _MIB:,.0f} MiB; "
-            f"the same likeliest token at {point.same_top_token:.1%}",
-        )
+def _row(point: Point) -> Row:
+    """With the standard error over the passages."""
+    spread = np.std(point.kl, ddof=1) / len(point.kl) ** 0.5
+    return Row(
+        f"{point.method}, `{point.setting}`",
+        f"**{np.mean(point.kl):.3f}** ± {spread:.3f}",
+        f"{point.bits:.2f} bits a weight; {point.file_bytes / _MIB:,.0f} MiB; "
+        f"the same likeliest token at {point.same_top_token:.1%}",
+    )
 
 
 def _chart(points: Sequence[Point]) -> str:
