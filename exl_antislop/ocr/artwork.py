@@ -15,6 +15,7 @@ _LARGE, _HUGE = 1.5, 2.5  # times a usual line's thickness
 _ASLANT = 12  # degrees
 _FAINT = 80  # levels of colour between a watermark and its ground
 _SURE_ON_ARTWORK, _TYPESET = 0.9, 0.93  # confidences
+_TYPESET_FOR_TESSERACT = 0.8  # of three letters or more; it reads only print, and doubts any word with a mark on it
 _FEW_LETTERS = 4
 _KATAKANA = regex.compile(r"\p{Katakana}[\p{Katakana}ーっ]{,3}")  # as most Japanese sound effects are
 _WATERMARK = regex.compile(r"(?i)https?:|www\.|\w\.(com|net|org|info|xyz|top|io|cc|kr|jp|cn|ru)\b|©")
@@ -115,7 +116,8 @@ def is_artwork(page: np.ndarray, lines: Sequence[Line], others: Sequence[Line], 
     if is_sound_effect(text, polygons, bubble):
         return True
     is_short = len(letters.findall(text)) <= _FEW_LETTERS + (not bubble.is_closed)
-    if is_short and confidence < _TYPESET:
+    is_print = lines[0].by_tesseract and len(letters.findall(text)) > 2 and confidence >= _TYPESET_FOR_TESSERACT
+    if is_short and confidence < _TYPESET and not is_print:
         return not bubble.is_round()  # it is probably drawn by hand
     if not letters.search(text):
         return not bubble.is_closed

@@ -52,6 +52,7 @@ class Line(NamedTuple):
     text: str
     polygon: Polygon
     confidence: float
+    by_tesseract: bool = False
 
     @property
     def box(self) -> Box:
@@ -108,7 +109,7 @@ class LineReader:
                 found = max(found, *self._texts([row]), key=self._worth)
             text, confidence = found
             text = text.translate(_WIDE if _EAST_ASIAN.search(text) else _NARROW)  # the models give either at random
-            lines.append(Line(text.strip(), polygon, float(confidence)))
+            lines.append(Line(text.strip(), polygon, float(confidence), self._tesseract is not None))
         return lines
 
     def _texts(self, rows: Sequence[Image.Image]) -> list[tuple[str, float]]:

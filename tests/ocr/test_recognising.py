@@ -183,6 +183,13 @@ def test_a_watermark_is_marked_as_artwork_and_speech_is_not():
     assert [reading.marked(result).status for result in results] == ["ok", "artwork"]
 
 
+@pytest.mark.parametrize(("by_tesseract", "is_drawn"), [(True, False), (False, True)])
+def test_a_short_shout_that_tesseract_can_read_is_print(by_tesseract, is_drawn):
+    image = np.atleast_3d(written((600, 600), ((200, 200), "Boss!")))
+    line = Line("Boss!", rectangle(198, 204, 270, 234), 0.82, by_tesseract)
+    assert is_artwork(image, [line], [], regex.compile(r"\p{L}")) == is_drawn
+
+
 def test_the_slogan_of_a_watermark_is_artwork_too():
     image = np.atleast_3d(written((600, 600), ((10, 10), "Where is my cat?"), ((10, 200), "Read it here first!")))
     speech = Line("Where is my cat?", rectangle(8, 14, 210, 44), 1)
