@@ -50,7 +50,7 @@ def _cores() -> int:
 
 
 def _two_models() -> dict[str, Path]:
-    return {"float32": fetch(), "EXL2": quantised_copy(TEST_MODEL, 6, progress=False)}
+    return {"BF16": fetch(), "EXL2": quantised_copy(TEST_MODEL, 6, progress=False)}
 
 
 def _seconds_a_token(client: Client, busy_processes: int, number: int) -> float:
@@ -69,7 +69,7 @@ def switching(lists: Lists) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         for name, model in _two_models().items():
             Path(folder, name).symlink_to(model)
-        flags = ("--models-dir", folder, "--model", "float32", "--admin-key", _ADMIN_KEY, "--device", "cpu")
+        flags = ("--models-dir", folder, "--model", "BF16", "--admin-key", _ADMIN_KEY, "--device", "cpu")
         with server_process(*flags) as server, _traffic(server.ws) as answers:
 
             def megabytes_after(*names: str) -> float:
@@ -78,9 +78,9 @@ def switching(lists: Lists) -> Iterator[Row]:
                     _ask(server.ws)
                 return psutil.Process(server.pid).memory_info().rss / 1e6
 
-            fresh = megabytes_after("float32")
-            start = megabytes_after("EXL2", "float32")  # each backend's libraries and kernels are now in memory
-            end = megabytes_after(*["EXL2", "float32"] * (_SWITCHES // 2))
+            fresh = megabytes_after("BF16")
+            start = megabytes_after("EXL2", "BF16")  # the kernels of both are now in memory
+            end = megabytes_after(*["EXL2", "BF16"] * (_SWITCHES // 2))
     detail = f"{end:.0f} against {start:.0f} MB; {fresh:.0f} before the second model was ever loaded"
     yield Row(f"Memory after {_SWITCHES} switches ÷ before", f"**{end / start:.2f}×**", detail)
     yield Row("Requests answered meanwhile", f"**{sum(answers)} of {len(answers)}**")

@@ -43,7 +43,7 @@ def clients(lists: Lists) -> Iterator[Row]:
             {"one": lambda n: asyncio.run(speed(url, 1, n)), "eight": lambda n: asyncio.run(speed(url, 8, n))}, 5
         )
     detail = f"{statistics.median(runs['eight']):.0f} against {statistics.median(runs['one']):.1f} tokens/s"
-    yield ratio_row("Total tokens/s, eight clients ÷ one, transformers backend", runs["eight"], runs["one"], detail)
+    yield ratio_row("Total tokens/s, eight clients ÷ one", runs["eight"], runs["one"], detail)
 
 
 def gguf(lists: Lists) -> Iterator[Row]:
