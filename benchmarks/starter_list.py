@@ -29,7 +29,8 @@ _TEST_PROMPTS = 20  # `slop learn` keeps the first for its test
 # Each round's model and settings. Shorter stories show more names and openings for the time that they take.
 _SMALL, _LARGE = MODELS
 _SHORT = {"max_tokens": 300}
-_ROUNDS = ((_SMALL, {}), (_LARGE, _SHORT), (_SMALL, _SHORT), (_LARGE, _SHORT), (_LARGE, {}))
+_LONG = {"max_tokens": 500}
+_ROUNDS = ((_SMALL, _LONG), (_LARGE, _SHORT), (_SMALL, _SHORT), (_LARGE, _SHORT), (_LARGE, _LONG))
 
 
 def main() -> None:

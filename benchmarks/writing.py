@@ -74,7 +74,8 @@ def speed(_: Lists) -> Iterator[Row]:
 def _seconds(engine: Engine, bans: Keywords, number: int) -> float:
     """For each token, with the prompt read before."""
     settings = story(number) | bans | {"reasoning_effort": "none"}
-    engine.generate(**settings | {"min_tokens": 0, "max_tokens": 1})
+    one_token: Keywords = {"min_tokens": 0, "max_tokens": 1}
+    engine.generate(**settings | one_token)
     seconds, done = timed(lambda: engine.generate(**settings))
     return seconds / done.usage.completion_tokens
 

@@ -72,7 +72,7 @@ def order_by_panels(grey: np.ndarray, boxes: Sequence[Box], leftward: bool) -> l
     small = cv2.resize(grey, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     scaled = [Box(*(scale * side for side in box)) for box in boxes]
     edges, cost = _edges(small), _cost_of_crossing(small, scaled)
-    borders = [_borders(edges, small, cost, is_upright) for is_upright in (False, True)]
+    across, down = (_borders(edges, small, cost, is_upright) for is_upright in (False, True))
     centres = np.array([(*box.centre, 1) for box in scaled])
     height, width = small.shape
 
@@ -84,9 +84,8 @@ def order_by_panels(grey: np.ndarray, boxes: Sequence[Box], leftward: bool) -> l
         part = waiting.pop()
         cut, fold = fold, None
         if cut is None and len(part.members) > 1:
-            cut = (_beside_a_strip(*borders, part, height) if leftward else None) or _best_cut(
-                borders, part, has_gutters
-            )
+            cut = _beside_a_strip(across, down, part, height) if leftward else None
+            cut = cut or _best_cut((across, down), part, has_gutters)
         if cut is None:
             order += [part.members[index] for index in order_in_panel([boxes[i] for i in part.members], leftward)]
             continue
@@ -148,8 +147,8 @@ def _borders(edges: np.ndarray, grey: np.ndarray, cost: np.ndarray, is_upright: 
     is_edge = np.array(marks, dtype=bool).reshape(y.shape)
     costs = cost[np.rint(y).astype(int).clip(0, len(cost) - 1), x] * ~is_edge
     slopes = np.abs(y[:, -1] - y[:, 0]) / cost.shape[1]
-    on_the_page = (y, x) if is_upright else (x, y)
-    return _Borders(is_upright, *on_the_page, is_edge, costs, _gutters(grey, along, y, is_edge), slopes)
+    page_x, page_y = (y, x) if is_upright else (x, y)
+    return _Borders(is_upright, page_x, page_y, is_edge, costs, _gutters(grey, along, y, is_edge), slopes)
 
 
 def _gutters(grey: np.ndarray, along: np.ndarray, y: np.ndarray, is_edge: np.ndarray) -> np.ndarray:
