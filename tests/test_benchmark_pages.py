@@ -6,7 +6,7 @@ from benchmarks.common import Row
 
 
 def test_every_benchmark_has_a_place_in_the_docs():
-    assert {pages.page_of(name).name for name in BENCHMARKS} == {"benchmarks.md", "quantize.md", "slop.md"}
+    assert {pages.page_of(name).name for name in BENCHMARKS} == {"benchmarks.md", "quantize.md"}
 
 
 def test_a_section_rewrites_its_own_table_and_the_chart_shows_every_speed(tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ STORY = [{"role": "user", "content": "Write a fairy tale about a girl in a villa
 
 
 def test_stories_lose_the_listed_phrases(real_engine):
-    slop = load_slop_list("builtin")
+    slop = dict.fromkeys(load_slop_list("builtin"), 0.0)
 
     def story(seed, phrases):
         return Run(real_engine, None, messages=STORY, seed=seed, max_tokens=60, min_p=0.1, slop_phrases=phrases).text

@@ -116,7 +116,7 @@ def test_translate(run, model, server, as_released):
 
 def test_slop_score(run):
     table = run("slop", "score", "finished.jsonl", "story.txt", "--top", 1, "--chart", "chart.svg").out
-    assert "story.txt" in table and "tapestry" in table
+    assert "story.txt" in table and "tapestries" in table  # the starter list has that form
     chart = ElementTree.parse("chart.svg").getroot()
     assert chart.tag.endswith("svg") and "story.txt" in "".join(chart.itertext())
 
