@@ -23,6 +23,7 @@ _QUIET = [
     "--disable-quic",
 ]
 _ONE_PROCESS = {"fission.autostart": False, "dom.ipc.processCount": 1, "dom.ipc.processPrelaunch.enabled": False}
+_KEEP_FOCUS = {"browser.download.alwaysOpenPanel": False, "browser.download.panel.shown": True}
 _FORGET_EARLIER_TABS = """if (location.protocol === "http:" && localStorage.tab !== "THIS_TAB") {
   localStorage.tab = "THIS_TAB";
   indexedDB.deleteDatabase("exl-antislop");
@@ -38,7 +39,8 @@ def window_of(name):
     from playwright.sync_api import sync_playwright
 
     # The channel drives a stock Firefox, by WebDriver BiDi.
-    options = {"args": _QUIET} if name == "chromium" else {"channel": "moz-firefox", "firefox_user_prefs": _ONE_PROCESS}
+    firefox = {"channel": "moz-firefox", "firefox_user_prefs": _ONE_PROCESS | _KEEP_FOCUS}
+    options = {"args": _QUIET} if name == "chromium" else firefox
     with tempfile.TemporaryDirectory() as downloads, sync_playwright() as playwright:
         browser = playwright[name].launch(executable_path=program, downloads_path=downloads, **options)
         window = browser.new_context()
