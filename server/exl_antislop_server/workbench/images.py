@@ -10,7 +10,7 @@ from exl_antislop import limits
 from exl_antislop.errors import InvalidRequest
 from exl_antislop.files import NamedBytes
 from exl_antislop.ocr.archives import write_archive
-from exl_antislop.ocr.pages import Box, translation_from
+from exl_antislop.ocr.pages import translation_from
 from exl_antislop.ocr.pictures import SUFFIXES_OF_FORMAT, Picture, decode_image, encode_like
 from exl_antislop.ocr.recognising import Direction, Recogniser
 
@@ -19,7 +19,6 @@ from .messages import for_the_page, without_flags
 from .opening import waiting_lines
 
 _MOST_FONTS = 32
-_MARGIN = 4  # pixels
 
 _recogniser_for = lru_cache(maxsize=1)(Recogniser)
 
@@ -51,6 +50,8 @@ def letter(
         Letterer,
     )
 
+    from .rooms import rooms_of
+
     image_count = sum(lines is not None for lines in pages)
     if len(files) < image_count:
         raise InvalidRequest(f"expected {image_count} images, got {len(files)}")
@@ -64,7 +65,9 @@ def letter(
     own = pictures[1]
     assert own
     fonts = [NamedBytes(font.name, font.read()) for font in files[image_count:]]
-    lettered = ChapterLetterer(Letterer(language_code, fonts), pictures).letter(1, *regions)
+    letterer = ChapterLetterer(Letterer(language_code, fonts), pictures)
+    lettered = letterer.letter(1, *regions)
+    layouts = {index: layout for index, layout in lettered.layouts.items() if layout.lines}
     image_format, data = encode_like(lettered.image, own.read())
     name = PureWindowsPath(own.name).stem + SUFFIXES_OF_FORMAT[image_format][0]
     problems = [{"index": problem.region, "message": without_flags(problem.message)} for problem in lettered.problems]
@@ -73,13 +76,9 @@ def letter(
         "type": f"image/{image_format}",
         "data": base64.b64encode(data).decode(),
         "problems": problems,
-        "boxes": {index: _with_margin(layout.box) for index, layout in lettered.layouts.items() if layout.lines},
+        "boxes": rooms_of(letterer.image(1), regions[1], layouts),
+        "sizes": {index: layout.size for index, layout in layouts.items()},
     }
-
-
-def _with_margin(box: Box) -> list[int]:
-    """Room enough for the same lettering, if a person moves it."""
-    return [round(side + _MARGIN * direction) for side, direction in zip(box, (-1, -1, 1, 1), strict=True)]
 
 
 def pack(files: Sequence[Picture], page_count: int, archive: BinaryIO) -> None:

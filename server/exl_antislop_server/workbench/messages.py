@@ -14,6 +14,7 @@ _ADVICE_FOR_THE_PAGE = {
     r", as --match substring does": "",
     r"give its file with --font": "drop its file here",
     r"Name a font that has it with --font": "Drop a font that has it",
+    r"edit its translation to letter it": "accept or edit it to letter it",
 }
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
