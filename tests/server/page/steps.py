@@ -86,6 +86,27 @@ def expect_translations(page, *texts):
         expect(field).to_have_value(text)
 
 
+def line(page, number, part):
+    return page.locator(f"#lines li:nth-child({number}) .{part}")
+
+
+def press_on_line(page, number, button):
+    line(page, number, "translation").focus()
+    line(page, number, button).click()
+
+
+def drag(page, start, end):
+    """Between two points of an image that is 400 pixels wide."""
+    sheet = page.locator("#sheet .sheet").bounding_box()
+    for (x, y), action in ((start, page.mouse.down), (end, page.mouse.up)):
+        page.mouse.move(sheet["x"] + x * sheet["width"] / 400, sheet["y"] + y * sheet["width"] / 400)
+        action()
+    page.evaluate("""async () => {
+      const { state } = await import("/page/core/state.js");
+      do await new Promise(requestAnimationFrame); while (state.dragged);
+    }""")
+
+
 def expect_image(page, width):
     expect(page.locator("#sheet img:not(.lettered)")).to_have_js_property("naturalWidth", width)
 

@@ -3,7 +3,6 @@ import itertools
 import json
 import re
 import shutil
-import threading
 import zipfile
 from unittest.mock import Mock
 
@@ -29,18 +28,20 @@ from tests.server.page.steps import (
     box,
     cbz,
     choose,
+    drag,
     expect_image,
     expect_translations,
     in_every_browser,
     is_in_view,
+    line,
     ocr,
     open_files,
     png,
+    press_on_line,
     saved_json,
     status,
     translate_all,
     type_into,
-    visit,
     volume,
 )
 
@@ -51,46 +52,6 @@ OVERFLOWING = """() => [...document.querySelectorAll("#sheet .words")].filter((w
   const isTiny = parseFloat(getComputedStyle(words).fontSize) < 10;
   return isTiny || offsetWidth > words.clientWidth || offsetHeight > words.clientHeight;
 }).length"""
-
-
-@pytest.fixture
-def model():
-    return Translates()
-
-
-@pytest.fixture
-def server(page, serve, model):
-    server = serve(model, {"max_seq_len": 8192})
-    visit(page, server, "translate")
-    page.get_by_label("Overlay").dispatch_event("input")  # only one test pays for lettering
-    return server
-
-
-@pytest.fixture
-def hold_at(server, model):
-    """Makes the model wait before it answers for a source. The result lets it go on."""
-    may_go_on = threading.Event()
-
-    def hold_at(source):
-        def answer(prompt):
-            text = unheld(prompt)
-            assert text != model.english[source] or may_go_on.wait(30)
-            return text
-
-        unheld, model.answer = model.answer, answer
-        return may_go_on.set
-
-    yield hold_at
-    may_go_on.set()
-
-
-def line(page, number, part):
-    return page.locator(f"#lines li:nth-child({number}) .{part}")
-
-
-def press_on_line(page, number, button):
-    line(page, number, "translation").focus()
-    line(page, number, button).click()
 
 
 def test_several_ocr_files_are_all_opened_and_translated(page, server, model):
@@ -462,7 +423,7 @@ def test_every_region_can_be_read_and_reached_and_a_page_opens_at_its_top(page, 
 
 
 @in_every_browser
-def test_the_job_decides_what_is_redone_and_undo_spares_later_typing(page, server, model):
+def test_the_job_decides_what_is_redone_and_undo_takes_back_typing_first(page, server, model):
     legacy = {"polygon": box(3), "source": THANKS, "translation": "By hand, long ago", "status": "ok"}
     open_files(page, {"p1.txt": ocr(CAT, DOG, RAIN)}, 1)
     translate_all(page, ONE_DONE)
@@ -476,10 +437,12 @@ def test_the_job_decides_what_is_redone_and_undo_spares_later_typing(page, serve
     expect_translations(page, "There is a cat.", "The hound ran.", "Rain is falling.", "By hand, long ago")
     line(page, 3, "translation").fill("Typed later.")
     page.click("#undo")
-    expect_translations(page, "There is a cat.", "The dog ran.", "Typed later.", "By hand, long ago")
+    expect_translations(page, "There is a cat.", "The hound ran.", "Rain is falling.", "By hand, long ago")
+    page.click("#undo")
+    expect_translations(page, "There is a cat.", "The dog ran.", "It is raining.", "By hand, long ago")
 
     page.fill("#to", "de")
-    expect(page.locator("#lines .status")).to_contain_text(["Waiting", "Waiting", "another source", "another source"])
+    expect(page.locator("#lines .status")).to_contain_text(["Waiting", "Waiting", "Waiting", "another source"])
     assert downloaded(page, "#save-json").name == "p1.en.json"
     page.fill("#to", "English")
     expect(status(page)).to_have_text(ONE_DONE)
@@ -490,20 +453,16 @@ def test_boxes_are_styled_moved_split_merged_drawn_and_undone(page, server):
     def regions():
         return saved_json(page)["pages"][0]["regions"]
 
-    def drag(start, end):
-        sheet = page.locator("#sheet .sheet").bounding_box()
-        for (x, y), action in ((start, page.mouse.down), (end, page.mouse.up)):
-            page.mouse.move(sheet["x"] + x * sheet["width"] / 400, sheet["y"] + y * sheet["width"] / 400)
-            action()
-
     open_files(page, {"p1.txt": ocr(CAT, DOG), "p1.png": png()}, 1)
     translate_all(page, ONE_DONE)
     before = regions()
     page.locator(".region").first.click()
     type_into(page, "#type-size", "18")
     page.click("#type-italic")
-    drag((90, 40), (120, 90))
-    assert regions()[0]["style"] == {"size": 18, "italic": True, "box": pytest.approx([50, 70, 200, 106], abs=1)}
+    drag(page, (172, 58), (202, 108))  # by its corner
+    assert regions()[0]["style"] == {"size": 18, "italic": True, "box": pytest.approx([20, 20, 200, 106], abs=1)}
+    drag(page, (90, 40), (20, 90))  # it stops at the edge
+    assert regions()[0]["style"]["box"] == pytest.approx([0, 70, 180, 156], abs=1)
     page.click("#line-later")
     assert [region["source"] for region in regions()] == [DOG, CAT]
     page.click("#line-earlier")
@@ -512,12 +471,12 @@ def test_boxes_are_styled_moved_split_merged_drawn_and_undone(page, server):
     line(page, 1, "source").evaluate("(field) => field.setSelectionRange(4, 4)")
     page.click("#line-split")
     page.click("#draw-box")
-    drag((30, 200), (130, 240))
+    drag(page, (30, 200), (130, 240))
     expect(line(page, 2, "source")).to_be_focused()
     assert [region["source"] for region in regions()] == [CAT, "", DOG]
     assert regions()[1]["polygon"][2] == pytest.approx([130, 240], abs=1)
     assert Segment(regions()[1] | {"translation": "Typed in an editor"}).result.status == "edited"
-    for _ in range(8):
+    for _ in range(9):
         page.click("#undo")
     assert regions() == before
 

@@ -50,7 +50,7 @@ def test_held_rewound_and_released_text_appear_and_stay_text(page, serve):
     expect(page.locator("#banned .stats")).to_contain_text("1 rewind · 3 tokens")
     struck = page.locator("#banned del:visible")
     expect(struck).to_have_attribute("data-text", " a testament to us")
-    expect(struck).to_have_attribute("data-rule", "a testament to")
+    expect(struck).to_have_attribute("title", "Ban: a testament to")
 
     page.click("#copy-plain")
     assert pasted(page) == "It was a testament to us"
@@ -61,6 +61,17 @@ def test_held_rewound_and_released_text_appear_and_stay_text(page, serve):
     page.uncheck("#shows-rewinds")
     expect(struck).to_have_count(0)
     assert all(url.startswith(server.http) for url in requested)
+
+
+@pytest.mark.parametrize(
+    ("ban", "label", "tooltip"),
+    [("delve", "", "Ban: delve"), ("delving", "", "Ban: delving"), (r"/del\w+/", r"del\w+", r"Ban: del\w+")],
+)
+def test_a_rewind_has_a_label_only_if_it_says_more_than_the_struck_text(page, serve, ban, label, tooltip):
+    visit(page, serve(Wants(*DELVES)))
+    write(page, ban)
+    struck = page.locator("#banned del:visible")
+    assert (struck.get_attribute("data-rule"), struck.get_attribute("title")) == (label, tooltip)
 
 
 @in_every_browser

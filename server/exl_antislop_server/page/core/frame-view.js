@@ -28,6 +28,7 @@ export function setUpFrame() {
   };
   window.onfocus = () => state.connection.isOpen && refreshModel(); // another client may have changed it
   command("dismiss", dismiss);
+  document.addEventListener("pointerdown", ({ target }) => isBrief(state.notice) && !$("notice").contains(target) && dismiss());
   command("notice-action", () => {
     const { run } = state.notice.action;
     dismiss();
@@ -37,6 +38,9 @@ export function setUpFrame() {
   $("elsewhere").onclose = () => changed();
   [drawTabs, drawConnection, drawNotice].forEach(onDraw);
 }
+
+/** Such a notice goes with the next click or tap. Errors, lists and offers stay. */
+const isBrief = (notice) => notice?.lines.length === 1 && !notice.isError && !notice.action;
 
 function dismiss() {
   state.notice = null;

@@ -42,6 +42,7 @@ export const state = {
   opening: null, // { name, count } while files are being opened
   run: null, // { controller, activity, page, next, held, done, total } while a chapter is translated or lettered
   outcome: "", // why the last run ended early
+  lastUndo: "", // what Undo or Restore just did
   line: null, // the chosen line's index on the page
   isDocked: false, // on a small screen, that line is shown over the foot of the page
   isDrawing: false, // the next drag on the page draws a box

@@ -1,6 +1,7 @@
 // A chapter's pages. Each has a `title`, and may have a `picture` ({ key, name, input, width, height }) and text.
 // Text is `lines`, which are the regions of a saved translation, with `notes` for that file's other fields of the page.
 // See pairing.js for how they came together. The chapter may also have `fonts`, and `others` such as ComicInfo.xml.
+// If its work is that of one saved file, `openedFrom` has that file's `name`, and the language it was made for as `to`.
 // Until work on a page begins, `units` holds its lines in both groupings.
 
 import { state } from "../core/state.js";
@@ -47,7 +48,8 @@ export const flaggedPlaces = () =>
     linesOf(page).flatMap((line, index) => (needsChecking(line) || letteringProblem(page, index) ? [[number, index]] : [])),
   );
 
-export const letterings = new WeakMap(); // by page: { contents, problems, boxes }, from when it was last lettered
+export const letterings = new WeakMap(); // by page: { contents, problems }, from when it was last lettered
+export const layouts = new WeakMap(); // by line: its type's `size` then, and the `room` in its bubble unless it had a box
 
 export const contentOf = (line) => JSON.stringify(asReviewed(line));
 

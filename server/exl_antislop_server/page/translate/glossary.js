@@ -5,6 +5,7 @@ import { command } from "../core/controls.js";
 import { $, counted, download, drawList, onFiles, put } from "../core/dom.js";
 import { changed, onDraw, state } from "../core/state.js";
 import { lacksATerm, languages, linesOf, pages } from "./chapter.js";
+import { Step } from "./history.js";
 import { redoLines } from "./running.js";
 
 const FIELDS = ["source", "target", "note"];
@@ -36,9 +37,8 @@ export function offerTerm(source, target) {
 /** A term replaces any with the same source. */
 function addTerms(terms, problems = []) {
   const sources = new Set(terms.map(({ source }) => source));
-  state.glossary.terms = [...terms, ...state.glossary.terms.filter(({ source }) => !sources.has(source))];
   state.glossaryProblem = problems.join("\n");
-  changed("glossary");
+  new Step("adding terms").change(state.glossary, { terms: [...terms, ...state.glossary.terms.filter(({ source }) => !sources.has(source))] });
 }
 
 async function importTerms(files) {
@@ -75,9 +75,6 @@ function drawGlossary() {
 
 function createRow(index) {
   const row = $("term").content.firstElementChild.cloneNode(true);
-  command(row.querySelector("button"), () => {
-    state.glossary.terms.splice(index, 1);
-    changed("glossary");
-  });
+  command(row.querySelector("button"), () => new Step("removing a term").change(state.glossary, { terms: state.glossary.terms.toSpliced(index, 1) }));
   return row;
 }

@@ -9,7 +9,10 @@ import { offerTerm } from "./glossary.js";
 import { Step } from "./history.js";
 import { redoLine } from "./running.js";
 
+const ASKS_TO_ACCEPT = /accept or edit it/;
+
 const drawersOfButtons = new WeakMap(); // by row
+let inView = {}; // the page that was last drawn, and the chosen line and its status when it was scrolled to
 
 export function setUpLines() {
   $("sheet").addEventListener("choose", ({ detail }) => focusLine(detail.index, detail.part));
@@ -23,6 +26,7 @@ export function setUpLines() {
 /** On a small screen the chosen line is docked below the page, so that its bubble stays in view. */
 export function focusLine(index, part = "translation") {
   Object.assign(state, { line: index, isDocked: true });
+  inView.line = null;
   draw();
   const field = $("lines").children[index].querySelector(`.${part}`);
   field.focus();
@@ -43,6 +47,17 @@ function drawLines() {
     if (focused) focused.focus();
   }
   put($("no-lines"), "textContent", page && !linesOf(page).length ? whyNoLines(page) : "");
+  queueMicrotask(() => scrollToChosen(page, chosen)); // once the row's typesetting controls are drawn too
+}
+
+/** The whole row, with its buttons, and again when its status grows. A row that was clicked stays under the pointer. */
+function scrollToChosen(page, row) {
+  const [list, last] = [$("lines"), inView];
+  inView = { page, line: linesOf(page)[state.line], status: row?.querySelector(".status").textContent };
+  if (page !== last.page) list.scrollTop = 0;
+  if (!row || (inView.line === last.line && inView.status === last.status)) return;
+  const wasClicked = !state.isDocked && row.contains(document.activeElement);
+  if (!wasClicked && list.scrollHeight > list.clientHeight) row.scrollIntoView({ block: "nearest" });
 }
 
 function whyNoLines(page) {
@@ -55,10 +70,13 @@ function createRow(index) {
   const part = (name) => row.querySelector(`.${name}`);
   const shown = () => linesOf(currentPage())[index];
   const own = () => ownLinesOf(currentPage())[index];
+  let typing = null; // one step, until the focus leaves the field or the row shows another line
   const type = (changes) => () => {
-    Object.assign(own(), changes()); // a field has the browser's own undo
-    changed("chapter");
+    if (typing?.line !== own()) typing = { line: own(), step: new Step("typing") };
+    typing.step.change(own(), changes());
   };
+  row.addEventListener("focusout", () => (typing = null));
+  const mayAccept = () => needsChecking(shown()) || ASKS_TO_ACCEPT.test(letteringProblem(currentPage(), index) ?? "");
   const takeAsYours = (name, field) => () => new Step(name).change(own(), asYours(own()[field]));
   part("number").textContent = index + 1;
   part("source").ariaLabel = `Source of line ${index + 1}`;
@@ -67,7 +85,7 @@ function createRow(index) {
   part("translation").oninput = type(() => asYours(part("translation").value));
   drawersOfButtons.set(row, [
     command(part("redo"), () => redoLine(currentPage(), own()), () => !state.run && state.connection.isOpen),
-    command(part("accept"), takeAsYours("accepting a line", "translation"), () => needsChecking(shown())),
+    command(part("accept"), takeAsYours("accepting a line", "translation"), mayAccept),
     command(part("original"), takeAsYours("keeping the original", "source")),
     command(part("term"), () => offerTerm(selectedIn(part("source")), selectedIn(part("translation")))),
   ]);
@@ -93,7 +111,8 @@ function drawRow(row, line, index, problem) {
   put(source, "value", line.source);
   put(translation, "value", asReviewed(line).translation);
   put(translation, "placeholder", held || "Translation");
-  put(status, "textContent", [held ? "Translating…" : meaning, problem].filter(Boolean).join(" · "));
+  const isSaid = statusOf(line) === "artwork" && ASKS_TO_ACCEPT.test(problem ?? "");
+  put(status, "textContent", [held ? "Translating…" : meaning, !isSaid && problem].filter(Boolean).join(" · "));
   put(row, "ariaCurrent", String(index === state.line));
   row.classList.toggle("flagged", needsChecking(line) || Boolean(problem));
   row.classList.toggle("waiting", isWaiting(line));

@@ -4,7 +4,7 @@ import { eventsOf, imageOf, isPicture, ServerError, upload } from "../core/conne
 import { counted } from "../core/dom.js";
 import { changed, complain, say, state } from "../core/state.js";
 import { currentPage, hasText, hasWork, languages, pages } from "./chapter.js";
-import { Step } from "./history.js";
+import { forgetSteps, Step } from "./history.js";
 import { counterpart, heldBack, inOrder, naturally, paired, withoutSuffix } from "./pairing.js";
 import { storePicture } from "./pictures.js";
 
@@ -21,7 +21,7 @@ export function openFiles(files) {
 
 async function open(files) {
   if (!state.connection.isOpen) throw new ServerError({ code: "lost", message: "Files are read by the server, which is not connected." });
-  const found = { pictures: [], texts: [], problems: [], remarks: [], notes: null, step: new Step("opening files") };
+  const found = { pictures: [], texts: [], problems: [], remarks: [], saved: [], step: new Step("opening files") };
   state.notice = null;
   for (const file of files.toSorted((one, other) => naturally(one.name, other.name))) {
     await read(file, found).catch((error) => {
@@ -29,8 +29,9 @@ async function open(files) {
     });
   }
   const countBefore = pages().length;
-  add(found);
+  found.step.record([state.chapter, ...pages()], () => add(found));
   if (pages().length && !state.chapter.name) state.chapter.name = withoutSuffix((files.find(isPicture) ?? files[0]).name);
+  if (pages().length && !countBefore) forgetSteps(); // Undo stops short of closing the chapter
   if (pages().length > countBefore && !state.run) state.outcome = "";
   tellOf(found);
 }
@@ -39,7 +40,8 @@ function tellOf({ problems, remarks, step }) {
   const held = heldBack(pages());
   if (held.length) {
     const cause = `${counted(held.length, "saved page was", "saved pages were")} made from other images of the same names.`;
-    return say([...problems, cause], { isError: true, action: { label: "Use these images", run: () => arrange(pages(), true) } });
+    const run = () => new Step("using these images").record([state.chapter, ...pages()], () => arrange(pages(), true));
+    return say([...problems, cause], { isError: true, action: { label: "Use these images", run } });
   }
   const guessed = pages().filter((page) => page.isGuess).length;
   if (guessed) remarks.push(`The images of ${counted(guessed, "page")} are guessed from their order. Drop the right ones if that is wrong.`);
@@ -55,18 +57,19 @@ async function read(file, found) {
   };
   const keep = async (list, { name, ...content }) => {
     const key = await storePicture(content.data === undefined ? file : imageOf(content, name));
-    state.chapter[list] = [...(state.chapter[list] ?? []).filter((other) => other.name !== name), { key, name, family: content.family }];
+    const others = (state.chapter[list] ?? []).filter((other) => other.name !== name);
+    found.step.change(state.chapter, { [list]: [...others, { key, name, family: content.family }] });
   };
   report();
   for await (const item of eventsOf(await upload("open", languages(), [file]))) {
     if (item.kind === "problem") found.problems.push(item.message);
-    else if (item.kind === "notes") found.notes = item;
+    else if (item.kind === "notes") found.saved.push({ ...item, name: file.name });
     else if (item.kind === "picture") await addPicture(item, [file.name, found.pictures.length], found);
     else if (item.kind === "other") await keep("others", item);
     else if (item.kind === "font") await keep("fonts", item).then(() => found.remarks.push(`Pages are now lettered with ${item.family}.`));
     else if (item.kind === "glossary") addTerms(item.terms, file.name, found);
     else texts.push(item);
-    if (item.is_lost) state.chapter.lost = [...new Set([...(state.chapter.lost ?? []), item.message])];
+    if (item.is_lost) found.step.change(state.chapter, { lost: [...new Set([...(state.chapter.lost ?? []), item.message])] });
     report();
   }
   texts.forEach(({ notes, lines, units }, index) => {
@@ -91,7 +94,7 @@ function addTerms(terms, name, { remarks, step }) {
   remarks.push(`${name} is a glossary, so ${counted(terms.length, "term was", "terms were")} added.`);
 }
 
-function add({ pictures, texts, problems, remarks, notes, step }) {
+function add({ pictures, texts, problems, remarks, saved }) {
   const all = [...pages(), ...pictures];
   const replacements = new Map();
   const isFirstWork = !pages().some(hasWork);
@@ -109,11 +112,13 @@ function add({ pictures, texts, problems, remarks, notes, step }) {
   } else if (atStake.length) {
     remarks.push(`${counted(atStake.length, "page has", "pages have")} the saved translations now.`);
   }
-  if (notes && (replacements.size || isFirstWork)) adopt(notes);
+  if (saved.length && (replacements.size || isFirstWork)) adopt(saved.at(-1));
+  // Saving the work of several files over one of them would spoil it.
+  const isOtherWork = (page) => hasWork(page) && !replacements.has(page) && !texts.includes(page);
+  if (saved.length > 1 || (all.some(isOtherWork) && texts.some((text) => hasWork(text) && all.includes(text)))) delete state.chapter.openedFrom;
   replacements.forEach((text, page) => {
     const changes = { lines: text.lines, units: undefined, notes: page.origin ? { ...text.notes, ocr: true } : text.notes };
-    if (atStake.includes(page)) step.change(page, changes);
-    else Object.assign(page, changes, knownOfBoth(text, page));
+    Object.assign(page, changes, atStake.includes(page) ? {} : knownOfBoth(text, page));
   });
   arrange(all);
 }
@@ -135,8 +140,9 @@ function arrange(all, byNameAlone = false) {
 }
 
 /** Go on with saved work in its own languages and grouping. */
-function adopt({ notes, codes }) {
-  Object.assign(state.chapter, { notes, to: codes.to });
+function adopt({ notes, codes, name }) {
+  const openedFrom = /\.json$/i.test(name) ? { name, to: notes.made_for?.to } : undefined;
+  Object.assign(state.chapter, { notes, to: codes.to, openedFrom });
   Object.assign(state.form, codes);
   if (notes.made_for?.unit) state.chapter.bubbles = notes.made_for.unit !== "line";
 }

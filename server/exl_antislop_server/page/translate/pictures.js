@@ -22,7 +22,7 @@ export async function fileOf({ key, name }) {
 }
 
 export function forgetUnusedPictures() {
-  const { pages, fonts = [], others = [] } = state.chapter;
-  const keys = [...[...pages, ...keptForUndo()].map((page) => page.picture), ...fonts, ...others].map((file) => file?.key);
+  const filesOf = ({ picture, pages = [], fonts = [], others = [] }) => [picture, ...pages.flatMap(filesOf), ...fonts, ...others];
+  const keys = [...new Set([state.chapter, ...keptForUndo()].flatMap(filesOf))].map((file) => file?.key);
   keepOnly("pictures", keys).catch(() => {}); // with no storage there is nothing to forget
 }

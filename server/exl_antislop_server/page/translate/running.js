@@ -3,7 +3,7 @@
 import { imageOf, request, untilStopped, upload } from "../core/connection.js";
 import { counted, download } from "../core/dom.js";
 import { changed, say, state } from "../core/state.js";
-import { asReviewed, contentOf, hasText, isUnfinished, isWaiting, languages, letterings, linesOf } from "./chapter.js";
+import { asReviewed, contentOf, hasText, isUnfinished, isWaiting, languages, layouts, letterings, linesOf } from "./chapter.js";
 import { needsChecking, ownLinesOf, pages, reviews, unit } from "./chapter.js";
 import { Step } from "./history.js";
 import { fileOf } from "./pictures.js";
@@ -147,13 +147,15 @@ async function recognise(page, signal) {
 
 /** A page with its translations drawn in, and the problems that the letterer met. */
 export async function letter(page, signal = undefined) {
-  const [lines, contents] = [asReviewed, contentOf].map((view) => linesOf(page).map(view));
+  const own = linesOf(page);
+  const [lines, contents] = [own.map(asReviewed), own.map(contentOf)];
   const neighbours = joinedTo(page);
   const [above, below] = neighbours.map((other) => other && linesOf(other).map(asReviewed));
   const pictures = [neighbours[0], page, neighbours[1]].filter(Boolean).map(({ picture }) => picture);
   const files = await Promise.all([...pictures, ...(state.chapter.fonts ?? [])].map(fileOf));
   const reply = await (await upload("letter", { ...languages(), above, lines, below }, files, signal)).json();
-  letterings.set(page, { contents, problems: reply.problems, boxes: reply.boxes });
+  letterings.set(page, { contents, problems: reply.problems });
+  own.forEach((line, index) => layouts.set(line, { size: reply.sizes[index], room: reply.boxes[index] }));
   return { image: imageOf(reply, reply.name), problems: reply.problems, contents };
 }
 

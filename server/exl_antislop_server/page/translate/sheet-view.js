@@ -31,10 +31,11 @@ function drawSheet() {
   const lines = linesOf(page);
   const key = JSON.stringify([page.picture?.key, lines.map(({ polygon }) => polygon)]);
   if (sheet?.key !== key) replaceSheet(key, page);
-  if (shownPage !== page) $("sheet").parentNode.scrollTop = $("lines").scrollTop = 0;
+  if (shownPage !== page) $("sheet").parentNode.scrollTop = 0;
   shownPage = page;
   put($("sheet").dataset, "view", state.form.view);
   if (state.form.view === "lettered" && isWorthLettering(page)) askForPreview(page);
+  put($("lettering"), "hidden", !awaitsLettering(page));
   if (!sheet.overlay) return;
   const preview = state.form.view === "lettered" && state.preview?.picture === page.picture?.key ? state.preview : null;
   put(sheet.lettered, "hidden", !preview?.url);
@@ -86,6 +87,12 @@ const isWorthLettering = (page) => page.picture && page !== state.run?.page && !
 
 const previewKey = (page) =>
   JSON.stringify([page.picture.key, state.form.to, state.chapter.fonts, [page, ...joinedTo(page)].flatMap(linesOf).map(contentOf)]);
+
+/** Until then, the lines that have changed are shown as in the overlay. */
+function awaitsLettering(page) {
+  if (state.form.view !== "lettered" || !state.connection.isOpen || !page.picture || linesOf(page).every(isWaiting)) return false;
+  return state.preview?.key !== previewKey(page);
+}
 
 function askForPreview(page) {
   const key = previewKey(page);

@@ -6,7 +6,7 @@ import { showTab } from "../core/frame-view.js";
 import { changed, emptyChapter, onDraw, state } from "../core/state.js";
 import { asJson, currentPage, flaggedPlaces, hasText, hasWork, isFinished, isUnfinished } from "./chapter.js";
 import { linesOf, needsChecking, pages, unit } from "./chapter.js";
-import { canUndo, forgetSteps, Step, undo } from "./history.js";
+import { canRestore, canUndo, forgetSteps, restoreStep, Step, undo } from "./history.js";
 import { focusLine } from "./lines-view.js";
 import { openFiles } from "./opening.js";
 import { forgetUnusedPictures } from "./pictures.js";
@@ -26,7 +26,8 @@ export function setUpTranslate() {
   command("stop-run", () => state.run.controller.abort(), () => Boolean(state.run));
   command("save-json", saveJson, () => pages().length > 0);
   command("save-cbz", checked(downloadLettered), () => canRun() && pages().some((page) => page.picture));
-  command("undo", () => undo(), () => canUndo() && !state.run);
+  command("undo", undo, canUndo);
+  command("restore", restoreStep, canRestore);
   $("bubbles").oninput = () => {
     state.form.bubbles = $("bubbles").checked;
     delete state.chapter.bubbles;
@@ -49,7 +50,9 @@ let lastSaved = "";
 
 function saveJson() {
   lastSaved = asJson();
-  download(`${fileStem(state.chapter.to)}.json`, lastSaved);
+  const { openedFrom, notes, to } = state.chapter;
+  const isSameWork = openedFrom && (!openedFrom.to || openedFrom.to === notes.made_for?.to);
+  download(isSameWork ? openedFrom.name : `${fileStem(to)}.json`, lastSaved);
 }
 
 function acceptDrops() {
@@ -70,7 +73,7 @@ function acceptDrops() {
 
 function showPage(number) {
   state.form.page = Math.max(0, Math.min(number, pages().length - 1));
-  state.line = null;
+  Object.assign(state, { line: null, lastUndo: "" });
   changed("form");
 }
 
@@ -86,15 +89,15 @@ function stepToFlagged(step) {
 function removePage() {
   if (pages().length === 1) return closeChapter();
   const [step, { title }] = [new Step("removing a page"), currentPage()];
-  step.arrange(state.chapter, "pages", pages().toSpliced(state.form.page, 1));
+  step.change(state.chapter, { pages: pages().toSpliced(state.form.page, 1) });
   afterRemoving();
   step.offerUndo(`${title} is removed.`);
 }
 
 function movePage(step) {
   const [page, number] = [currentPage(), state.form.page + step];
-  state.chapter.isArranged = true;
-  new Step("moving a page").arrange(state.chapter, "pages", pages().filter((other) => other !== page).toSpliced(number, 0, page));
+  const moved = pages().filter((other) => other !== page).toSpliced(number, 0, page);
+  new Step("moving a page").change(state.chapter, { pages: moved, isArranged: true });
   showPage(number);
 }
 
@@ -124,6 +127,7 @@ function drawTranslate() {
   put($("bubbles"), "checked", unit() === "block");
   put($("bubbles"), "disabled", pages().some(hasWork));
   put($("translate-status"), "textContent", status());
+  put($("last-undo"), "textContent", state.lastUndo);
   put($("progress"), "hidden", !run);
   put($("progress"), "value", run?.total ? run.done / run.total : 0);
   drawList($("page"), pages(), () => element("option"), (option, page, number) => {

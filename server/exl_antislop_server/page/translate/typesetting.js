@@ -2,23 +2,34 @@
 
 import { command } from "../core/controls.js";
 import { $, drawList, element, put } from "../core/dom.js";
-import { changed, onDraw, state } from "../core/state.js";
-import { asYours, contentOf, currentPage, isWaiting, letterings, linesOf, ownLinesOf } from "./chapter.js";
+import { changed, complain, onDraw, state } from "../core/state.js";
+import { currentPage, isWaiting, layouts, linesOf, ownLinesOf, statusOf } from "./chapter.js";
 import { Step } from "./history.js";
+import { letter } from "./running.js";
 
 const SWITCHES = ["italic", "capitals", "vertical"];
 const UNTRANSLATED = "-00000000"; // the checksum of no translation, by which one that is typed into the saved file is known
 const LEAST_DRAG = 6; // pixels on the screen; less is a tap
+const LEAST_SIZE = 4;
+const USUAL_SIZE = 16; // for a line that is not drawn yet
 
 const chosen = () => linesOf(currentPage())[state.line];
 const rectangle = ([left, top, right, bottom]) => [[left, top], [right, top], [right, bottom], [left, bottom]];
 const outlinesOf = (line) => (line.polygons?.length ? line.polygons : [line.polygon]);
 
-/** Where the chosen line's lettering is. Its source's own box is often a narrow column. */
+const isYours = (line) => ["edited", "outdated"].includes(statusOf(line));
+
+/** Where a line's lettering may go. Its source's own box is often a narrow column. */
 function boxOf(line) {
-  const { contents, boxes } = (state.form.view === "lettered" && letterings.get(currentPage())) || {};
-  const lettered = contents?.[state.line] === contentOf(line) ? boxes[state.line] : undefined;
-  return line.style?.box ?? lettered ?? boundsOf([line.polygon]);
+  const room = state.form.view === "lettered" ? layouts.get(line)?.room : undefined;
+  return line.style?.box ?? room ?? boundsOf([line.polygon]);
+}
+
+/** The size that the letterer gave the chosen line, or else the one that it has in the overlay. */
+function automaticSize() {
+  const share = parseFloat($("sheet").querySelectorAll(".words")[state.line]?.style.fontSize) / 100;
+  const size = layouts.get(chosen())?.size ?? Math.round(share * currentPage().picture?.width);
+  return Math.max(size || USUAL_SIZE, LEAST_SIZE);
 }
 
 function boundsOf(polygons) {
@@ -30,6 +41,10 @@ export function setUpTypesetting() {
   const mayRearrange = () => Boolean(chosen()) && state.run?.page !== currentPage();
   const hasNext = () => mayRearrange() && state.line < linesOf(currentPage()).length - 1;
   $("type-size").onchange = ({ target }) => target.reportValidity() && setStyle("the size", { size: Number(target.value) || undefined });
+  $("type-size").onkeydown = ({ key, target }) => {
+    if (!target.value && (key === "ArrowUp" || key === "ArrowDown")) target.value = automaticSize();
+  };
+  $("type-size").onblur = () => changed();
   $("type-font").onchange = ({ target }) => setStyle("the font", { font: target.value || undefined });
   for (const name of SWITCHES) {
     // Text that would run in columns by itself can be made to run across, so that switch has three states.
@@ -49,15 +64,15 @@ export function setUpTypesetting() {
 
 const own = () => ownLinesOf(currentPage())[state.line];
 
-function setStyle(name, changes) {
-  const fields = Object.entries({ ...chosen().style, ...changes }).filter(([, value]) => value !== undefined);
-  new Step(`setting ${name}`).change(own(), { style: fields.length ? Object.fromEntries(fields) : undefined });
+function setStyle(name, changes, line = own()) {
+  const fields = Object.entries({ ...line.style, ...changes }).filter(([, value]) => value !== undefined);
+  new Step(`setting ${name}`).change(line, { style: fields.length ? Object.fromEntries(fields) : undefined });
 }
 
 /** Put `lines` in the place of `count` lines, from the chosen one on. */
 function replaceLines(name, count, lines, start = state.line) {
   const page = currentPage();
-  new Step(name).arrange(page, "lines", ownLinesOf(page).toSpliced(start, count, ...lines));
+  new Step(name).change(page, { lines: linesOf(page).toSpliced(start, count, ...lines), units: undefined });
   state.line = lines.length ? start : null;
 }
 
@@ -69,8 +84,8 @@ function moveLine(step) {
 }
 
 /** A line of these outlines. It waits, unless it is given a translation. */
-function lineOf(polygons, source, translation = "") {
-  const text = translation ? asYours(translation) : { translation, status: "waiting", checksum: UNTRANSLATED };
+function lineOf(polygons, source, translation = "", status = "edited") {
+  const text = translation ? { translation, status } : { translation, status: "waiting", checksum: UNTRANSLATED };
   return { polygon: rectangle(boundsOf(polygons)), source, ...text, polygons };
 }
 
@@ -79,25 +94,26 @@ const joined = (one, other) => (/[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\u3000
 /** The model's translations wait to be made again for the whole. If either is a person's, both are kept. */
 function merge() {
   const [one, other] = ownLinesOf(currentPage()).slice(state.line);
-  const isYours = [one, other].some(({ status }) => status === "edited");
-  const translation = isYours ? joined(one.translation, other.translation) : "";
+  const translation = [one, other].some(isYours) ? joined(one.translation, other.translation) : "";
   const { box, ...style } = one.style ?? {};
   const line = lineOf([...outlinesOf(one), ...outlinesOf(other)], joined(one.source, other.source), translation);
   replaceLines("merging two boxes", 2, [Object.keys(style).length ? { ...line, style } : line]);
 }
 
-/** At the caret in its source, or else in the middle. Its translation is cut about as far along. */
+/** At the caret in its source, or else in the middle. A person's translation is cut about as far along, and flagged if in mid-sentence. */
 function split() {
   const line = own();
   const caret = $("lines").children[state.line].querySelector(".source").selectionStart;
   const at = caret > 0 && caret < line.source.length ? caret : cutNear(line.source, 0.5);
   const share = at / line.source.length || 0.5;
-  const translation = line.status === "edited" && !isWaiting(line) ? line.translation : "";
+  const translation = isYours(line) ? line.translation : "";
   const cut = cutNear(translation, share);
+  const isBetweenSentences = new Intl.Segmenter(undefined, { granularity: "sentence" }).segment(translation).containing(cut)?.index === cut;
+  const status = isBetweenSentences ? statusOf(line) : "outdated";
   const [first, second] = splitOutlines(outlinesOf(line), share);
   replaceLines("splitting a box", 1, [
-    lineOf(first, line.source.slice(0, at).trim(), translation.slice(0, cut).trim()),
-    lineOf(second, line.source.slice(at).trim(), translation.slice(cut).trim()),
+    lineOf(first, line.source.slice(0, at).trim(), translation.slice(0, cut).trim(), status),
+    lineOf(second, line.source.slice(at).trim(), translation.slice(cut).trim(), status),
   ]);
 }
 
@@ -128,7 +144,7 @@ function toggleDrawing() {
 function startDrag(down) {
   const picture = currentPage()?.picture;
   const isOnFrame = down.target.closest("#frame");
-  if (!picture || down.button || !(state.isDrawing || isOnFrame)) return;
+  if (!picture || down.button || state.dragged || !(state.isDrawing || isOnFrame)) return;
   down.preventDefault();
   const sheet = $("sheet").firstElementChild.getBoundingClientRect();
   const scale = picture.width / sheet.width;
@@ -136,27 +152,44 @@ function startDrag(down) {
   const [left, top, right, bottom] = state.isDrawing ? [x, y, x, y] : boxOf(chosen());
   const isMove = !state.isDrawing && down.target.id === "frame";
   const within = (value, axis) => Math.round(Math.min(Math.max(value, 0), axis % 2 ? picture.height : picture.width));
+  let shift = null;
   $("sheet").setPointerCapture(down.pointerId);
   $("sheet").onpointermove = ({ clientX, clientY }) => {
     if (!state.dragged && Math.hypot(clientX - down.clientX, clientY - down.clientY) < LEAST_DRAG) return;
-    const [dx, dy] = [(clientX - down.clientX) * scale, (clientY - down.clientY) * scale];
-    const corner = isMove ? [left + dx, top + dy] : [left, top];
-    state.dragged = boundsOf([[corner, [right + dx, bottom + dy]]]).map(within);
+    shift = [(clientX - down.clientX) * scale, (clientY - down.clientY) * scale];
+    if (isMove) state.dragged = shifted([left, top, right, bottom], shift, picture);
+    else state.dragged = boundsOf([[[left, top], [right + shift[0], bottom + shift[1]]]]).map(within);
     changed();
   };
-  $("sheet").onlostpointercapture = () => {
+  $("sheet").onlostpointercapture = async () => {
     const box = state.dragged;
-    $("sheet").onpointermove = $("sheet").onlostpointercapture = state.dragged = null;
-    if (box && box[0] < box[2] && box[1] < box[3]) endDrag(box);
+    $("sheet").onpointermove = $("sheet").onlostpointercapture = null;
+    if (box && isMove) await endMove(box, shift).catch(complain);
+    state.dragged = null;
+    if (box && !isMove && box[0] < box[2] && box[1] < box[3]) endDrag(box);
     changed();
   };
+}
+
+/** A box that is moved stops at the page's edge, and keeps its size. */
+function shifted(box, shift, { width, height }) {
+  const within = (axis, end) => Math.min(Math.max(shift[axis], Math.min(-box[axis], 0)), Math.max(end - box[axis + 2], 0));
+  const distances = [within(0, width), within(1, height)].map(Math.round);
+  return box.map((side, axis) => Math.round(side) + distances[axis % 2]);
+}
+
+/** The first move takes along the room that the bubble has. Only the letterer knows it, so without one the frame stands in. */
+async function endMove(frameBox, shift) {
+  const [page, line] = [currentPage(), own()];
+  if (!line.style?.box && !layouts.get(line)?.room && !isWaiting(line)) await letter(page).catch(() => {});
+  const room = !line.style?.box && layouts.get(line)?.room;
+  setStyle("the box", { box: room ? shifted(room, shift, page.picture) : frameBox }, line);
 }
 
 function endDrag(box) {
   if (!state.isDrawing) return setStyle("the box", { box });
   state.isDrawing = false;
   const count = linesOf(currentPage()).length;
-  if (!count) currentPage().lines = [];
   replaceLines("drawing a box", 0, [lineOf([rectangle(box)], "")], state.line === null ? count : state.line + 1);
   $("sheet").dispatchEvent(new CustomEvent("choose", { detail: { index: state.line, part: "source" } }));
 }
@@ -172,7 +205,7 @@ function drawTypesetting() {
   put($("typeset"), "hidden", !line);
   if (!line) return;
   const style = line.style ?? {};
-  if (document.activeElement !== $("type-size")) put($("type-size"), "value", String(style.size ?? ""));
+  drawSize(line, style.size);
   for (const name of SWITCHES) put($(`type-${name}`), "ariaPressed", String(Boolean(style[name])));
   put($("type-vertical"), "textContent", style.vertical === false ? "Across" : "Columns");
   const families = new Set(["", ...(state.chapter.fonts ?? []).map(({ family }) => family), style.font ?? ""]);
@@ -181,6 +214,16 @@ function drawTypesetting() {
     put(option, "value", family);
   });
   put($("type-font"), "value", style.font ?? "");
+}
+
+let sized = {}; // the line and size that the field was last given
+
+/** What is being typed stays, unless the line or its size changes, as by Undo. */
+function drawSize(line, size) {
+  const isTypedIn = document.activeElement === $("type-size") && sized.line === line && sized.size === size;
+  if (!isTypedIn) put($("type-size"), "value", String(size ?? automaticSize()));
+  $("type-size").classList.toggle("automatic", !size);
+  sized = { line, size };
 }
 
 function drawFrame(box, picture) {

@@ -126,5 +126,9 @@ function drawPiece({ firstChild: words, lastChild: struck }, { text, rewind }) {
   else if (text.length > words.length) words.appendData(text.slice(words.length)); // this keeps a selection
   put(struck, "hidden", !rewind);
   put(struck.dataset, "text", rewind?.text ?? "");
-  put(struck.dataset, "rule", rewind?.match ?? "");
+  put(struck.dataset, "rule", rewind && !repeatsItsRule(rewind) ? rewind.match : "");
+  put(struck, "title", rewind ? `Ban: ${rewind.match}` : "");
 }
+
+/** A phrase only ever strikes out itself, in one of its forms. A regex says something more. */
+const repeatsItsRule = ({ text, match }) => !/[\\[({|*+?^$]/.test(match) || text.toLowerCase().includes(match.toLowerCase());
