@@ -27,10 +27,11 @@ _HEADING = """\
 _STORIES = 100
 _TEST_PROMPTS = 20  # `slop learn` keeps the first for its test
 # Each round's model and settings. Shorter stories show more names and openings for the time that they take.
+# A fifth round adds mostly plain words: more rewinds, and no better a score.
 _SMALL, _LARGE = MODELS
 _SHORT = {"max_tokens": 300}
 _LONG = {"max_tokens": 500}
-_ROUNDS = ((_SMALL, _LONG), (_LARGE, _SHORT), (_SMALL, _SHORT), (_LARGE, _SHORT), (_LARGE, _LONG))
+_ROUNDS = ((_SMALL, _LONG), (_LARGE, _SHORT), (_SMALL, _SHORT), (_LARGE, _SHORT))
 
 
 def main() -> None:
@@ -44,8 +45,6 @@ def main() -> None:
     learner = Learner({}, "forms", human, "en")
     prompts = iter(story_prompts()[_TEST_PROMPTS:])
     for number, (model, settings) in enumerate(_ROUNDS, 1):
-        if number == len(_ROUNDS):  # the last finds the dodges under the weights that users get
-            learner = Learner(learner.final_phrases, "forms", human, "en")
         options = {"model": str(quantised_copy(model, 6, True)), "slots": 25, "max_seq_len": 640}
         stories = write_stories(
             args.work,

@@ -81,8 +81,8 @@ def _seconds(engine: Engine, bans: Keywords, number: int) -> float:
 
 
 def prompts(folder: Path) -> list[str]:
-    """The first of slop-score's, which people wrote."""
-    ideas = json.loads((folder / "data/prompts.json").read_bytes())[:STORIES]
+    """Some of slop-score's, which people wrote. Its first served to choose the starter list's rounds."""
+    ideas = json.loads((folder / "data/prompts.json").read_bytes())[STORIES : 2 * STORIES]
     return [f"Write a story on this idea: {idea}" for idea in ideas]
 
 
@@ -180,7 +180,7 @@ def _variety(words: Sequence[str]) -> float:
 
 def _repetition(words: Sequence[str]) -> float:
     triples = list(zip(words, words[1:], words[2:], strict=False))
-    return 100 * (1 - len(set(triples)) / len(triples))
+    return 100 * (1 - len(set(triples)) / len(triples)) if triples else 100.0  # a story of no words is a loop
 
 
 def _mean(values: Sequence[float], digits: int) -> str:
