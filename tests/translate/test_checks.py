@@ -126,6 +126,25 @@ def test_a_sentence_copied_from_the_last_page_is_asked_for_without_it(make_engin
     assert (result.translation, result.status) == ("Let's run!", "ok")
 
 
+def test_an_aside_copied_from_the_history_does_not_spread(make_engine):
+    policy = Answers(lambda prompt: " Oh, really... Let's run!" if "Oh, really" in prompt else " Let's run!")
+    (result,) = translate(make_engine(policy), LINES[1:2], context=[("えええと…", "Oh, really...")])
+    assert (result.translation, result.status) == ("Let's run!", "ok")
+
+
+@pytest.mark.parametrize(
+    ("earlier", "source", "answer"),
+    [
+        (("ミケ！どこ？", "Mike! Where are you?"), "ミケ！駅まで走ろうよ！", "Mike! Let's run to the station!"),
+        ((LINES[0], "I don't have my wallet."), "道が分からない。", "I don't know the way."),
+        (("え？", "Huh?"), "は？", "Huh?"),
+    ],
+)
+def test_lines_that_rightly_start_alike_keep_their_history(make_engine, earlier, source, answer):
+    policy = Answers(lambda prompt: f" {answer}" if earlier[1] in prompt else " Something else.")
+    assert translate(make_engine(policy), [source], context=[earlier])[0].translation == answer
+
+
 def test_no_flagged_line_enters_the_history(make_engine):
     policy = Translates({"リンだ": " It's Lynn.", "はい": " Yes" + " and so on" * 3 + " today"})
     options = {"glossary": {"リン": "Rin"}, "context": [("犬だ", "Это собака")]}

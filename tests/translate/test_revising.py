@@ -94,7 +94,7 @@ def test_only_flagged_lines_are_redone_and_not_one_that_was_edited(command):
     result = command(*RUN, "--redo", "flagged", policy=Translates(LOUD))
     assert translations() == [["Cat", "DOG"], ["Birdie", "Fish"]] and "to check" not in result.err
     assert '"note": "mine"' in Path("out.json").read_text("utf-8")
-    assert "may be your edits: 1" in command(*RUN, "--redo", "all", policy=Translates(LOUD)).err
+    assert "may have edited them: 1" in command(*RUN, "--redo", "all", policy=Translates(LOUD)).err
     assert translations() == [["CAT", "DOG"], ["Birdie", "FISH"]]
 
 

@@ -209,7 +209,7 @@ class _Chapter:
         translated = sum(page not in kept and page not in runner.failed for page in job.pages)
         parts = [
             f"{translated} translated",
-            f"{len(kept)} kept as they were",
+            f"{len(kept)} kept from before",
             *([f"{failed} failed"] if failed else []),
         ]
         logger.info("Pages in %s: %s", self._plan.saved_in, ", ".join(parts))
@@ -217,7 +217,9 @@ class _Chapter:
         if redone := sum(segment in runner.translated for page in kept for segment in page.segments):
             logger.info("Lines translated again: %d", redone)
         if spared := sum(map(job.is_spared, segments)):
-            logger.info('Lines not redone, since they may be your edits: %d. Give one the status "redo"', spared)
+            logger.info(
+                'Lines kept, since you may have edited them: %d. To replace one, set its status to "redo"', spared
+            )
         if flagged := sum(segment.needs_checking for segment in segments):
             logger.info("Lines to check: %d. Edit them there, or rerun with --redo flagged and another model", flagged)
 

@@ -190,7 +190,7 @@ class ChapterFile:
         if "made_for" not in self._notes:
             logger.warning("%s is kept, but does not say for what language. Move it to start afresh", self.path)
         elif self._has_other_settings():
-            logger.info("%s was made with another model or options, and is kept but for --redo", self.path)
+            logger.info("%s was made with another model or options. Only --redo replaces its lines", self.path)
 
     def _has_other_settings(self) -> bool:
         return self._notes.get("settings") not in (None, self._new_notes.get("settings"))
