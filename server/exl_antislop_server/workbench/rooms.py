@@ -10,14 +10,14 @@ from exl_antislop.ocr.pages import Translation, bounds
 from exl_antislop.translate.comics.lettering.layout import Layout, TextArea
 from exl_antislop.translate.comics.lettering.text_areas import areas_over_artwork, own_area
 
-_MARGIN = 4  # pixels around the present lettering
+_MARGIN = 4  # pixels around the present lettering, and from the page's edge
 
 
 def rooms_of(image: Image.Image, regions: Sequence[Translation], layouts: Mapping[int, Layout]) -> dict[int, list[int]]:
     """Left, top, right and bottom, by the index of each lettered region that has no box of its own."""
     pixels = np.atleast_3d(np.array(image))
     return {
-        index: _room(layout, _area_of(pixels, regions[index], regions))
+        index: _room(layout, _area_of(pixels, regions[index], regions), image.size)
         for index, layout in layouts.items()
         if not regions[index].style.box
     }
@@ -32,13 +32,14 @@ def _area_of(pixels: np.ndarray, region: Translation, regions: Sequence[Translat
     return own_area(bubble) or next(areas_over_artwork(bubble), None)
 
 
-def _room(layout: Layout, area: TextArea | None) -> list[int]:
+def _room(layout: Layout, area: TextArea | None, page_size: tuple[int, int]) -> list[int]:
     """The largest box in the area that has the lettering's centre, widened if need be to hold the lettering."""
     x, y = layout.centre
     across, down = round(layout.box.width / 2) + _MARGIN, round(layout.box.height / 2) + _MARGIN
     if area:
         free_across, free_down = _largest_around(area.mask, x - area.left, y - area.top)
-        across, down = max(across, free_across), max(down, free_down)
+        across = max(across, min(free_across, x - _MARGIN, page_size[0] - x - _MARGIN))
+        down = max(down, min(free_down, y - _MARGIN, page_size[1] - y - _MARGIN))
     return [x - across, y - down, x + across, y + down]
 
 

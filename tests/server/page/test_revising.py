@@ -183,12 +183,13 @@ def test_an_emptied_size_steps_from_the_automatic_one(page, server):
 
 
 def test_next_to_check_shows_the_whole_line(page, server):
-    fine = [region(box(0), "Fine.")]
-    open_files(page, {"work.json": work(fine, [*fine * 5, region(box(1), "3", "numbers"), *fine * 9])}, 2)
     page.set_viewport_size({"width": 1200, "height": 740})
-    page.click("#next-flag")
-    expect(line(page, 6, "accept")).to_be_in_viewport(ratio=0.99)
-    expect(page.locator("#line-split")).to_be_in_viewport(ratio=0.99)
+    open_files(page, {"work.json": work([region(box(0), "3", "numbers")] * 9)}, 1)
+    for number in range(1, 10):
+        page.click("#next-flag")
+        expect(line(page, number, "translation")).to_be_focused()
+        expect(line(page, number, "accept")).to_be_in_viewport(ratio=0.99)
+        expect(page.locator("#line-split")).to_be_in_viewport(ratio=0.99)
 
 
 def test_artwork_is_flagged_once(page, server):
