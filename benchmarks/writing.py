@@ -26,6 +26,7 @@ STORIES = 20
 JUDGE_ENTRIES = 2000
 SAMPLING: Keywords = {"min_p": 0.1, "min_tokens": 400, "max_tokens": 500, "reasoning_effort": "none"}
 
+_OTHER_SIDES = {"patterns": "with the starter patterns too", "own": "with its own list"}
 _WORD = re.compile(r"[^\W\d_]+(?:['’][^\W\d_]+)*")
 _GUTENBERG_BODY = re.compile(r"\*\*\* ?START OF [^*]*\*\*\*(.*)\*\*\* ?END OF ", re.DOTALL)
 
@@ -87,7 +88,9 @@ def prompts(folder: Path) -> list[str]:
 
 
 def _sides(model: str) -> dict[str, Keywords]:
-    sides: dict[str, Keywords] = {"none": {}, "starter": {"slop_phrases": load_slop_list("builtin")}}
+    starter: Keywords = {"slop_phrases": load_slop_list("builtin")}
+    patterns: Keywords = {"regex_bans": load_regex_list("builtin")}
+    sides: dict[str, Keywords] = {"none": {}, "starter": starter, "patterns": starter | patterns}
     if (folder := os.environ.get("OWN_LISTS")) and (own := Path(folder, Path(model).name, "list.json")).exists():
         sides["own"] = {"slop_phrases": load_slop_list(own), "match": "forms"}
     return sides
@@ -111,11 +114,11 @@ def stories(model: str, side: str, bans: Keywords, prompts: Sequence[str]) -> li
 def compare(
     model: str, sides: Mapping[str, Sequence[Story]], judge: Mapping[str, float], public: PublicScore
 ) -> Iterator[Row]:
-    """Each figure with the starter list, with none, and with the model's own."""
+    """Each figure with the starter list and with none, and then the other sides'."""
 
     def row(measure: str, figure: Callable[[Sequence[Story]], str]) -> Row:
-        own = f"{figure(sides['own'])} with its own list" if "own" in sides else ""
-        return Row(f"{model}, {measure}", f"**{figure(sides['starter'])}** against {figure(sides['none'])}", own)
+        others = "; ".join(f"{figure(sides[name])} {words}" for name, words in _OTHER_SIDES.items() if name in sides)
+        return Row(f"{model}, {measure}", f"**{figure(sides['starter'])}** against {figure(sides['none'])}", others)
 
     yield row("the judge's phrases in 1,000 words", lambda side: f"{_rate(_texts(side), judge):.1f}")
     yield row("Slop Score", lambda side: f"{public.score(public.rates(_texts(side))):.1f}")
