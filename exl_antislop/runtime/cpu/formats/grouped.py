@@ -29,7 +29,10 @@ _NIBBLE_WORDS = TILE // 8
 
 
 def lay_out(matrix: GroupedMatrix, inputs: int, machine: Machine) -> list[Section]:
-    """A section for each width: its groups one after another, each padded to whole blocks."""
+    """A section for each width: its groups one after another, each padded to whole blocks.
+
+    A tile's sections lie together, so that a thread reads one stream of memory however many widths there are.
+    """
     processor, arena, scaling = machine.processor, machine.arena, matrix.scaling
     tiles, groups = -(-matrix.outputs // TILE), len(matrix.bits_of_group)
     words = _padded(matrix.words, tiles * TILE)
@@ -39,6 +42,10 @@ def lay_out(matrix: GroupedMatrix, inputs: int, machine: Machine) -> list[Sectio
         steps, stored_nibbles = np.ones(groups, np.float32), scaling.zeros
         scales = arena.copy(_by_tile(scaling.scales, tiles, TILE))
     nibbles = arena.copy(_by_tile(stored_nibbles, tiles, _NIBBLE_WORDS))
+
+    blocks_in_group = -(-np.bincount(matrix.group_of_input, minlength=groups) // BLOCK)
+    tile_words = int(blocks_in_group @ matrix.bits_of_group) * TILE
+    weights = arena.zeros((tiles * tile_words,), np.int32)
 
     in_order = np.argsort(matrix.group_of_input << 32 | matrix.first_bit_of_input)
     widths = matrix.bits_of_group[matrix.group_of_input[in_order]]
@@ -52,14 +59,15 @@ def lay_out(matrix: GroupedMatrix, inputs: int, machine: Machine) -> list[Sectio
         first_bits = np.zeros(blocks * BLOCK, np.int64)
         input_of_place[places], first_bits[places] = own, matrix.first_bit_of_input[own]
         sizes = (input_of_place.reshape(blocks, BLOCK) >= 0).sum(1, dtype=np.int32)
-        weights = arena.zeros((tiles, blocks, bits, TILE), np.int32)
-        move = _move_block.bind(processor, words, first_bits, weights, blocks, tiles, len(words), bits=bits)
+        move = _move_block.bind(processor, words, first_bits, weights, tile_words, tiles, len(words), bits=bits)
         moves.append(Step(move, blocks))
         order = arena.copy(input_of_place.clip(0))
         prepare = _prepare_bytes.bind(processor, order, sizes, steps[group_of_block], blocks, 2.0 ** (bits - 1))
-        arguments = (weights, nibbles, scales, group_of_block, blocks, groups)
+        arguments = (weights, tile_words, nibbles, scales, group_of_block, blocks, groups)
         multiply = _multiply_bytes.bind(processor, *arguments, bits=bits, has_zeros=bool(scales.size))
-        sections.append(Section(prepare, multiply, blocks * RECORD, weights[0].nbytes))
+        section_words = blocks * bits * TILE
+        sections.append(Section(prepare, multiply, blocks * RECORD, section_words * weights.itemsize))
+        weights = weights[section_words:]
     Plan(processor, machine.threads, [Stage(ONCE, moves)]).run()
     return sections
 
@@ -109,7 +117,7 @@ def _move_block(
     stored: Array,
     first_bits: Array,
     weights: Array,
-    blocks: Value,
+    tile_words: Value,
     tiles: Value,
     height: Value,
     *,
@@ -134,7 +142,7 @@ def _move_block(
                 part = (weight >> field.weight_bit) & (2**field.width - 1)
                 words[field.word] |= part << (8 * byte + field.byte_bit)
         for index, word in enumerate(words):
-            weights.store(((column // TILE * blocks + block) * bits + index) * TILE + column % TILE, word)
+            weights.store(column // TILE * tile_words + (block * bits + index) * TILE + column % TILE, word)
 
 
 @Kernel
@@ -169,6 +177,7 @@ def _multiply_bytes(
     rows: Value,
     /,
     weights: Array,
+    tile_words: Value,
     nibbles: Array,
     scales: Array,
     group_of_block: Array,
@@ -180,7 +189,7 @@ def _multiply_bytes(
 ) -> None:
     """`nibbles` are zero points if it `has_zeros`, and else the codes of the scales."""
     with code.range(0, tiles) as tile, code.range(0, blocks) as block:
-        own = weights.at(((first_tile + tile) * blocks + block) * (bits * TILE))
+        own = weights.at((first_tile + tile) * tile_words + block * (bits * TILE))
         own.prefetch_ahead(bits * TILE)
         group = (first_tile + tile) * groups + group_of_block.load(block).to(INT64)
         own_nibbles, own_scales = nibbles.at(group * _NIBBLE_WORDS), scales.at(group * TILE) if has_zeros else None
