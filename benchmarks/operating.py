@@ -24,10 +24,12 @@ from exl_antislop.models.resolve import quantised_copy
 
 from .common import PROMPTS, Lists, Row, interleaved, ratio_row, served, server_process, story, timed
 from .models import TEST_MODEL, fetch
+from .writing import MODELS
 
 _TOKENS = 30
 _SWITCHES = 20
 _CHAT_TOKENS = 3000
+_RESTARTS = 3
 _ADMIN_KEY = "benchmark"
 _OPENMP_VARIABLES = ("OMP_NUM_THREADS", "OMP_WAIT_POLICY", "GOMP_SPINCOUNT")
 
@@ -120,14 +122,19 @@ def _load(url: str, name: str) -> None:
         raise RuntimeError(last_event)
 
 
-def saved_cache(lists: Lists, model: Path | None = None, rounds: int = 3) -> Iterator[Row]:
+def saved_cache(lists: Lists) -> Iterator[Row]:
     """A long chat's first token from a new server, and from the next one that starts on the same folder."""
-    cold, warm = zip(*(_before_and_after_a_restart(model or fetch()) for _ in range(rounds)), strict=True)
-    slow, quick = ([first.seconds for first in side] for side in (cold, warm))
-    detail = f"{statistics.median(slow):.1f} against {statistics.median(quick):.2f} s"
-    yield ratio_row(f"Time to the first token of {cold[0].prompt_tokens:,}, unsaved ÷ saved", slow, quick, detail)
-    alike = sum(one.logprobs == other.logprobs for one, other in zip(cold, warm, strict=True))
-    yield Row("Runs whose 20 likeliest tokens have the very same logprobs", f"**{alike} of {rounds}**")
+    for model in MODELS:
+        folder = quantised_copy(model, 6, False)
+        cold, warm = zip(*(_before_and_after_a_restart(folder) for _ in range(_RESTARTS)), strict=True)
+        slow, quick = ([first.seconds for first in side] for side in (cold, warm))
+        alike = sum(one.logprobs == other.logprobs for one, other in zip(cold, warm, strict=True))
+        detail = f"{statistics.median(slow):.1f} against {statistics.median(quick):.2f} s"
+        detail += f"; the 20 likeliest tokens have the very same logprobs in {alike} of {_RESTARTS} runs"
+        name = Path(model).name.removesuffix("-Instruct")
+        yield ratio_row(
+            f"{name}, time to the first token of {cold[0].prompt_tokens:,}, unsaved ÷ saved", slow, quick, detail
+        )
 
 
 class _FirstToken(NamedTuple):

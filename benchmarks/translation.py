@@ -115,7 +115,8 @@ def _by_slots(engine: Engine, page: _Page) -> list[tuple[str, Polygon | None]]:
 
 
 def _coordinate_prompt(page: _Page) -> str:
-    source, example = language(page.code), _polygons(3, seed=0)
+    source = language(page.code)
+    example = _polygons(len(source.sample), seed=0)
     sections = [
         (source.name, source.sample, example),
         ("English", language("en").sample, example),
