@@ -119,7 +119,7 @@ def _coordinate_prompt(page: _Page) -> str:
     example = _polygons(len(source.sample), seed=0)
     sections = [
         (source.name, source.sample, example),
-        ("English", language("en").sample, example),
+        ("English", language("en").sample[: len(example)], example),
         (source.name, page.sources, page.polygons),
     ]
     worked = "".join(

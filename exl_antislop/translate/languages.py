@@ -14,7 +14,10 @@ _REGIONAL = ("en", "es", "fr", "pt")  # readers notice which country's these are
 
 
 class Language(NamedTuple):
-    """`name` is what a prompt calls it. `sample` holds the same lines in every language, or the first three."""
+    """`name` is what a prompt calls it. `sample` holds the same three lines in every language.
+
+    Japanese and English have two colloquial ones more. They help with manga, and made small models' French worse.
+    """
 
     name: str
     sample: tuple[str, ...] = ()
