@@ -41,6 +41,16 @@ def type_into(page, field, keys):
     page.keyboard.type(keys)
 
 
+def in_one_go(page, script):
+    """With no frame or queued event between its steps, as a busy browser delivers what a quick typist does."""
+    page.evaluate(f"""() => {{
+      const press = (key, held) =>
+        document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {{ key, [held]: true, bubbles: true }}));
+      const type = (text) => document.execCommand("insertText", false, text);
+      {script};
+    }}""")
+
+
 def is_in_view(page, locator):
     place, view = locator.bounding_box(), page.viewport_size
     return 0 <= place["x"] <= view["width"] - place["width"] and 0 <= place["y"] <= view["height"] - place["height"] + 1

@@ -19,6 +19,7 @@ from tests.server.page.steps import (
     expect_image,
     expect_translations,
     in_every_browser,
+    in_one_go,
     line,
     ocr,
     open_files,
@@ -75,6 +76,17 @@ def test_undo_and_restore_pass_through_every_state_of_merged_and_split_lines(pag
     page.click("#undo")
     line(page, 1, "translation").fill("New.")
     expect(page.locator("#restore")).to_be_disabled()
+
+
+@in_every_browser
+def test_typing_straight_after_a_turn_of_the_page_or_an_undo_goes_into_the_text_that_it_brings(page, server):
+    open_files(page, {"work.json": work([region(box(0), "One.")], [region(box(0), "Two.")])}, 2)
+    line(page, 1, "translation").press("End")
+    in_one_go(page, 'press("PageDown", "altKey"); type(" More.")')
+    expect(page.locator("#page")).to_have_js_property("selectedIndex", 1)
+    expect_translations(page, "Two. More.")
+    in_one_go(page, 'press("z", "altKey"); type(" Less.")')
+    expect_translations(page, "Two. Less.")
 
 
 def test_undo_goes_to_the_page_that_it_changes_and_covers_nothing(page, server):

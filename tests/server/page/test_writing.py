@@ -12,6 +12,7 @@ from tests.server.page.steps import (
     PHONE,
     choose,
     in_every_browser,
+    in_one_go,
     is_in_view,
     story,
     type_into,
@@ -253,6 +254,43 @@ def test_a_selected_phrase_is_banned_and_the_story_goes_on_from_there(page, serv
     until_idle(page)
     page.click("#older")
     expect(story(page)).to_have_text("We delve deep down")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        'select(4, 11); press("b", "ctrlKey")',
+        'select(4, 11); press("e", "ctrlKey"); press("b", "ctrlKey")',
+        'press("e", "ctrlKey"); editor.setSelectionRange(4, 11); press("b", "ctrlKey")',
+    ],
+    ids=["story", "story, then editor", "editor"],
+)
+@in_every_browser
+def test_the_ban_is_of_what_is_selected_when_its_key_is_pressed(page, serve, script):
+    visit(page, serve(Rephrases()))
+    write(page)
+    words = 'document.querySelector("#banned .text > span").firstChild'
+    select = f"const select = (start, end) => getSelection().setBaseAndExtent({words}, start, {words}, end)"
+    page.evaluate(f"() => {{ {select}; select(10, 11); }}")
+    expect(page.locator("#ban")).to_be_enabled()
+    in_one_go(page, f"{select}; {script}")
+    expect(story(page)).to_have_text("We go down")
+    expect(page.locator("#bans")).to_have_value("delve deep")
+
+
+@in_every_browser
+def test_typing_straight_after_turning_to_another_draft_goes_into_its_text(page, serve):
+    policy = Answers(lambda prompt: "Cats.")
+    visit(page, serve(policy))
+    write(page)
+    policy.answer = lambda prompt: "Dogs."
+    page.click("#again")
+    expect(story(page)).to_have_text("Dogs.")
+    until_idle(page)
+    page.click("#edit")
+    in_one_go(page, 'press("PageUp", "altKey"); type(" Purr.")')
+    expect(page.locator("#draft-number")).to_have_text("Draft 1 of 2")
+    expect(page.locator("#editor")).to_have_value("Cats. Purr.")
 
 
 @in_every_browser

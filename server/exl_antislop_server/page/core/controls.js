@@ -1,21 +1,24 @@
 // Ties buttons, keys and fields to the state.
 
 import { $, put } from "./dom.js";
-import { changed, complain, onDraw, state } from "./state.js";
+import { changed, complain, draw, onDraw, state } from "./state.js";
 
 /** What a button does. One that cannot be used is marked, not disabled, so that it keeps the focus. */
 export function command(button, run, isEnabled = () => true) {
   const node = typeof button === "string" ? $(button) : button;
   node.onclick = async () => {
     try {
-      if (isEnabled()) await run();
+      if (!isEnabled()) return;
+      const running = run();
+      draw(); // the next key may come before the next frame, and would edit text that is no longer there
+      await running;
     } catch (error) {
       complain(error);
     }
   };
-  const draw = () => put(node, "ariaDisabled", String(!isEnabled()));
-  if (typeof button === "string") onDraw(draw);
-  return draw;
+  const drawButton = () => put(node, "ariaDisabled", String(!isEnabled()));
+  if (typeof button === "string") onDraw(drawButton);
+  return drawButton;
 }
 
 export function keysOf(event) {

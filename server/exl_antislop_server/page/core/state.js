@@ -38,7 +38,6 @@ export const state = {
   banReading: null, // what the server made of the bans: { text, phrases, regexes, warnings } or { text, problem }
   writing: null, // { controller }, and for a replay also its `shown` draft
   isEditing: false,
-  selection: null, // { start, end } in the draft's text
   opening: null, // { name, count } while files are being opened
   run: null, // { controller, activity, page, next, held, done, total } while a chapter is translated or lettered
   outcome: "", // why the last run ended early

@@ -21,7 +21,7 @@ export function setUpWrite() {
   command("generate", checked(generate), canWrite);
   command("continue", checked(writeOn), () => canWrite() && hasText());
   command("again", checked(tryAgain), () => canWrite() && state.story.drafts.length > 0);
-  command("ban", checked(banAndWriteOn), () => canWrite() && state.selection !== null);
+  command("ban", checked(() => banAndWriteOn(currentSelection())), () => canWrite() && currentSelection() !== null);
   command("stop", () => state.writing.controller.abort(), () => !isIdle());
   command("replay", replay, () => isIdle() && hasText());
   command("edit", toggleEditing, isIdle);
@@ -38,7 +38,7 @@ export function setUpWrite() {
     changed("story");
   };
   $("ban").onmousedown = (event) => event.preventDefault(); // pressing it would end the selection
-  document.addEventListener("selectionchange", noteSelection);
+  document.addEventListener("selectionchange", () => changed());
   onDraw(drawWrite);
 }
 
@@ -52,24 +52,23 @@ function selectAllWithin(event) {
 
 function turnDraft(step) {
   showDraft(state.story.index + step);
-  state.selection = null;
   changed("story", "form", "bans");
   currentBans().catch(() => {}); // the view shows a problem
 }
 
 function toggleEditing() {
   const end = currentDraft().text.length;
-  const selection = state.selection ?? { start: end, end };
+  const selection = currentSelection() ?? { start: end, end };
   state.isEditing = !state.isEditing;
   draw();
   $(state.isEditing ? "editor" : "edit").focus();
   if (state.isEditing) $("editor").setSelectionRange(selection.start, selection.end);
 }
 
-function noteSelection() {
+/** `start` and `end` in the draft's text. No copy is kept, since a key can overtake the `selectionchange` before it. */
+function currentSelection() {
   const { start, end } = state.isEditing ? selectionInEditor() : selectionInStory();
-  state.selection = start < end ? { start, end } : null;
-  changed();
+  return start < end ? { start, end } : null;
 }
 
 const selectionInEditor = () => ({ start: $("editor").selectionStart, end: $("editor").selectionEnd });

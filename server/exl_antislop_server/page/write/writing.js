@@ -19,9 +19,9 @@ export const writeOn = () => write(currentDraft, chosenSeed());
 /** The model's last turn again, with another seed. */
 export const tryAgain = () => write(() => addDraft(startOf(currentDraft(), currentDraft().from)), anySeed());
 
-export async function banAndWriteOn() {
+export async function banAndWriteOn(selection) {
   const draft = currentDraft();
-  const words = wordsAt(draft.text, state.selection);
+  const words = wordsAt(draft.text, selection);
   if (!words) return say("Select some words to ban.");
   await write(async (signal) => {
     const phrase = words.phrase.replace(/\s+/g, " ");
@@ -35,7 +35,7 @@ export async function banAndWriteOn() {
 async function whileWriting(work) {
   state.writing = { controller: new AbortController() };
   state.isEditing = false;
-  state.selection = state.notice = null;
+  state.notice = null;
   changed();
   try {
     await work(state.writing.controller.signal);
