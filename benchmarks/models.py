@@ -37,6 +37,11 @@ def fetch(model: str = TEST_MODEL) -> Path:
     return find_model(model, LoadOptions(progress=False)).path
 
 
+def short_name(model: str) -> str:
+    """A hub model's name in a table."""
+    return Path(model).name.removesuffix("-Instruct")
+
+
 def english_text() -> str:
     """Some 400 kB of prose that every Python installation has."""
     return "\n".join(pydoc_data.topics.topics.values())

@@ -23,7 +23,7 @@ from exl_antislop.fields import Keywords
 from exl_antislop.models.resolve import quantised_copy
 
 from .common import PROMPTS, Lists, Row, interleaved, ratio_row, served, server_process, story, timed
-from .models import TEST_MODEL, fetch
+from .models import TEST_MODEL, fetch, short_name
 from .writing import MODELS
 
 _TOKENS = 30
@@ -131,7 +131,7 @@ def saved_cache(lists: Lists) -> Iterator[Row]:
         alike = sum(one.logprobs == other.logprobs for one, other in zip(cold, warm, strict=True))
         detail = f"{statistics.median(slow):.1f} against {statistics.median(quick):.2f} s"
         detail += f"; the 20 likeliest tokens have the very same logprobs in {alike} of {_RESTARTS} runs"
-        name = Path(model).name.removesuffix("-Instruct")
+        name = short_name(model)
         yield ratio_row(
             f"{name}, time to the first token of {cold[0].prompt_tokens:,}, unsaved ÷ saved", slow, quick, detail
         )

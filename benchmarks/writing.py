@@ -19,6 +19,7 @@ from exl_antislop.models.resolve import quantised_copy
 from exl_antislop.slop.public_score import PublicScore
 
 from .common import Lists, Row, interleaved, ratio_row, story, timed
+from .models import short_name
 from .stories import count_phrases
 
 MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM3-3B")
@@ -56,7 +57,7 @@ def run(lists: Lists) -> Iterator[Row]:
     judge, public = lists.first(JUDGE_ENTRIES), PublicScore(folder)
     for model in MODELS:
         sides = {name: stories(model, name, bans, prompts(folder)) for name, bans in _sides(model).items()}
-        yield from compare(Path(model).name.removesuffix("-Instruct"), sides, judge, public)
+        yield from compare(short_name(model), sides, judge, public)
     if prose := os.environ.get("PROSE"):
         yield from human_rows(Path(prose), judge, public)
 
@@ -68,7 +69,7 @@ def speed(_: Lists) -> Iterator[Row]:
         with Engine.load(quantised_copy(model, 6, False), slots=1, max_seq_len=1024, progress=False) as engine:
             seconds = interleaved({name: partial(_seconds, engine, bans) for name, bans in sides.items()}, rounds=5)
         detail = " against ".join(f"{1 / statistics.median(seconds[name]):.1f}" for name in ("list", "none"))
-        measure = f"{Path(model).name.removesuffix('-Instruct')}, tokens/s with the starter list ÷ without"
+        measure = f"{short_name(model)}, tokens/s with the starter list ÷ without"
         yield ratio_row(measure, seconds["none"], seconds["list"], f"{detail} tokens/s")
 
 
