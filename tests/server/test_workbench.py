@@ -136,6 +136,17 @@ def test_a_dropped_font_letters_the_page(serve, name):
     assert not lettered["problems"] and 0 < lettered["boxes"]["0"][0] < 100 < lettered["boxes"]["0"][2]
 
 
+@pytest.mark.parametrize("vertical", [False, True])
+def test_the_box_that_a_person_moves_is_as_large_as_its_bubble_allows(serve, vertical):
+    page = Image.new("L", (400, 300), 150)
+    ImageDraw.Draw(page).rectangle((100, 80, 300, 220), "white", "black", 3)
+    line = {"polygon": [[150, 130], [250, 170]], "source": "猫", "translation": "Hi", "status": "ok"}
+    fields = LANGUAGES | {"lines": [line | {"style": {"vertical": vertical}}]}
+    reply = post(serve(Wants("ok")), "letter", fields, [("a.png", saved(page))]).json()
+    left, top, right, bottom = reply["boxes"]["0"]
+    assert 100 < left < 125 and 80 < top < 105 and 275 < right < 300 and 195 < bottom < 220
+
+
 def test_a_bubble_that_a_webtoons_cut_runs_through_is_lettered_on_both_slices(serve):
     strip = Image.new("L", (300, 400), 150)
     ImageDraw.Draw(strip).ellipse((40, 120, 260, 280), "white", "black", 3)

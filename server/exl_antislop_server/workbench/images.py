@@ -50,7 +50,7 @@ def letter(
         Letterer,
     )
 
-    from .rooms import rooms_of
+    from .rooms import room_of
 
     image_count = sum(lines is not None for lines in pages)
     if len(files) < image_count:
@@ -65,8 +65,7 @@ def letter(
     own = pictures[1]
     assert own
     fonts = [NamedBytes(font.name, font.read()) for font in files[image_count:]]
-    letterer = ChapterLetterer(Letterer(language_code, fonts), pictures)
-    lettered = letterer.letter(1, *regions)
+    lettered = ChapterLetterer(Letterer(language_code, fonts), pictures).letter(1, *regions)
     layouts = {index: layout for index, layout in lettered.layouts.items() if layout.lines}
     image_format, data = encode_like(lettered.image, own.read())
     name = PureWindowsPath(own.name).stem + SUFFIXES_OF_FORMAT[image_format][0]
@@ -76,7 +75,9 @@ def letter(
         "type": f"image/{image_format}",
         "data": base64.b64encode(data).decode(),
         "problems": problems,
-        "boxes": rooms_of(letterer.image(1), regions[1], layouts),
+        "boxes": {
+            index: room_of(layouts[index], lettered.image.size) for index in layouts if not regions[1][index].style.box
+        },
         "sizes": {index: layout.size for index, layout in layouts.items()},
     }
 

@@ -69,7 +69,8 @@ class ChapterLetterer:
             result.layers[key] = layer._replace(top=layer.top - shift)
         for number in set(own) & set(lettered.layouts):
             x, y = lettered.layouts[number].centre
-            result.layouts[number - own.start] = lettered.layouts[number]._replace(centre=(x, y - shift))
+            # Its area lies partly on the other slice.
+            result.layouts[number - own.start] = lettered.layouts[number]._replace(centre=(x, y - shift), area=None)
         for problem in lettered.problems:
             if problem.region in own:
                 result.problems.append(problem._replace(region=problem.region - own.start))

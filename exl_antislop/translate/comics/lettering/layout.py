@@ -37,6 +37,7 @@ class Layout(NamedTuple):
     length: float
     worth: float = 0  # its size, less what hyphens and a shift from the centre cost
     is_vertical: bool = False
+    area: TextArea | None = None  # where they were fitted
 
     @property
     def pitch(self) -> float:
@@ -68,14 +69,13 @@ class Layout(NamedTuple):
 
 def lay_out(paragraph: Paragraph, area: TextArea, sizes: range, readable: int, vertical: bool = False) -> Layout | None:
     """The best layout in one of `sizes`, which descend. One of at least the `readable` size beats any smaller."""
-    if vertical:
-        area = area.transposed()
+    rows = area.transposed() if vertical else area
     best: Layout | None = None
     step = max(sizes[0] // 2, 1)
     for shift_x, shift_y in _SHIFTS:
-        x, y = area.centre[0] + shift_x * step, area.centre[1] + 2 * shift_y * step
-        widths = _centred_widths(area.mask, x)
-        centre = (area.top + y, area.left + x) if vertical else (area.left + x, area.top + y)
+        x, y = rows.centre[0] + shift_x * step, rows.centre[1] + 2 * shift_y * step
+        widths = _centred_widths(rows.mask, x)
+        centre = (rows.top + y, rows.left + x) if vertical else (rows.left + x, rows.top + y)
         for hyphenate in (False, True):
             worth = (_WORTH_OF_HYPHENATED if hyphenate else 1) * (_WORTH_OFF_CENTRE if shift_x or shift_y else 1)
             for size in sizes:
@@ -83,7 +83,7 @@ def lay_out(paragraph: Paragraph, area: TextArea, sizes: range, readable: int, v
                     break
                 if lines := _lines(paragraph, _line_widths(widths, y, size, vertical), hyphenate):
                     length = size * max(map(paragraph.width_of, lines))
-                    best = Layout(lines, size, centre, length, size * worth, vertical)
+                    best = Layout(lines, size, centre, length, size * worth, vertical, area)
                     break
     return best
 
@@ -93,7 +93,7 @@ def overflowing(paragraph: Paragraph, area: TextArea, size: int, vertical: bool)
     longest = area.mask.sum(axis=0 if vertical else 1).max() / size
     lines = paragraph.wrap_freely(longest)
     centre = (area.left + area.centre[0], area.top + area.centre[1])
-    return Layout(lines, size, centre, size * max(map(paragraph.width_of, lines)), size, vertical)
+    return Layout(lines, size, centre, size * max(map(paragraph.width_of, lines)), size, vertical, area)
 
 
 def _centred_widths(mask: np.ndarray, x: int) -> np.ndarray:
