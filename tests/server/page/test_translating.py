@@ -614,4 +614,5 @@ def test_every_control_is_reached_by_tab(page, server):
         for _ in range(50):
             if controls.evaluate_all(missed):  # past the last, Firefox would give the focus to its own toolbar
                 page.keyboard.press("Tab")
+                page.evaluate("new Promise(requestAnimationFrame)")  # a line's controls appear once it has the focus
         assert controls.evaluate_all(missed) == []
