@@ -204,6 +204,15 @@ def test_next_to_check_shows_the_whole_line(page, server):
         expect(page.locator("#line-split")).to_be_in_viewport(ratio=0.99)
 
 
+def test_next_to_check_shows_the_whole_line_on_another_page(page, server):
+    fine = [region(box(0), "Fine.")]
+    open_files(page, {"work.json": work(fine, [*fine * 5, region(box(1), "3", "numbers"), *fine * 9])}, 2)
+    page.set_viewport_size({"width": 1200, "height": 740})
+    page.click("#next-flag")
+    expect(line(page, 6, "accept")).to_be_in_viewport(ratio=0.99)
+    expect(page.locator("#line-split")).to_be_in_viewport(ratio=0.99)
+
+
 def test_artwork_is_flagged_once(page, server):
     open_a_bubble(page, "artwork")
     show_lettered(page)
