@@ -52,12 +52,11 @@ async def anthropic_messages(question, stream):
         async with client.messages.stream(**request) as events:
             return await events.get_final_message()
 
-    while (reply := await ask()).stop_reason == "tool_use":
-        assert len(messages) < 8, "the model keeps calling the tool"
-        call = reply.content[-1]
-        result = {"type": "tool_result", "tool_use_id": call.id, "content": get_temperature(**call.input)}
-        messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": [result]}]
-    return reply.content[0].text
+    first = await ask()
+    call = first.content[-1]
+    result = {"type": "tool_result", "tool_use_id": call.id, "content": get_temperature(**call.input)}
+    messages += [{"role": "assistant", "content": first.content}, {"role": "user", "content": [result]}]
+    return (await ask()).content[0].text
 
 
 async def pydantic_agent(question, stream):

@@ -49,6 +49,17 @@ def test_a_tool_round_trip(forecaster, client, stream):
     assert forecaster.chats[-1][2]["reasoning_content"] == THOUGHT
 
 
+def test_calls_with_no_thought_or_text_before_them_stay_in_their_turns(forecaster, client):
+    messages = [{"role": "user", "content": "Weather?"}]
+    for ids in (["a"], ["b", "c"], ["d"]):
+        calls = [{"type": "tool_use", "id": one, "name": "weather", "input": {"city": "Łódź"}} for one in ids]
+        results = [{"type": "tool_result", "tool_use_id": one, "content": "28 C"} for one in ids]
+        messages += [{"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+    ask(client, False, messages, tools=[TOOL])
+    replies = [message for message in forecaster.chats[-1] if message["role"] == "assistant"]
+    assert [[call["id"] for call in reply["tool_calls"]] for reply in replies] == [["a"], ["b", "c"], ["d"]]
+
+
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_reply_starts_with_its_text_unless_thinking_is_asked_for_and_its_counts_add_up(client, stream):
     counted = client.messages.count_tokens(model="any", messages=[{"role": "user", "content": "Hello"}]).input_tokens

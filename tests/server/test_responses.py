@@ -30,6 +30,17 @@ def events_of(server, **body):
     return events
 
 
+def test_calls_with_no_thought_or_text_before_them_stay_in_their_turns(forecaster):
+    items = [{"role": "user", "content": "Weather?"}]
+    for ids in (["a"], ["b", "c"], ["d"]):
+        items += [{"type": "function_call", "call_id": one, "name": "weather", "arguments": "{}"} for one in ids]
+        items += [{"type": "function_call_output", "call_id": one, "output": "28 C"} for one in ids]
+    with client_of(forecaster) as client:
+        ask(client, False, input=items, tools=[TOOL])
+    replies = [message for message in forecaster.chats[-1] if message["role"] == "assistant"]
+    assert [[call["id"] for call in reply["tool_calls"]] for reply in replies] == [["a"], ["b", "c"], ["d"]]
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("history", ["items", "previous_response_id", "item_reference"])
 def test_a_tool_round_trip(forecaster, stream, history):

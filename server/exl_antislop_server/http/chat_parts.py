@@ -1,6 +1,7 @@
 """Builds the `messages` and `tools` settings, for the APIs whose conversations are not in OpenAI's chat form."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 from exl_antislop.errors import InvalidRequest, shown
 
@@ -14,7 +15,6 @@ class Conversation:
     """The assistant's thought, text and calls arrive apart, and are joined into one message, as templates expect."""
 
     messages: list[JsonObject] = field(default_factory=list)
-    _calls: list[JsonObject] = field(default_factory=list)  # of the last message
 
     def say(self, role: object, text: str) -> None:
         """Add text in any role."""
@@ -30,8 +30,8 @@ class Conversation:
 
     def call(self, call_id: str, name: str, arguments: object) -> None:
         """Add one of the assistant's calls."""
-        self._reply()["tool_calls"] = self._calls
-        self._calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
+        calls = cast(list[JsonObject], self._reply().setdefault("tool_calls", []))
+        calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
 
     def answer(self, call_id: str, text: str) -> None:
         """Add a call's result."""
@@ -40,7 +40,6 @@ class Conversation:
     def _reply(self) -> JsonObject:
         if not self.messages or self.messages[-1]["role"] != "assistant":
             self.messages.append({"role": "assistant", "content": ""})
-            self._calls = []
         return self.messages[-1]
 
     def _add_to_reply(self, name: str, text: str) -> None:
