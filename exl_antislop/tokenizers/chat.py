@@ -25,6 +25,7 @@ _TURN_ENDS = (
 )
 _TURN_STARTS = ("<|im_start|>", "<|start_header_id|>", "<start_of_turn>", "<|turn>", "<|start_of_role|>", "<|user|>")
 _QUESTION: Message = {"role": "user", "content": "THE_QUESTION"}
+_ANSWERED: Sequence[Message] = (_QUESTION, {"role": "assistant", "content": "ANSWER", "reasoning_content": "THOUGHT"})
 
 
 class ThoughtSpacing(NamedTuple):
@@ -76,10 +77,9 @@ def reply_so_far(template: str, messages: Sequence[Message]) -> str | None:
 @lru_cache(maxsize=8)
 def thought_spacing(template: str, thoughts: ReasoningFormat) -> ThoughtSpacing:
     """As the template writes a past thought or, failing that, the empty one with which it turns thinking off."""
-    answered = [_QUESTION, {"role": "assistant", "content": "ANSWER", "reasoning_content": "THOUGHT"}]
     unthinking = _trial(template, [_QUESTION], enable_thinking=False)
     opener, closer = re.escape(thoughts.opener), re.escape(thoughts.closer)
-    if found := re.search(rf"{opener}(\s*)THOUGHT(\s*){closer}(\s*)", _trial(template, answered, False)):
+    if found := re.search(rf"{opener}(\s*)THOUGHT(\s*){closer}(\s*)", _trial(template, _ANSWERED, False)):
         return ThoughtSpacing(*found.groups())
     if found := re.search(rf"{opener}(\s?)(\s*){closer}(\s*)\Z", unthinking):
         return ThoughtSpacing(found[1], found[2] or found[1], found[3])
@@ -98,7 +98,7 @@ def thought_tags_at_end(prompt: str, thoughts: ReasoningFormat) -> str:
 def _run(template: str, messages: Sequence[Message], variables: Mapping[str, object], continues: bool) -> str:
     """Run the template on the most faithful form of the conversation that it takes whole."""
     refusals = []
-    for conversation in forms_for(template, messages):
+    for conversation in forms_for(template, _with_thoughts_of_calls(template, messages)):
         try:
             prompt = _run_once(template, conversation, variables, continues)
         except InvalidRequest as refusal:
@@ -107,6 +107,28 @@ def _run(template: str, messages: Sequence[Message], variables: Mapping[str, obj
             if not loses_system_messages(prompt, conversation):
                 return prompt
     raise refusals[0] if refusals else InvalidRequest("the model's chat template drops some of the system messages")
+
+
+def _with_thoughts_of_calls(template: str, messages: Sequence[Message]) -> Sequence[Message]:
+    """Where a template reads only content, the calls since the user last spoke get their thoughts there.
+
+    SmolLM3, shown that it made a call without thinking, often repeats the call or writes nonsense.
+    """
+    if not _requirements_of(template).thoughts_in_content:
+        return messages
+    thoughts = reasoning_format(template)
+    spacing = thought_spacing(template, thoughts)
+    opener, closer = (
+        thoughts.opener + spacing.after_opener,
+        spacing.before_closer + thoughts.closer + spacing.after_closer,
+    )
+    shown = list(messages)
+    for index, message in reversed(list(enumerate(messages))):
+        if message["role"] == "user":
+            break
+        if message.get("tool_calls") and (thought := thought_of(message).strip()):
+            shown[index] = {**message, "content": opener + thought + closer + message["content"]}
+    return shown
 
 
 def _run_once(template: str, conversation: Sequence[Message], variables: Mapping[str, object], continues: bool) -> str:
@@ -132,6 +154,7 @@ class _Requirements(NamedTuple):
 
     content_parts: bool = False  # a vision model's loops over them, and finds none in a string
     list_of_tools: bool = False
+    thoughts_in_content: bool = False  # its model thinks, but it has no field for that, nor for calls
 
 
 @lru_cache(maxsize=8)
@@ -140,7 +163,9 @@ def _requirements_of(template: str) -> _Requirements:
         return _QUESTION["content"] in _trial(template, [message], **variables)
 
     if shows_the_question(_QUESTION):
-        return _Requirements()
+        thinks = reasoning_format(template).opener in template
+        reads_fields = "tool_calls" in template or "THOUGHT" in _trial(template, _ANSWERED, False)
+        return _Requirements(thoughts_in_content=thinks and not reads_fields)
     return _Requirements(shows_the_question(_in_parts(_QUESTION)), shows_the_question(_QUESTION, tools=[]))
 
 

@@ -81,6 +81,37 @@ def test_streamed_arguments_add_up_to_the_calls_however_the_text_is_cut(tokenize
             assert "".join(delta.arguments for delta in deltas) == json.dumps(call.arguments, ensure_ascii=False), seed
 
 
+@pytest.mark.parametrize(
+    ("turn", "ending", "before_the_call"),
+    [
+        (
+            "{{ m.content }}",
+            "{{ '<think>\\n\\n</think>\\n' if enable_thinking is false }}",
+            "<think>\nNew.\n</think>\n",
+        ),
+        (
+            "{{ '<think>' + m.reasoning_content + '</think>' if m.reasoning_content and loop.revindex < 3 }}"
+            "{{ m.content }}",
+            "",
+            "<think>New.</think>",
+        ),
+        ("{{ m.content }}", "", ""),
+    ],
+    ids=["as SmolLM3's", "it reads thoughts itself", "its model does not think"],
+)
+def test_a_template_that_reads_only_content_shows_the_thought_behind_a_pending_call(turn, ending, before_the_call):
+    def exchange(thought):
+        call = {"id": "a", "function": {"name": "get-time", "arguments": "{}"}}
+        reply = {"role": "assistant", "content": "", "reasoning_content": thought, "tool_calls": [call]}
+        return [*HELLO, reply, {"role": "tool", "tool_call_id": "a", "content": "Noon"}]
+
+    template = '{{ tools | tojson }} Write <tool_call>{"name": …, "arguments": …}</tool_call>.'
+    template += "{% for m in messages %}[{{ m.role }}]" + turn + "{% endfor %}"
+    tokenizer = FamilyTokenizer(Says([], ()), template + ending)
+    prompt = tokenizer.decode(request_for(tokenizer, [*exchange("Old."), *exchange("New.")]).prompt)
+    assert [reply.partition("<tool_call>")[0] for reply in prompt.split("[assistant]")[1:]] == ["", before_the_call]
+
+
 def test_whatever_is_returned_can_be_sent_back_under_every_template(tokenizers):
     seen = Counter()
     for seed in range(250):
